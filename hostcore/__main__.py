@@ -7,7 +7,7 @@ def main() -> None:
     # Start-up makes many objects and no garbage, and neither does exit need to look for any.
     gc.set_threshold(100_000)
     try:
-        from hostcore.cli.main import main as run
+        from hostcore.cli._main import main as run
 
         run()
     except KeyboardInterrupt:

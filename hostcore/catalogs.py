@@ -1,64 +1,14 @@
-"""What catalogs of text, such as skills and prompts, have in common: layers, and a listing."""
+"""Listings of named things for a model to read, and the layers that catalogs of text come in."""
 
-from __future__ import annotations
-
-import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable
 
-from hostcore.paths import absolute
 from hostcore.text import one_line
+from hostcore_hookspecs.api.layers import TextLayer, text_layers
 
-if TYPE_CHECKING:
-    from hostcore.env import Env
-    from hostcore_hookspecs.texts import Prompt, Skill
+__all__ = ["TextLayer", "markdown_catalog", "text_layers"]
 
 _MARKUP = r"[\\`*\[\]~]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w++;)"
-
-
-class TextLayer(NamedTuple):
-    """A folder or a plugin's record. A folder's links may not leave `within`, if that is set."""
-
-    source: str
-    content: Path | Skill | Prompt
-    within: Path | None = None
-
-
-def text_layers(env: Env, kind: str, shared: Sequence[str] = ()) -> Iterator[TextLayer]:
-    """Where an Env's skills or prompts come from, earliest first.
-
-    `shared` names the folders, in the home and the project, that other agents read too.
-    """
-    plural, paths, project = f"{kind}s", env.paths, env.folder
-    home = Path(os.path.expanduser("~"))
-
-    def named(source: str, text: str | os.PathLike[str], base: Path | None = None) -> TextLayer:
-        folder = absolute(text, base)
-        if not os.path.isdir(folder):
-            env.report(f"{source} names {folder}, which is not a folder. Correct or remove it.")
-        # Whoever named it, a folder in a checkout holds what a stranger may have put there.
-        foreign = folder.is_relative_to(project) and not home.is_relative_to(project)
-        return TextLayer(source, folder, project if foreign else None)
-
-    if (chosen := env.options[f"{kind}_dirs"]) is not None:
-        if not isinstance(chosen, list | tuple):
-            raise TypeError(f"Env.open's {kind}_dirs= takes a list of folders, not {chosen!r}.")
-        yield from (named(f"{kind}_dirs", folder) for folder in chosen)
-        return
-    yield from (TextLayer(plugin.name, content) for plugin, content in env.declared(kind))
-    yield TextLayer("harness", paths.harness / plural)
-    yield from (TextLayer(f"~/{folder}", home / folder / plural) for folder in shared)
-    if paths.user:
-        yield TextLayer("user", paths.user / plural)
-    for text in env.settings[plural]:
-        yield named("settings", env.expand(text, plural), paths.user or paths.harness)
-    variable = f"HOSTCORE_{plural.upper()}_DIR"
-    for text in filter(None, os.environ.get(variable, "").split(os.pathsep)):
-        yield named(variable, text)
-    for folder in (*reversed(shared), ".hostcore"):
-        yield TextLayer("project", project / folder / plural, project)
 
 
 def markdown_catalog(title: str, entries: Iterable[tuple[str, str]]) -> str:

@@ -2,15 +2,37 @@
 
 from __future__ import annotations
 
+import marshal
 import os
 import re
 import stat
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from hostcore_hookspecs.errors import FileError
+
+__all__ = [
+    "ABANDONED_SECONDS",
+    "BOM",
+    "LOCK_NAME",
+    "MAX_BYTES",
+    "CacheFile",
+    "Memo",
+    "clean",
+    "inside",
+    "listing",
+    "locked",
+    "make_folder",
+    "read_text",
+    "read_verbatim",
+    "update_file",
+    "write_atomic",
+]
 
 MAX_BYTES = 16 * 1024 * 1024
 LOCK_NAME = ".hostcore.lock"
@@ -23,6 +45,14 @@ BOM = "\ufeff"
 def inside(path: Path | str, folder: Path | str) -> bool:
     """Whether `path` lies in `folder` once every symlink is followed."""
     return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
+
+
+def listing(folder: Path | str) -> list[str]:
+    """The sorted names in a folder; none if it cannot be listed."""
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
 
 
 def read_verbatim(path: Path | str, limit: int = MAX_BYTES) -> str | None:
@@ -64,9 +94,10 @@ def _saving(path: Path) -> Iterator[None]:
         raise FileError(path, reason) from error
 
 
-def _make_folder(folder: Path, private: bool) -> None:
+def make_folder(folder: Path, private: bool = True) -> None:
+    """Make a folder and its parents. A new `private` one is closed to other users."""
     if not folder.parent.exists():
-        _make_folder(folder.parent, private)
+        make_folder(folder.parent, private)
     folder.mkdir(mode=0o700 if private else 0o777, exist_ok=True)
 
 
@@ -90,7 +121,7 @@ def write_atomic(
     """
     with _saving(path):
         real = Path(os.path.realpath(path))
-        _make_folder(real.parent, private)
+        make_folder(real.parent, private)
         with suppress(OSError):
             _remove_drafts(real.parent)
         before = real.stat() if real.exists() else None
@@ -129,7 +160,7 @@ def locked(path: Path, *, private: bool = True) -> Iterator[None]:
     from filelock import FileLock, Timeout
 
     with _saving(path):
-        _make_folder(path.parent, private)
+        make_folder(path.parent, private)
         lock = FileLock(path, thread_local=False)
         try:
             lock.acquire(timeout=LOCK_SECONDS, poll_interval=0.005)
@@ -167,3 +198,64 @@ def update_file(
             raise FileError(path, "is read-only. Make it writable, then try again.")
         else:
             write_atomic(path, after, private=private)
+
+
+class CacheFile:
+    """A file of plain data that can be made again. Missing, damaged or unwritable, it is empty.
+
+    `key` is all that the data depends on, its layout's version included. Both are stored as they
+    are, so give a digest in place of a secret. With no `path`, nothing is kept.
+    """
+
+    def __init__(self, path: Path | None, key: Any) -> None:
+        self._path = path
+        self._key = key
+
+    def read(self) -> Any:
+        """What was written under this key, or None."""
+        with suppress(OSError, ValueError, EOFError, TypeError):
+            content = self._path.read_bytes() if self._path and self._path.is_file() else b""
+            if content[:4] == zlib.crc32(content[4:]).to_bytes(4):
+                key, data = marshal.loads(content[4:])
+                return data if key == self._key else None
+        return None
+
+    def write(self, data: Any) -> None:
+        if self._path:
+            content = marshal.dumps((self._key, data))
+            with suppress(FileError):
+                write_atomic(self._path, zlib.crc32(content).to_bytes(4) + content, durable=False)
+
+
+class Memo:
+    """A cache of what texts have given, by their digests. It keeps the latest `limit` results."""
+
+    def __init__(self, file: CacheFile, limit: int) -> None:
+        self._file = file
+        self._limit = limit
+        self._changed = False
+
+    @cached_property
+    def _entries(self) -> dict[bytes, bytes]:
+        return self._file.read() or {}
+
+    @staticmethod
+    def _digest(text: str) -> bytes:
+        from hashlib import sha256
+
+        return sha256(text.encode(errors="surrogatepass")).digest()
+
+    def get(self, text: str) -> Any:
+        stored = self._entries.get(self._digest(text))
+        return stored and marshal.loads(stored)
+
+    def put(self, text: str, result: Any) -> None:
+        self._entries[self._digest(text)] = marshal.dumps(result)
+        self._changed = True
+        if len(self._entries) > 2 * self._limit:
+            self._entries = dict([*self._entries.items()][-self._limit :])
+
+    def save(self) -> None:
+        if self._changed:
+            self._changed = False
+            self._file.write(dict([*self._entries.items()][-self._limit :]))

@@ -1,4 +1,4 @@
-"""Where an Env keeps things."""
+"""The folders in which hostcore keeps things."""
 
 from __future__ import annotations
 
@@ -7,8 +7,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from hostcore.trust import python_path
+from hostcore._shield import python_path
 from hostcore_hookspecs.errors import HostcoreError
+
+__all__ = [
+    "PACKAGE_FOLDER",
+    "PROJECT_FOLDER",
+    "SETTINGS_NAMES",
+    "Paths",
+    "absolute",
+    "find_project",
+    "local_folder",
+    "user_folders",
+    "variables_for_python",
+]
 
 PROJECT_FOLDER = ".hostcore"
 SETTINGS_NAMES = ("settings.yaml", "settings.yml", "settings.json")

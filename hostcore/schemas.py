@@ -3,25 +3,69 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from hostcore.tree import MAX_DEPTH
 from hostcore_hookspecs.errors import HostcoreError
 
-if TYPE_CHECKING:
-    from jsonschema_rs import Validator
+__all__ = ["Fault", "Validator", "check_data", "child", "validator"]
+
+# The messages of these keywords quote parts of the value, which a mask would miss.
+_QUOTING = ("items", "additionalItems", "unevaluatedItems")
 
 
-def validator(schema: Mapping[str, Any], *, mask: str | None = None) -> Validator:
-    """Compile a schema. With `mask`, messages show that word in place of the value."""
-    from jsonschema_rs import validator_for
+class Fault(NamedTuple):
+    """One way in which a value fails a schema."""
 
-    try:
-        return validator_for(dict(schema), mask=mask, offline=True)
-    except Exception as error:
-        reason = getattr(error, "message", error)
-        raise HostcoreError(f"the JSON Schema is not valid: {reason}") from error
+    instance_path: list[str | int]
+    message: str
+
+
+class Validator:
+    """A checked schema. With `mask`, messages show that word in place of the value."""
+
+    def __init__(self, schema: Mapping[str, Any], *, mask: str | None = None) -> None:
+        from jsonschema import Draft202012Validator, SchemaError, validators
+        from referencing import Registry
+
+        dialect = validators.validator_for(schema, Draft202012Validator)
+        try:
+            dialect.check_schema(dict(schema))
+        except (SchemaError, RecursionError) as error:
+            reason = getattr(error, "message", "it nests too deeply")
+            raise HostcoreError(f"the JSON Schema is not valid: {reason}") from error
+        self._compiled = dialect(dict(schema), registry=Registry())
+        self._mask = mask
+
+    def is_valid(self, value: Any) -> bool:
+        return next(self.iter_errors(value), None) is None
+
+    def iter_errors(self, value: Any) -> Iterator[Fault]:
+        from referencing.exceptions import Unresolvable
+
+        try:
+            for error in self._compiled.iter_errors(value):
+                message = error.message
+                if self._mask and error.validator in _QUOTING:
+                    message = f"{self._mask} has more items than are allowed"
+                elif self._mask:
+                    message = message.replace(repr(error.instance), self._mask, 1)
+                yield Fault(list(error.absolute_path), message)
+        except Unresolvable as error:
+            yield Fault([], f"its JSON Schema refers to {error.ref!r}, which is not inside it")
+
+
+validator = Validator
+
+
+def child(schema: Mapping[str, Any], step: str | int) -> Mapping[str, Any]:
+    """The schema of one field or item, as far as plain `properties` and `items` say."""
+    if isinstance(step, int):
+        inner = schema.get("items")
+    else:
+        inner = schema.get("properties", {}).get(step, schema.get("additionalProperties"))
+    return inner if isinstance(inner, Mapping) else {}
 
 
 def check_data(values: Iterable[Any], room: int = MAX_DEPTH) -> None:

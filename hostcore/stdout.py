@@ -1,4 +1,4 @@
-"""Keeps what plugins print out of a program's data."""
+"""A diversion that keeps what plugins print out of a program's data."""
 
 from __future__ import annotations
 
@@ -8,9 +8,11 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 
+__all__ = ["own_process", "stdout_to_stderr"]
+
 
 class _Diversion:
-    """Counted, because threads and tasks enter and leave it in any order."""
+    """The redirection, counted since threads and tasks enter and leave it in any order."""
 
     def __init__(self) -> None:
         self.descriptor_too = False

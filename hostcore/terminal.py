@@ -1,4 +1,4 @@
-"""Asking the user, on the terminal itself, since standard input may be a pipe."""
+"""Questions for the user, put on the terminal itself, since standard input may be a pipe."""
 
 from __future__ import annotations
 
@@ -18,12 +18,16 @@ from hostcore import schemas
 from hostcore.text import inert, one_line
 
 if TYPE_CHECKING:
-    from hostcore import Question
+    from hostcore_hookspecs.api.tools import Question
+
+__all__ = ["Terminal", "browse", "open_browser"]
 
 _YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}
 
 
 class Terminal:
+    """The terminal of a user who can answer questions."""
+
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self._reading: Future[bytes] | None = None
@@ -108,21 +112,19 @@ def open_browser(address: str) -> None:
     threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
 
 
-def browse(address: str, paste: Callable[[str], bool]) -> None:
-    """Show a sign-in page, and take a pasted redirect from a browser on another machine."""
+def browse(
+    address: str, paste: Callable[[str], bool], prompt: str = "Open {}", retry: str = "Try again."
+) -> None:
+    """Show `address` in `prompt` and in a browser, and offer `paste` each word that is typed."""
 
     def relay() -> None:
         # Not sys.stdin: a thread left holding its lock would abort the interpreter's exit.
         while typed := os.read(sys.stdin.fileno(), 65536):
             if any(map(paste, os.fsdecode(typed).split())):
                 return
-            click.echo("That is not this sign-in's address. Paste the whole one.", err=True)
+            click.echo(retry, err=True)
 
-    click.echo(
-        f"Sign in at:\n\n  {inert(address)}\n\nIf the browser ends on a page that it cannot load,\n"
-        "paste that page's address here.",
-        err=True,
-    )
+    click.echo(prompt.format(inert(address)), err=True)
     threading.Thread(target=relay, daemon=True).start()
     # Without a display, Python would start a text browser over this very terminal.
     has_display = sys.platform != "linux" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}

@@ -1,13 +1,19 @@
-"""Wording helpers, and keeping other people's text inert."""
+"""Helpers for text: wording, placeholders, and keeping other people's text inert."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Iterable
+from pathlib import Path
+
+from hostcore_hookspecs.errors import SettingsError
+
+__all__ = ["count", "did_you_mean", "expand", "inert", "normalise", "one_line"]
 
 # Control characters other than tab and newline, and the marks that reorder a line.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_PLACEHOLDER = r"\$(\$)(?=\{)|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}"
 
 
 def inert(text: str) -> str:
@@ -18,14 +24,6 @@ def inert(text: str) -> str:
 def one_line(text: str) -> str:
     """`text` as one inert line, so that it cannot add rows to a table or catalog."""
     return text if text.isprintable() else inert(" ".join(text.split()))
-
-
-def looks_like_a_token(word: str) -> bool:
-    """A name, unlike random text, is short words that seldom turn to a capital or a digit."""
-    if not re.fullmatch(r"(?!.*://|[.~]+/)[\w.+=~/:-]{12,}", word) or os.path.exists(word):
-        return False
-    turns = re.findall(r"[a-z](?=[A-Z\d])|[A-Z](?=\d)|\d(?=[A-Za-z])", word)
-    return len(turns) >= 4 or not all(map(str.isalpha, re.findall(r"[A-Za-z0-9]{8,}", word)))
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
@@ -44,3 +42,24 @@ def count(number: int, noun: str) -> str:
 def normalise(name: str) -> str:
     """A plugin or distribution name as packaging compares it."""
     return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def expand(text: str, where: str, project: Path | None) -> str:
+    """Fill in `${VAR}`, `${VAR:-default}` and `${project}`. `$${` gives a literal `${`."""
+
+    def value(match: re.Match[str]) -> str:
+        escape, name, default = match.groups()
+        if escape:
+            return "$"
+        if name == "project" and project:
+            return str(project)
+        if default is not None:
+            return os.environ.get(name) or default
+        if name not in os.environ:
+            raise SettingsError(
+                f"{where} uses ${{{name}}}, but that variable is not set. Set it, or give a "
+                f"default: ${{{name}:-value}}"
+            )
+        return os.environ[name]
+
+    return re.sub(_PLACEHOLDER, value, text) if "${" in text else text

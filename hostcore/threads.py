@@ -12,7 +12,9 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from hostcore_hookspecs.markers import resolve
+from hostcore_hookspecs.hooks import resolve
+
+__all__ = ["in_thread", "is_async", "run"]
 
 _IDLE_SECONDS = 30
 
@@ -43,12 +45,12 @@ async def in_thread(work: Callable[[], Any]) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
-async def run(function: Callable[..., Any], *arguments: Any) -> Any:
+async def run(function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
     """Call a plugin's function, sync or async, without blocking the loop."""
     function = resolve(function)
     if is_async(function):
-        return await function(*arguments)
-    return await in_thread(lambda: function(*arguments))
+        return await function(*arguments, **named)
+    return await in_thread(lambda: function(*arguments, **named))
 
 
 def _serve(inbox: SimpleQueue[_Job]) -> None:

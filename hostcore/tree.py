@@ -11,6 +11,27 @@ from typing import Any, TypeAlias
 
 from hostcore_hookspecs.errors import SettingsError
 
+__all__ = [
+    "MAX_DEPTH",
+    "MISSING",
+    "Key",
+    "KeyPath",
+    "Tree",
+    "blocker",
+    "changes",
+    "checked_text",
+    "detached",
+    "format_key",
+    "get_in",
+    "leaves",
+    "merge",
+    "parse_key",
+    "plain",
+    "related",
+    "same",
+    "set_in",
+]
+
 Tree: TypeAlias = dict[str, Any]
 KeyPath: TypeAlias = tuple[str, ...]
 Key: TypeAlias = str | KeyPath | list[str]

@@ -1,51 +1,31 @@
 """hostcore's contract: hooks, records and errors. Plugin authors import these from `hostcore`."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING
-
-# Searched in this order, and imported only as far as needed: defining records costs start-up time.
-MODULES = (
-    "errors",
-    "markers",
-    "records",
-    "extension",
-    "tools",
-    "texts",
-    "models",
-    "login",
-    "process",
-    "probe",
-    "agents",
-    "mcp",
-    "serve",
-    "forge",
-)
-
-if TYPE_CHECKING:
-    from .agents import *
-    from .errors import *
-    from .extension import *
-    from .forge import *
-    from .login import *
-    from .markers import *
-    from .mcp import *
-    from .models import *
-    from .probe import *
-    from .process import *
-    from .records import *
-    from .serve import *
-    from .texts import *
-    from .tools import *
-else:
-
-    def _modules():
-        return (import_module(f"{__name__}.{name}") for name in MODULES)
-
-    def __getattr__(name: str) -> object:
-        if name == "__all__":
-            return [export for module in _modules() for export in module.__all__]
-        if not name.startswith("_") and name not in (*MODULES, "hooks"):
-            for module in _modules():
-                if name in module.__all__:
-                    return globals().setdefault(name, getattr(module, name))
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# The names that `hostcore` exports, by module. Each module is imported when a name is first used,
+# since defining records costs start-up time.
+EXPORTS = {
+    "errors": """CloseError EnvClosedError ExtensionConflict FileError HostcoreError
+        MissingExtraError NotFoundError PluginError PolicyError RefusedError ResultWithheldError
+        SettingsError""",
+    "hooks": "for_clients hookimpl resolve static",
+    "records": """Check Command Events Extension Finding Folder PluginInfo Policy Service Setting
+        Summary""",
+    "uses": "Activity Failure Principal Server Usage Use Uses",
+    "api.agents": "Agent AgentError AgentEvent AgentMembers AgentResult AgentUsage",
+    "api.forge": """Forge ForgeAuditEntry ForgedTool ForgeEffect ForgeError ForgeLimitError
+        ForgeState ForgeStorageError ForgeUsage""",
+    "api.login": "Credentials Login LoginError LoginMembers Logout OAuthFlows",
+    "api.mcp": "McpError McpLoginRequiredError McpMembers McpServer",
+    "api.models": """Api Connection EndpointError EndpointInfo Endpoints Model ModelInfo
+        ModelMembers ModelProtocol OAuth Price Provider""",
+    "api.probe": "NoProbesError Probe ProbeMembers",
+    "api.process": """ChildProcess Executable ExecutableNotFoundError ProcessError ProcessExit
+        ProcessExitedError ProcessMembers UnsafeArgumentError""",
+    "api.prompts": "Prompt PromptArgument PromptArgumentsError PromptMembers",
+    "api.serve": """ClientCapabilityError McpApp McpCaller McpListener ServeMembers ServeSource
+        ServeSupply""",
+    "api.skills": "Skill SkillError SkillMembers SkillPayload",
+    "api.tools": """Cancellation PendingCall Question Tool ToolArgumentsError ToolCancelledError
+        ToolContext ToolError ToolFailedError ToolInfo ToolMembers ToolNotFoundError
+        ToolRefusedError ToolResult ToolSessions ToolSource ToolSupply ToolTimeoutError
+        marked_tool tool""",
+}

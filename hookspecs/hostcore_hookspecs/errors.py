@@ -14,6 +14,8 @@ __all__ = [
     "NotFoundError",
     "PluginError",
     "PolicyError",
+    "RefusedError",
+    "ResultWithheldError",
     "SettingsError",
 ]
 
@@ -48,8 +50,20 @@ class FileError(HostcoreError):
         return f"{place}: {self.reason}"
 
 
-class PolicyError(HostcoreError):
-    """An overlay's policy locks or denies what was asked for."""
+class RefusedError(HostcoreError):
+    """What was asked for did not run: it is not allowed, or its arguments are wrong."""
+
+
+class PolicyError(RefusedError):
+    """An overlay's policy locks or denies what was asked for. `rule` names the rule, if known."""
+
+    def __init__(self, *args: object, rule: str | None = None) -> None:
+        super().__init__(*args)
+        self.rule = rule
+
+
+class ResultWithheldError(HostcoreError):
+    """A result filter failed, so the caller does not get the result. The work has been done."""
 
 
 class NotFoundError(HostcoreError, LookupError):

@@ -1,7 +1,7 @@
-"""The hooks.
+"""The hooks, and what a plugin marks them with.
 
-All hooks are synchronous, and are called in claim order: built-ins, overlays, packages, the
-user's files, the embedder's plugins, by normalised name within each.
+Hooks are called in claim order: built-ins, overlays, packages, the user's files, the embedder's
+plugins, by normalised name within each. Only those in `AWAITED_HOOKS` may be async.
 
 A declaration hook takes no arguments and is called at most once per Env, while it opens; with
 `@static`, the index answers instead. If it raises, returns the wrong type or claims a name that
@@ -13,16 +13,81 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from .markers import hookspec
+import pluggy
 
 if TYPE_CHECKING:
-    from .extension import Extension
-    from .models import ModelInfo, Provider
-    from .records import Check, HostEnv, Policy, Probe, Setting
-    from .texts import Prompt, Skill
-    from .tools import Tool, ToolContext
+    from .api.models import ModelInfo, Provider
+    from .api.probe import Probe
+    from .api.prompts import Prompt
+    from .api.skills import Skill
+    from .api.tools import Tool, ToolContext, ToolInfo
+    from .records import Check, Extension, HostEnv, Policy, Setting
+    from .uses import Activity, UseKind
+
+
+__all__ = [
+    "API_VERSION",
+    "SPECS",
+    "Deferred",
+    "for_clients",
+    "hookimpl",
+    "is_static",
+    "resolve",
+    "static",
+]
+
+API_VERSION = 1
+"""The hook version of this release. A plugin names its own in `hostcore_api`."""
+
+AWAITED_HOOKS = ("hostcore_tool_check", "hostcore_result_filter", "hostcore_activity")
+"""The hooks on the path of a use. An async one runs on the loop, and a sync one in a thread."""
+
+hookspec = pluggy.HookspecMarker("hostcore")
+hookimpl = pluggy.HookimplMarker("hostcore")
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+_T = TypeVar("_T")
+
+
+def static(hook: _F) -> _F:
+    """Promise that a declaration hook's result depends on the package's files alone.
+
+    A plugin whose declarations are all static is listed from the index, and imported only when
+    one of its callables or run-time hooks is needed.
+    """
+    hook.__dict__["hostcore_static"] = True
+    return hook
+
+
+def is_static(hook: Callable[..., Any]) -> bool:
+    """Whether `hook` carries `@static`."""
+    return getattr(hook, "hostcore_static", False) is True
+
+
+def for_clients(hook: _F) -> _F:
+    """Have a `hostcore_activity` hear only of uses with a `client`, so that others cost nothing."""
+    hook.__dict__["hostcore_for_clients"] = True
+    return hook
+
+
+class Deferred:
+    """A stand-in for a callable in a record from the index. Calling it imports its plugin."""
+
+    __slots__ = ("address", "find")
+
+    def __init__(self, find: Callable[[Any], Callable[..., Any]], address: object) -> None:
+        self.find = find
+        self.address = address
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.find(self.address)(*args, **kwargs)
+
+
+def resolve(value: _T) -> _T:
+    """The real object behind a record's callable, for code that inspects it before calling."""
+    return cast(_T, value.find(value.address)) if isinstance(value, Deferred) else value
 
 
 @hookspec
@@ -91,7 +156,8 @@ def hostcore_probes() -> Iterable[Probe] | None:
 def hostcore_commands() -> Iterable[Callable[..., Any]] | None:
     """Declare click commands and groups for the `hostcore` program. Each name is a claim.
 
-    A command named `plugins NAME` joins the `plugins` group.
+    A command named `plugins NAME` joins the `plugins` group, and `DEFAULT_COMMAND` runs when
+    none is given.
     """
 
 
@@ -137,10 +203,34 @@ def hostcore_model_info(env: HostEnv, model: ModelInfo) -> Mapping[str, Any] | N
 
 @hookspec
 def hostcore_tool_check(
-    env: HostEnv, name: str, args: Mapping[str, Any], context: ToolContext
-) -> None:
-    """Refuse a tool call by raising.
+    env: HostEnv, name: str, args: Mapping[str, Any], context: ToolContext, tool: ToolInfo
+) -> bool | None:
+    """Refuse a tool call, by raising or by returning False.
 
-    Called before every call, after policy. The first failure refuses the call, reaches the
-    caller, and skips the remaining plugins.
+    Called before every call, once policy allows it and `args` fit the tool's schema. The first
+    refusal reaches the caller, and skips the remaining plugins.
     """
+
+
+@hookspec
+def hostcore_result_filter(
+    env: HostEnv, kind: UseKind, name: str, result: Any, context: ToolContext
+) -> Any:
+    """Give a replacement for a result, or None to keep it.
+
+    `result` is what the caller would get, or the text of its error. Overlays' filters run last. If
+    one fails, the caller gets a `ResultWithheldError`. A model's reply is not filtered.
+    """
+
+
+@hookspec
+def hostcore_activity(env: HostEnv, record: Activity) -> None:
+    """Hear of a use that has ended, refusals included.
+
+    Each plugin gets its records in order, in the background; closing the Env waits for it. A
+    failure is logged, and changes nothing.
+    """
+
+
+SPECS = {name: spec for name, spec in globals().items() if name.startswith("hostcore_")}
+"""Every hook, by name."""

@@ -1,24 +1,33 @@
-"""The records that the host itself reads: settings, policy, commands and plugin reports."""
+"""The records that every plugin may give or be given. Each built-in's own are in `api`."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 __all__ = [
+    "DEFAULT_COMMAND",
     "Check",
     "Command",
+    "Events",
+    "Extension",
     "Finding",
     "Folder",
     "PluginInfo",
     "PluginRoot",
     "PluginStatus",
     "Policy",
-    "Probe",
+    "Service",
     "Setting",
+    "SettingView",
+    "Summary",
 ]
+
+DEFAULT_COMMAND = "."
+"""The name of the command that `hostcore` runs when it is given none."""
 
 HostEnv: TypeAlias = Any
 """`hostcore.Env`, which the contract cannot import."""
@@ -35,7 +44,8 @@ class Setting:
     merged value. `project` lets a project's file set it: never allow that for a URL, credential,
     command, variable, code folder, place to write, or anything that enables or loosens. `secret`
     masks it in every listing. `files` is a glob of further files, in the user folder and in its
-    subfolder for this project, whose content is mounted at `key`.
+    subfolder for this project, whose content is mounted at `key`. `view(paths, options, policy)`
+    gives the `SettingView` of a top-level key that reads otherwise than it is stored.
     """
 
     key: str
@@ -45,6 +55,23 @@ class Setting:
     project: bool = False
     secret: bool = False
     files: str | None = None
+    view: Callable[[Any, Mapping[str, Any], Any], SettingView] | None = None
+
+
+class SettingView:
+    """How one top-level key reads and is written. `merged` holds all settings as stored."""
+
+    def read(self, merged: Mapping[str, Any]) -> Any:
+        """The key's value."""
+        raise NotImplementedError
+
+    def locate(self, path: tuple[str, ...], merged: Mapping[str, Any]) -> tuple[str, ...]:
+        """The path that an alias stands for."""
+        return path
+
+    def to_store(self, path: tuple[str, ...], value: Any, merged: Mapping[str, Any]) -> Any:
+        """What to store for a write of `value`. Raises to refuse it."""
+        return value
 
 
 @dataclass(frozen=True)
@@ -65,13 +92,6 @@ class Command(NamedTuple):
     name: str
     summary: str
     command: Callable[..., Any]
-
-
-class Probe(NamedTuple):
-    """A field of `hostcore environment extended`. `run(env)` gives its value, sync or async."""
-
-    name: str
-    run: Callable[[HostEnv], Any]
 
 
 class Finding(NamedTuple):
@@ -110,3 +130,86 @@ class PluginInfo(NamedTuple):
     file: str | None = None
     folder: str | None = None
     load_seconds: float | None = None
+
+
+class Events:
+    """A plugin's events, and the only way to emit them.
+
+    Make one at module level and pass it as `Extension(events=...)`. An Env accepts an event from
+    the very object that installed it and from no other.
+    """
+
+    def __init__(self, *names: str) -> None:
+        self.names = names
+        self.EVENT = SimpleNamespace(**{name: name for name in names})
+
+    def __reduce__(self) -> tuple[type[Events], tuple[str, ...]]:
+        return Events, self.names
+
+    def emit(self, env: HostEnv, event: str, payload: Mapping[str, Any] | None = None) -> None:
+        """Call the listeners of `event` on `env`."""
+        env._events.emit(self, event, payload or {})
+
+    def added(self, env: HostEnv, kind: str, member: object) -> None:
+        """Fire `hostcore_member_added`, then the event `<KIND>_ADDED` with `{kind: member}`."""
+        env._events.announce(self, kind, member, "added")
+
+    def removed(self, env: HostEnv, kind: str, member: object) -> None:
+        """Fire `hostcore_member_removed`, then `<KIND>_REMOVED` with `{kind: member}`."""
+        env._events.announce(self, kind, member, "removed")
+
+
+@dataclass(frozen=True)
+class Service:
+    """An object made per Env, by `factory(env)`, on first use.
+
+    `env.service(key)` gives it, typed as `key`; the factory defaults to `key` itself. The
+    attributes named in `methods` and `getters` also become members of the Env. If it has a
+    `close` method, sync or async, the Env calls that when it closes, last made first. If it
+    has `async def hostcore_drain(self, final)`, that is awaited before and after all are closed.
+    """
+
+    key: Callable[..., Any]
+    factory: Callable[[HostEnv], Any] | None = None
+    methods: Sequence[str] = ()
+    getters: Sequence[str] = ()
+    name: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", self.name_of(self.key))
+
+    @staticmethod
+    def name_of(key: Callable[..., Any]) -> str:
+        """The name under which a service key is claimed."""
+        return f"{key.__module__}.{key.__qualname__}"
+
+
+class Summary(NamedTuple):
+    """One line of the overview: what there is, or the next step where there is nothing."""
+
+    names: Sequence[str]
+    when_empty: str
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Extension:
+    """What a plugin adds to each Env that loads it. Every name in it is a claim.
+
+    - `methods` and `getters` take the Env as their first argument.
+    - `options` are `Env.open` keywords with their defaults, read from `env.options`.
+    - `init` names start-up switches, on by default, read from `env.options["init"]`.
+    - `overview` maps a title to the function that gives its line in `hostcore`'s overview.
+    - `prepare` maps a kind of record, such as `"tool"`, to a function that checks one and returns
+      it with data filled in. It runs on every plugin's records; a failure rejects the plugin that
+      declared the record, and the index keeps the result.
+    """
+
+    methods: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    getters: Mapping[str, Callable[[HostEnv], Any]] = field(default_factory=dict)
+    events: Events | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    init: Sequence[str] = ()
+    services: Sequence[Service] = ()
+    overview: Mapping[str, Callable[[HostEnv], Awaitable[Summary]]] = field(default_factory=dict)
+    prepare: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)

@@ -1,17 +1,16 @@
 """What a plugin's commands are made with."""
 
-from .command import (
+from ._commands import (
     CatalogGroup,
     Number,
     data_command,
     env_command,
     open_env,
+    open_settings,
     project_folder,
     verbose_option,
 )
-from .layout import broken, style
-from .output import Listing, Output, json_text
-from .spinner import waiting
+from ._output import Listing, Output, broken, json_text, shortened, style, waiting, width_of
 
 __all__ = [
     "CatalogGroup",
@@ -23,8 +22,11 @@ __all__ = [
     "env_command",
     "json_text",
     "open_env",
+    "open_settings",
     "project_folder",
+    "shortened",
     "style",
     "verbose_option",
     "waiting",
+    "width_of",
 ]

@@ -9,7 +9,7 @@ from hostcore.files import BOM, clean, read_text
 from hostcore.tree import KeyPath, Tree, changes, format_key, same
 from hostcore_hookspecs.errors import FileError
 
-from .front_matter import Document
+from ._front_matter import Document
 
 __all__ = [
     "Document",
@@ -32,10 +32,10 @@ def parse(text: str, path: Path | str, *, numerals: bool = False) -> Any:
     With `numerals`, a number whose spelling would be lost is a `Numeral`.
     """
     if _is_json(path):
-        from .json_text import parse_json
+        from ._json import parse_json
 
         return parse_json(clean(text), path, numerals)
-    from .yaml_read import compose
+    from ._yaml import compose
 
     root = compose(clean(text), path, numerals)
     return root and root.value
@@ -58,8 +58,8 @@ def read_mapping(path: Path) -> Tree:
 
 def line_of(text: str | None, path: Path | str, key: KeyPath) -> int | None:
     """The line of `text` on which `key`, or the nearest key above it, is written."""
-    from .json_text import as_yaml
-    from .yaml_read import compose
+    from ._json import as_yaml
+    from ._yaml import compose
 
     text = clean(text or "")
     try:
@@ -71,7 +71,7 @@ def line_of(text: str | None, path: Path | str, key: KeyPath) -> int | None:
 
 def dump_yaml(value: Any, *, flow: bool = False) -> str:
     """Plain data as YAML, without a final newline."""
-    from .yaml_write import render
+    from ._yaml import render
 
     return render(value, flow=flow)
 
@@ -80,11 +80,11 @@ def rewrite(text: str | None, path: Path, before: Tree, after: Tree) -> str:
     """`text`, which holds `before`, changed as little as possible to hold `after`."""
     text = text or ""
     if _is_json(path):
-        from .json_text import rewrite_json
+        from ._json import rewrite_json
 
         result = rewrite_json(clean(text), path, before, after)
     else:
-        from .yaml_edit import rewrite_yaml
+        from ._yaml_edit import rewrite_yaml
 
         result = rewrite_yaml(clean(text), path, before, after)
     try:

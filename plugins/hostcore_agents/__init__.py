@@ -37,7 +37,7 @@ def _pydantic_toolset(env: Env) -> object:
 @hookimpl
 @static
 def hostcore_extend() -> Extension:
-    from hostcore_hookspecs.agents import AgentMembers
+    from hostcore import AgentMembers
 
     return Extension(
         services=[

@@ -9,10 +9,17 @@ from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from hostcore import threads
-from hostcore_hookspecs.agents import AgentError, AgentEvent, AgentResult, AgentUsage, Approve
-from hostcore_hookspecs.errors import HostcoreError
-from hostcore_hookspecs.tools import Question, ToolContext
+from hostcore import (
+    AgentError,
+    AgentEvent,
+    AgentResult,
+    AgentUsage,
+    HostcoreError,
+    Question,
+    ToolContext,
+    threads,
+)
+from hostcore_hookspecs.api.agents import Approve
 
 from .capacity import Seat
 from .pool import resolved

@@ -10,14 +10,14 @@ import asyncio
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from hostcore_hookspecs.tools import ToolContext
+from hostcore import ToolContext
 
 from .pool import connect, made, needing_extra, resolved
 from .scope import Scope
 
 if TYPE_CHECKING:
     from hostcore import Connection, Env
-    from hostcore_hookspecs.agents import Approve
+    from hostcore_hookspecs.api.agents import Approve
 
 
 class ModelMaker:

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from hostcore import HostcoreError
 from hostcore.cli import Output, env_command
-from hostcore_hookspecs.errors import HostcoreError
 
 if TYPE_CHECKING:
     from hostcore import Env

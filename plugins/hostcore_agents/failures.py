@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING
 import httpx2
 from pydantic_ai import exceptions
 
+from hostcore import AgentError, EndpointError, HostcoreError
 from hostcore.text import one_line
-from hostcore_hookspecs.agents import AgentError
-from hostcore_hookspecs.errors import HostcoreError
-from hostcore_hookspecs.models import EndpointError, FailureKind
+from hostcore_hookspecs.api.models import FailureKind
 
 if TYPE_CHECKING:
     from .pool import Pair

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from hostcore_hookspecs.errors import HostcoreError, MissingExtraError, NotFoundError
+from hostcore import HostcoreError, MissingExtraError, NotFoundError
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model

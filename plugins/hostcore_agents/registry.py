@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from typing import TYPE_CHECKING, Any
 
-from hostcore_hookspecs.errors import CloseError, EnvClosedError
+from hostcore import CloseError, EnvClosedError
 
 from . import EVENTS
 from .agent import Conversation

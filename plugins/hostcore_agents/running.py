@@ -14,7 +14,7 @@ from pydantic_ai.capabilities import Hooks
 from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 
-from hostcore_hookspecs.agents import AgentEvent, AgentResult, AgentUsage
+from hostcore import AgentEvent, AgentResult, AgentUsage
 
 from .failures import translated
 from .toolset import RETRIES, EnvToolset

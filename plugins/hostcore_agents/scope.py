@@ -6,17 +6,17 @@ from collections.abc import Callable, Collection, Iterable
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
-from hostcore import threads
-from hostcore.text import did_you_mean
-from hostcore_hookspecs.agents import Approve
-from hostcore_hookspecs.tools import (
+from hostcore import (
     PendingCall,
     ToolArgumentsError,
     ToolContext,
     ToolInfo,
     ToolNotFoundError,
     ToolRefusedError,
+    threads,
 )
+from hostcore.text import did_you_mean
+from hostcore_hookspecs.api.agents import Approve
 
 if TYPE_CHECKING:
     from hostcore import Env

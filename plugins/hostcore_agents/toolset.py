@@ -12,8 +12,7 @@ from pydantic_ai.exceptions import ToolFailed
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_core import SchemaValidator, core_schema
 
-from hostcore_hookspecs.errors import EnvClosedError
-from hostcore_hookspecs.tools import ToolContext, ToolInfo
+from hostcore import EnvClosedError, ToolContext, ToolInfo
 
 from .loops import on_loop
 from .scope import Scope

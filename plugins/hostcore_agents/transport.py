@@ -11,9 +11,7 @@ from typing import TYPE_CHECKING
 
 import httpx2
 
-from hostcore_hookspecs.errors import EnvClosedError
-from hostcore_hookspecs.login import Endpoints
-from hostcore_hookspecs.models import Connection, EndpointError
+from hostcore import Connection, EndpointError, Endpoints, EnvClosedError
 
 from .loops import on_loop
 

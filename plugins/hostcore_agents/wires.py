@@ -19,9 +19,7 @@ from pydantic_ai.models import (
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
-from hostcore_hookspecs.errors import PluginError
-from hostcore_hookspecs.login import Endpoints
-from hostcore_hookspecs.models import Connection, EndpointError
+from hostcore import Connection, EndpointError, Endpoints, PluginError
 
 from .pool import chosen_api
 from .transport import TIMEOUT, SignedTransport

@@ -15,7 +15,7 @@ def _make_registry(env: Any) -> object:
 
 
 def _forge(env: Any) -> Any:
-    from hostcore_hookspecs.forge import Forge
+    from hostcore import Forge
 
     return env.service(Forge)
 

@@ -7,9 +7,8 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from hostcore_hookspecs.errors import EnvClosedError
-from hostcore_hookspecs.forge import ForgedTool, ForgeError, ForgeTier
-from hostcore_hookspecs.tools import ToolContext, ToolError
+from hostcore import EnvClosedError, ForgedTool, ForgeError, ToolContext, ToolError
+from hostcore_hookspecs.api.forge import ForgeTier
 
 from .definitions import checked, tools_used
 from .forging import FORGE_TOOL

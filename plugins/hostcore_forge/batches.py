@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-from hostcore_hookspecs.forge import ForgeEffect
+from hostcore import ForgeEffect
 
 from .states import now
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from hostcore_hookspecs.tools import PendingCall, ToolContext, ToolFailedError
+from hostcore import PendingCall, ToolContext, ToolFailedError
 
 from .batches import Uses
 from .program import FAILURES, Program

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from hostcore import FileError, ForgedTool, ForgeError
 from hostcore.cli import CatalogGroup, Listing, Number, Output, env_command, waiting
 from hostcore.text import count
-from hostcore_hookspecs.errors import FileError
-from hostcore_hookspecs.forge import ForgedTool, ForgeError, ForgeStatus, ForgeTier
+from hostcore_hookspecs.api.forge import ForgeStatus, ForgeTier
 
 from .scopes import TIERS, scope_of, unknown
 from .states import MOST_DAYS, state_text

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from hostcore_hookspecs.forge import ForgedTool
+from hostcore import ForgedTool
 
 from .holds import Hold, Holds, holds_for, under
 from .scopes import Scope, check_ids

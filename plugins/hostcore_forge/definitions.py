@@ -8,15 +8,13 @@ from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from hostcore import schemas
+from hostcore import ForgeError, HostcoreError, schemas
 from hostcore.text import did_you_mean
-from hostcore_hookspecs.errors import HostcoreError
-from hostcore_hookspecs.forge import ForgeError
 
 from .references import check_references
 
 if TYPE_CHECKING:
-    from jsonschema_rs import Validator
+    from hostcore.schemas import Validator
 
 MAX_CHARACTERS = 1_000_000
 _NAME = "[A-Za-z_][A-Za-z0-9_-]{0,63}"

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from hostcore_hookspecs.errors import HostcoreError
-from hostcore_hookspecs.tools import Tool, ToolContext, ToolFailedError, ToolRefusedError
+from hostcore import HostcoreError, Tool, ToolContext, ToolFailedError, ToolRefusedError
 
 from .definitions import SCHEMA
 

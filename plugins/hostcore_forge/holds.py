@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
-from hostcore_hookspecs.forge import ForgedTool
+from hostcore import ForgedTool
 
 from .states import StateChange, with_state
 

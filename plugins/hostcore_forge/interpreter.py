@@ -14,9 +14,8 @@ from contextlib import nullcontext, suppress
 from contextvars import ContextVar, copy_context
 from typing import TYPE_CHECKING, Any
 
+from hostcore import EnvClosedError, MissingExtraError, ToolFailedError, ToolTimeoutError
 from hostcore.schemas import check_data
-from hostcore_hookspecs.errors import EnvClosedError, MissingExtraError
-from hostcore_hookspecs.tools import ToolFailedError, ToolTimeoutError
 
 from .program import FAILURES, CallTool
 

@@ -7,9 +7,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from hostcore import FileError, ForgedTool, ForgeEffect, ForgeStorageError, HostcoreError
 from hostcore.text import count
-from hostcore_hookspecs.errors import FileError, HostcoreError
-from hostcore_hookspecs.forge import ForgedTool, ForgeEffect, ForgeStorageError
 
 from . import unsent
 from .batches import Batch, Uses

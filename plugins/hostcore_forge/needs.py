@@ -7,9 +7,17 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from hostcore_hookspecs.errors import HostcoreError, NotFoundError, PolicyError
-from hostcore_hookspecs.forge import ForgedTool, ForgeStorageError
-from hostcore_hookspecs.tools import Tool, ToolContext, ToolInfo, ToolNotFoundError
+from hostcore import (
+    ForgedTool,
+    ForgeStorageError,
+    HostcoreError,
+    NotFoundError,
+    PolicyError,
+    Tool,
+    ToolContext,
+    ToolInfo,
+    ToolNotFoundError,
+)
 
 from .definitions import tools_used
 from .states import MISSING_TOOL, StateChange, new_state, waits_for_a_tool, with_state

@@ -6,9 +6,8 @@ import operator
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from hostcore import ForgedTool, Tool, ToolContext
 from hostcore.tree import same
-from hostcore_hookspecs.forge import ForgedTool
-from hostcore_hookspecs.tools import Tool, ToolContext
 
 from . import forged_tools
 from .call import Call

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hostcore_hookspecs.forge import ForgedTool, ForgeError, ForgeLimitError
+from hostcore import ForgedTool, ForgeError, ForgeLimitError
 
 from .definitions import tools_used
 from .scopes import Scope, scope_of

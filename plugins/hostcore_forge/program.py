@@ -7,20 +7,20 @@ from collections.abc import Callable, Coroutine, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from hostcore import schemas
-from hostcore_hookspecs.forge import ForgeError
-from hostcore_hookspecs.tools import (
+from hostcore import (
+    ForgeError,
     ToolArgumentsError,
     ToolError,
     ToolFailedError,
     ToolTimeoutError,
+    schemas,
 )
 
 from .definitions import arguments_schema
 from .references import Filling, UnresolvedError, step_id
 
 if TYPE_CHECKING:
-    from jsonschema_rs import Validator
+    from hostcore.schemas import Validator
 
     from .interpreter import Interpreter
 

@@ -8,21 +8,19 @@ from contextlib import AsyncExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from hostcore.text import one_line
-from hostcore_hookspecs.errors import HostcoreError
-from hostcore_hookspecs.forge import (
+from hostcore import (
     Forge,
     ForgeAuditEntry,
     ForgedTool,
     ForgeEffect,
     ForgeError,
-    ForgeSetter,
     ForgeState,
-    ForgeStatus,
     ForgeStorageError,
-    ForgeTier,
     ForgeUsage,
+    HostcoreError,
 )
+from hostcore.text import one_line
+from hostcore_hookspecs.api.forge import ForgeSetter, ForgeStatus, ForgeTier
 
 from . import scopes, states
 from .batches import Uses, new_effect

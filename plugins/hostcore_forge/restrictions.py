@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from hostcore_hookspecs.forge import ForgedTool, ForgeStorageError
+from hostcore import ForgedTool, ForgeStorageError
 
 from .database import Database
 from .holds import Hold

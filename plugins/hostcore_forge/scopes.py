@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
+from hostcore import ForgedTool, ForgeError, NotFoundError
 from hostcore.text import did_you_mean
-from hostcore_hookspecs.errors import NotFoundError
-from hostcore_hookspecs.forge import ForgedTool, ForgeError, ForgeTier
+from hostcore_hookspecs.api.forge import ForgeTier
 
 if TYPE_CHECKING:
     from hostcore import Env, ToolContext

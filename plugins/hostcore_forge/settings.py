@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hostcore_hookspecs.records import Setting
+from hostcore import Setting
 
 _SWITCH = {"type": "boolean"}
 _COUNT = {"type": "integer", "minimum": 0}

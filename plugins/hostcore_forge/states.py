@@ -6,9 +6,9 @@ import json
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
+from hostcore import ForgedTool, ForgeError, ForgeState, ToolRefusedError
 from hostcore.text import one_line
-from hostcore_hookspecs.forge import ForgedTool, ForgeError, ForgeSetter, ForgeState, ForgeStatus
-from hostcore_hookspecs.tools import ToolRefusedError
+from hostcore_hookspecs.api.forge import ForgeSetter, ForgeStatus
 
 MAX_REASON_LENGTH = 1000
 MOST_DAYS = 36500

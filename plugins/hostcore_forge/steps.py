@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from hostcore_hookspecs.errors import EnvClosedError, HostcoreError, MissingExtraError, PolicyError
-from hostcore_hookspecs.forge import ForgeStorageError
-from hostcore_hookspecs.tools import (
+from hostcore import (
+    EnvClosedError,
+    ForgeStorageError,
+    HostcoreError,
+    MissingExtraError,
+    PolicyError,
     ToolArgumentsError,
     ToolCancelledError,
     ToolContext,

@@ -7,9 +7,15 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hostcore_hookspecs.errors import HostcoreError, PolicyError
-from hostcore_hookspecs.forge import ForgedTool, ForgeStorageError
-from hostcore_hookspecs.tools import Tool, ToolContext, ToolNotFoundError
+from hostcore import (
+    ForgedTool,
+    ForgeStorageError,
+    HostcoreError,
+    PolicyError,
+    Tool,
+    ToolContext,
+    ToolNotFoundError,
+)
 
 from .database import FRESH_SECONDS
 from .forging import FORGE_TOOL

@@ -7,8 +7,8 @@ import re
 from pathlib import Path
 from zlib import crc32
 
+from hostcore import ForgeEffect
 from hostcore.files import write_atomic
-from hostcore_hookspecs.forge import ForgeEffect
 
 from .batches import Batch, Uses
 from .storage.location import Location

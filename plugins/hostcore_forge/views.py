@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from hostcore_hookspecs.forge import ForgedTool
+from hostcore import ForgedTool
 
 _Columns: TypeAlias = list[str | tuple[str, Callable[[Any], object]]]
 

@@ -11,7 +11,7 @@ from hostcore import Extension, Service, hookimpl, static
 @hookimpl
 @static
 def hostcore_extend() -> Extension:
-    from hostcore_hookspecs.login import Credentials, LoginMembers, OAuthFlows
+    from hostcore import Credentials, LoginMembers, OAuthFlows
 
     from .credentials import StoredCredentials
     from .flows import Flows

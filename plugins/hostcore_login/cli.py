@@ -5,16 +5,14 @@ from __future__ import annotations
 import os
 import sys
 from contextlib import nullcontext
-from functools import partial
 from typing import TYPE_CHECKING
 
 import click
 
+from hostcore import EndpointError, Endpoints, LoginError, OAuthFlows
 from hostcore.cli import Output, env_command, waiting
-from hostcore.terminal import browse
 from hostcore.text import count
-from hostcore_hookspecs.login import Endpoints, LoginError, LoginScope
-from hostcore_hookspecs.models import EndpointError
+from hostcore_hookspecs.api.login import LoginScope
 
 from . import dialogue
 from .credentials import MAX_KEY_LENGTH
@@ -80,7 +78,7 @@ async def login(
                 provider=vendor.name,
                 url=url,
                 token=token,
-                open_url=partial(browse, paste=env.login_paste) if in_browser else None,
+                open_url=env.service(OAuthFlows).browse if in_browser else None,
                 scope=scope,
                 verify=len,
             )

@@ -7,10 +7,8 @@ from collections.abc import Callable, Coroutine, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hostcore import Endpoints, EnvClosedError, FileError, LoginError, OAuth
 from hostcore.tree import Tree
-from hostcore_hookspecs.errors import EnvClosedError, FileError
-from hostcore_hookspecs.login import Endpoints, LoginError
-from hostcore_hookspecs.models import OAuth
 
 from .files import change_file, checked_entry, entry_in, holders, room_to_save
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
+from hostcore import Provider
 from hostcore.text import did_you_mean, inert
-from hostcore_hookspecs.models import Provider
 
 
 def say(text: str) -> None:

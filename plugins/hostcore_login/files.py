@@ -11,11 +11,10 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hostcore import formats, schemas
+from hostcore import FileError, LoginError, formats, schemas
 from hostcore.files import update_file
 from hostcore.tree import Tree, format_key, get_in, plain
-from hostcore_hookspecs.errors import FileError
-from hostcore_hookspecs.login import LOGIN_FILES, LOGIN_VERSION, LoginError
+from hostcore_hookspecs.api.login import LOGIN_FILES, LOGIN_VERSION
 
 if TYPE_CHECKING:
     from hostcore import Env

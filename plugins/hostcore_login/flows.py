@@ -9,8 +9,8 @@ from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl, urlsplit
 
+from hostcore import LoginError
 from hostcore.text import one_line
-from hostcore_hookspecs.login import LoginError
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -103,3 +103,13 @@ class Flows:
     def close(self) -> None:
         for callback in self._pending:
             callback.close()
+
+    def browse(self, address: str) -> None:
+        from hostcore.terminal import browse
+
+        prompt = (
+            "Sign in at:\n\n  {}\n\nIf the browser ends on a page that it cannot load,\n"
+            "paste that page's address here."
+        )
+        retry = "That is not this sign-in's address. Paste the whole one."
+        browse(address, self.paste, prompt, retry)

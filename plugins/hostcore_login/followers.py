@@ -7,10 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hostcore import SettingsStore, Source
+from hostcore import Endpoints, HostcoreError, LoginError, SettingsStore, Source
 from hostcore.paths import SETTINGS_NAMES
-from hostcore_hookspecs.errors import HostcoreError
-from hostcore_hookspecs.login import LOGIN_FILES, Endpoints, LoginError
+from hostcore_hookspecs.api.login import LOGIN_FILES
 
 from .files import holders
 

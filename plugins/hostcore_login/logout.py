@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from hostcore import Endpoints, LoginError, Logout, NotFoundError
 from hostcore.text import did_you_mean
-from hostcore_hookspecs.errors import NotFoundError
-from hostcore_hookspecs.login import Endpoints, LoginError, Logout
 
 from .files import holders, is_plain_name, login_file, remove_entry
 from .followers import pin_in_other_projects

@@ -14,9 +14,8 @@ from urllib.parse import urljoin
 from oauthlib.common import add_params_to_uri  # type: ignore[import, unused-ignore]
 from oauthlib.oauth2 import WebApplicationClient  # type: ignore[import, unused-ignore]
 
+from hostcore import EndpointError, Endpoints, OAuth, OAuthFlows
 from hostcore.tree import Tree
-from hostcore_hookspecs.login import Endpoints, OAuthFlows
-from hostcore_hookspecs.models import EndpointError, OAuth
 
 _VERIFIER_LENGTH = 64
 

@@ -8,19 +8,22 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hostcore import formats
-from hostcore.tree import Tree
-from hostcore_hookspecs.errors import CloseError, FileError, PolicyError, SettingsError
-from hostcore_hookspecs.login import (
-    LOGIN_VERSION,
+from hostcore import (
+    CloseError,
     Endpoints,
+    FileError,
     Login,
     LoginError,
-    LoginScope,
     Logout,
+    ModelInfo,
     OAuthFlows,
+    PolicyError,
+    Provider,
+    SettingsError,
+    formats,
 )
-from hostcore_hookspecs.models import ModelInfo, Provider
+from hostcore.tree import Tree
+from hostcore_hookspecs.api.login import LOGIN_VERSION, LoginScope
 
 from .credentials import check_may_hold_credentials, shaped
 from .files import change_file, checked_entry, entry_in, holders, login_file

@@ -55,8 +55,7 @@ def _findings(env: Env) -> AsyncIterator[Finding]:
 @hookimpl
 @static
 def hostcore_extend() -> Extension:
-    from hostcore_hookspecs.mcp import McpMembers
-    from hostcore_hookspecs.tool_sources import ToolSource
+    from hostcore import McpMembers, ToolSource
 
     methods = [name for name in vars(McpMembers) if name.startswith("mcp_")]
     return Extension(

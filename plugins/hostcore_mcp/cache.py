@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from hostcore import FileError
 from hostcore.files import read_verbatim, write_atomic
-from hostcore_hookspecs.errors import FileError
 
 from .launch import LAUNCH_KEYS
 from .naming import digest

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from mcp_types import INVALID_PARAMS, METHOD_NOT_FOUND, CallToolResult
 from pydantic_core import PydanticSerializationError, to_json
 
-from hostcore_hookspecs.errors import HostcoreError
-from hostcore_hookspecs.mcp import McpError, McpLoginRequiredError
-from hostcore_hookspecs.tools import (
+from hostcore import (
+    HostcoreError,
+    McpError,
+    McpLoginRequiredError,
     ToolArgumentsError,
     ToolCancelledError,
     ToolContext,

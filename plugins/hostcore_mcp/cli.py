@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from hostcore import NotFoundError, SettingsError
 from hostcore.cli import CatalogGroup, Listing, Output, env_command, waiting
 from hostcore.text import count
 from hostcore.tree import format_key
-from hostcore_hookspecs.errors import NotFoundError, SettingsError
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -198,9 +198,11 @@ def export(env: Env, app: str) -> Output:
 @env_command
 async def login(env: Env, name: str) -> Output:
     """Sign in to a remote server in the browser."""
-    from hostcore.terminal import browse
+    from hostcore import OAuthFlows
 
-    server = await env.mcp_login(name, open_url=lambda address: browse(address, env.mcp_paste))
+    server = await env.mcp_login(
+        name, open_url=lambda address: env.service(OAuthFlows).browse(address)
+    )
     return Output(server._asdict(), f"Logged in to {name}: {count(server.tools or 0, 'tool')}.")
 
 

@@ -14,9 +14,7 @@ from mcp_types import Implementation
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 import hostcore
-from hostcore_hookspecs.errors import HostcoreError
-from hostcore_hookspecs.mcp import McpError
-from hostcore_hookspecs.tool_context import ToolContext
+from hostcore import HostcoreError, McpError, ToolContext
 
 from . import loops, servers
 from .elicitation import Requests, pages_to_visit

@@ -7,9 +7,8 @@ import shlex
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from hostcore import schemas
+from hostcore import SettingsError, schemas
 from hostcore.tree import format_key
-from hostcore_hookspecs.errors import SettingsError
 
 from . import masking
 from .launch import Launch, check_entry, layers_with

@@ -10,8 +10,8 @@ from typing import Any
 from mcp.shared.exceptions import MCPError, UrlElicitationRequiredError
 from mcp_types import INVALID_REQUEST, ElicitResult, ErrorData
 
+from hostcore import ToolContext
 from hostcore.text import one_line
-from hostcore_hookspecs.tool_context import ToolContext
 
 _CURRENT: ContextVar[object] = ContextVar("mcp_request", default=None)
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
+from hostcore import HostcoreError, McpError, ToolNotFoundError
 from hostcore.text import one_line
-from hostcore_hookspecs.errors import HostcoreError
-from hostcore_hookspecs.mcp import McpError
-from hostcore_hookspecs.tools import ToolNotFoundError
 
 
 class NoAnswerError(McpError):

@@ -7,8 +7,8 @@ import os
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from hostcore import HostcoreError, NotFoundError, PolicyError
 from hostcore.text import did_you_mean
-from hostcore_hookspecs.errors import HostcoreError, NotFoundError, PolicyError
 
 from . import EVENTS, OPENED_WITH
 from .launch import LAUNCH_KEYS

@@ -8,11 +8,9 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from hostcore import Finding, HostcoreError, McpServer
 from hostcore.text import count
 from hostcore.tree import format_key
-from hostcore_hookspecs.errors import HostcoreError
-from hostcore_hookspecs.mcp import McpServer
-from hostcore_hookspecs.records import Finding
 
 from . import servers
 

@@ -14,8 +14,7 @@ from mcp.client.oauth import OAuthError
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
-from hostcore_hookspecs.errors import HostcoreError, SettingsError
-from hostcore_hookspecs.mcp import McpError
+from hostcore import HostcoreError, McpError, SettingsError
 
 from . import oauth, web
 from .failures import NoAnswerError

@@ -8,8 +8,7 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from hostcore_hookspecs.errors import HostcoreError
-from hostcore_hookspecs.mcp import McpError, McpLoginRequiredError
+from hostcore import HostcoreError, McpError, McpLoginRequiredError
 
 from .cache import Cache, Known
 from .failures import NoAnswerError

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+from hostcore import SettingsError
 from hostcore.text import did_you_mean
 from hostcore.tree import format_key
-from hostcore_hookspecs.errors import SettingsError
 
 from . import aliases, masking
 from .naming import digest

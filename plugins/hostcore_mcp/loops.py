@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
+from hostcore import McpError
 from hostcore.tree import format_key
-from hostcore_hookspecs.mcp import McpError
 
 from .naming import digest
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from urllib.parse import unquote
 
-from hostcore.text import looks_like_a_token
+from hostcore.masking import looks_like_a_token
 
 _SENSITIVE = re.compile(r"token|secret|passw|key|auth|credential|cookie", re.IGNORECASE)
 _IN_URL = re.compile(r"://([^/@\s]+)@|[?&][^=&#\s]+=([^&#\s]{8,})")

@@ -6,10 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import hostcore
-from hostcore_hookspecs.errors import NotFoundError
-from hostcore_hookspecs.login import OAuthFlows
-from hostcore_hookspecs.mcp import McpError, McpServer
-from hostcore_hookspecs.texts import PromptArgumentsError
+from hostcore import McpError, McpServer, NotFoundError, OAuthFlows, PromptArgumentsError
 
 from . import loops, servers
 from .server import Server

@@ -19,9 +19,8 @@ from mcp.client.oauth import (
     UserAuth,
 )
 
+from hostcore import FileError, HostcoreError, McpError, McpLoginRequiredError, SettingsError
 from hostcore.text import one_line
-from hostcore_hookspecs.errors import FileError, HostcoreError, SettingsError
-from hostcore_hookspecs.mcp import McpError, McpLoginRequiredError
 
 from . import web
 from .naming import digest

@@ -6,9 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hostcore import HostcoreError, McpError, SettingsError
 from hostcore.files import inside
-from hostcore_hookspecs.errors import HostcoreError, SettingsError
-from hostcore_hookspecs.mcp import McpError
 
 from . import Farewell, loops
 from .failures import described

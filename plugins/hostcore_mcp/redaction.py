@@ -13,7 +13,7 @@ from urllib.parse import quote_plus
 
 from mcp.client.oauth import OAuthError
 
-from hostcore_hookspecs.errors import FileError
+from hostcore import FileError
 
 if TYPE_CHECKING:
     from .tokens import TokenStore

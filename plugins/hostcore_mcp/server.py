@@ -9,9 +9,9 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from hostcore import HostcoreError, McpError, McpLoginRequiredError, McpServer, PolicyError
 from hostcore.tree import format_key
-from hostcore_hookspecs.errors import HostcoreError, PolicyError
-from hostcore_hookspecs.mcp import McpError, McpLoginRequiredError, McpServer, McpState
+from hostcore_hookspecs.api.mcp import McpState
 
 from . import EVENTS, servers
 from .failures import NoAnswerError, SessionLostError, vanished

@@ -12,11 +12,9 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 from httpx2 import InvalidURL
 from mcp.client.oauth import Challenge, OAuthError, UserAuth
 
+from hostcore import HostcoreError, LoginError, McpLoginRequiredError, OAuthFlows
 from hostcore.terminal import open_browser
 from hostcore.text import one_line
-from hostcore_hookspecs.errors import HostcoreError
-from hostcore_hookspecs.login import LoginError, OAuthFlows
-from hostcore_hookspecs.mcp import McpLoginRequiredError
 
 from . import oauth
 from .launch import Launch

@@ -20,9 +20,8 @@ from mcp_types import (
     jsonrpc_message_adapter,
 )
 
+from hostcore import ChildProcess, McpError, ProcessError
 from hostcore.text import inert, one_line
-from hostcore_hookspecs.mcp import McpError
-from hostcore_hookspecs.process import ChildProcess, ProcessError
 
 from .failures import NoAnswerError
 

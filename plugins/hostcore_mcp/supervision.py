@@ -7,8 +7,7 @@ import math
 import time
 from typing import TYPE_CHECKING
 
-from hostcore_hookspecs.errors import HostcoreError
-from hostcore_hookspecs.mcp import McpError, McpLoginRequiredError
+from hostcore import HostcoreError, McpError, McpLoginRequiredError
 
 if TYPE_CHECKING:
     from hostcore import Env

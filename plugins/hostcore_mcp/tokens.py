@@ -10,9 +10,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from hostcore import formats
+from hostcore import FileError, formats
 from hostcore.files import read_text, update_file
-from hostcore_hookspecs.errors import FileError
 
 from .naming import digest, prefix
 

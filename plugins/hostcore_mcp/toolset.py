@@ -7,8 +7,7 @@ from fnmatch import fnmatchcase
 from functools import partial
 from typing import Any, TypeAlias
 
-from hostcore_hookspecs.tool_context import ToolContext
-from hostcore_hookspecs.tool_records import Tool
+from hostcore import Tool, ToolContext
 
 from .naming import prefix, qualified
 

@@ -43,8 +43,7 @@ def _checked(provider: Provider) -> Provider:
 @hookimpl
 @static
 def hostcore_extend() -> Extension:
-    from hostcore_hookspecs.login import Endpoints
-    from hostcore_hookspecs.models import ModelMembers
+    from hostcore import Endpoints, ModelMembers
 
     members = ("models", "models_ready", "model_info_changed", "endpoints", "connection")
     return Extension(

@@ -6,7 +6,7 @@ import asyncio
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from hostcore_hookspecs.extension import Summary
+from hostcore import Summary
 
 from . import detection
 from .catalog import catalog_of

@@ -8,9 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from hostcore import FileError, Model, Price
 from hostcore.files import read_verbatim, write_atomic
-from hostcore_hookspecs.errors import FileError
-from hostcore_hookspecs.models import Model, Price
 
 from .endpoints import Endpoint, Failure, digest
 

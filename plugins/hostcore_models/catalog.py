@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, cast
 
-from hostcore_hookspecs.models import Connection, EndpointInfo, ModelInfo, ModelMembers
+from hostcore import Connection, EndpointInfo, ModelInfo, ModelMembers
 
 from . import EVENTS
 from .cache import Cache, Listing

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from hostcore import ModelInfo
 from hostcore.cli import Listing, env_command, waiting
 from hostcore.text import did_you_mean
-from hostcore_hookspecs.models import ModelInfo
 
 from .brief import fill_blanks, how_to_start
 from .catalog import catalog_of

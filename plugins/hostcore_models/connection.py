@@ -6,8 +6,8 @@ import asyncio
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from hostcore import Credentials
 from hostcore.tree import detached
-from hostcore_hookspecs.login import Credentials
 
 from .credentials import MASK
 from .endpoints import Endpoint

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hostcore_hookspecs.models import EndpointError, ModelProtocol, Provider
+from hostcore import EndpointError, ModelProtocol, Provider
 
 from .layers import DETECTED, Entry
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import TYPE_CHECKING
 
-from hostcore_hookspecs.errors import PolicyError
+from hostcore import PolicyError
 
 from .endpoints import Endpoint
 from .providers import Providers

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from hostcore_hookspecs.models import Provider
+from hostcore import Provider
 
 from .layers import DETECTED, Entry, is_set
 from .urls import address_of

@@ -7,7 +7,8 @@ from hashlib import sha256
 from math import inf
 from typing import Any, NamedTuple
 
-from hostcore_hookspecs.models import FailureKind, Provider
+from hostcore import Provider
+from hostcore_hookspecs.api.models import FailureKind
 
 from .credentials import Credential
 from .layers import DETECTED

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from hostcore_hookspecs.models import ModelInfo
+from hostcore import ModelInfo
 
 if TYPE_CHECKING:
     from hostcore import Env

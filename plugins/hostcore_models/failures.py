@@ -9,8 +9,9 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from hostcore import EndpointError
 from hostcore.text import one_line
-from hostcore_hookspecs.models import EndpointError, FailureKind
+from hostcore_hookspecs.api.models import FailureKind
 
 from .credentials import Credential
 from .urls import origin_of

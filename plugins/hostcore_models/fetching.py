@@ -6,9 +6,8 @@ import asyncio
 import time
 from typing import TYPE_CHECKING
 
+from hostcore import Api, EndpointError, HostcoreError, Model, ModelProtocol, Provider
 from hostcore.text import one_line
-from hostcore_hookspecs.errors import HostcoreError
-from hostcore_hookspecs.models import Api, EndpointError, Model, ModelProtocol, Provider
 
 from .cache import Listing
 from .endpoints import LONGEST_WAIT_SECONDS, Endpoint, Failure

@@ -11,8 +11,7 @@ from ipaddress import ip_address
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin
 
-from hostcore import __version__
-from hostcore_hookspecs.models import EndpointError
+from hostcore import EndpointError, __version__
 
 from . import failures
 from .credentials import Credential

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hostcore_hookspecs.login import LOGIN_FILES
+from hostcore_hookspecs.api.login import LOGIN_FILES
 
 if TYPE_CHECKING:
     from hostcore import Env

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from hostcore_hookspecs.models import EndpointError, Model, Price
+from hostcore import EndpointError, Model, Price
 
 MAX_MODELS = 200_000
 _ABSURD = 10**12

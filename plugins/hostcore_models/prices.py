@@ -6,7 +6,7 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
-from hostcore_hookspecs.models import Model, Price
+from hostcore import Model, Price
 
 from .endpoints import Endpoint
 

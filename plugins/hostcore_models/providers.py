@@ -8,9 +8,8 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from hostcore import EndpointError, ModelProtocol, OAuth, PluginError, Provider
 from hostcore.text import did_you_mean
-from hostcore_hookspecs.errors import PluginError
-from hostcore_hookspecs.models import EndpointError, ModelProtocol, OAuth, Provider
 
 from .urls import is_http_url, origin_of
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING
 
-from hostcore_hookspecs.login import Credentials
-from hostcore_hookspecs.models import EndpointError
+from hostcore import Credentials, EndpointError
 
 from .endpoints import Endpoint
 from .urls import origin_of

@@ -8,10 +8,10 @@ from functools import reduce
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
+from hostcore import EndpointError, HostcoreError, Provider, SettingsError
 from hostcore.tree import format_key, merge
-from hostcore_hookspecs.errors import HostcoreError, SettingsError
-from hostcore_hookspecs.login import LOGIN_VERSION
-from hostcore_hookspecs.models import EndpointError, FailureKind, Provider
+from hostcore_hookspecs.api.login import LOGIN_VERSION
+from hostcore_hookspecs.api.models import FailureKind
 
 from .credentials import Credential, credential_for
 from .endpoints import Endpoint, Failure

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from hostcore import EndpointError, NotFoundError
 from hostcore.text import did_you_mean
 from hostcore.tree import format_key
-from hostcore_hookspecs.errors import NotFoundError
-from hostcore_hookspecs.models import EndpointError
 
 from .endpoints import Endpoint
 from .shelf import Shelf

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from hostcore import Setting
-from hostcore_hookspecs.login import LOGIN_FILES
+from hostcore_hookspecs.api.login import LOGIN_FILES
 
 _TEXT = {"type": "string", "minLength": 1}
 _FLAG = {"type": "boolean"}

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from hostcore_hookspecs.models import EndpointInfo, Model, ModelInfo, Price
+from hostcore import EndpointInfo, Model, ModelInfo, Price
 
 from .cache import Listing
 from .denials import Denials

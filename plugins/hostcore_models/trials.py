@@ -7,15 +7,8 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hostcore import Api, EndpointError, EndpointInfo, ModelInfo, ModelProtocol, Provider
 from hostcore.text import did_you_mean
-from hostcore_hookspecs.models import (
-    Api,
-    EndpointError,
-    EndpointInfo,
-    ModelInfo,
-    ModelProtocol,
-    Provider,
-)
 
 from .catalog import catalog_of
 from .credentials import Credential

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from urllib.parse import urlsplit
 
-from hostcore_hookspecs.models import EndpointError, Provider
+from hostcore import EndpointError, Provider
 
 _USUAL_PORTS = {"http": 80, "https": 443}
 

@@ -10,8 +10,8 @@ from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 
+from hostcore import FileError
 from hostcore.files import read_text, update_file
-from hostcore_hookspecs.errors import FileError
 
 VERSION = 1
 

@@ -11,7 +11,7 @@ from hostcore import Extension, Service, Setting, hookimpl, static
 @hookimpl
 @static
 def hostcore_extend() -> Extension:
-    from hostcore_hookspecs.probe import ProbeMembers
+    from hostcore import ProbeMembers
 
     from .fields import outside_the_core
     from .service import Snapshots

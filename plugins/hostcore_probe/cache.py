@@ -11,9 +11,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hostcore import __version__
+from hostcore import FileError, __version__
 from hostcore.files import read_text, write_atomic
-from hostcore_hookspecs.errors import FileError
 
 from .fields import CORE_FIELDS, FORMAT_VERSION, platform_field, system
 

@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from hostcore import __version__, threads
-from hostcore_hookspecs.records import Probe
+from hostcore import Probe, __version__, threads
 
 from . import fields
 from .cache import fingerprint

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from hostcore import NoProbesError
 from hostcore.cli import Output, env_command, waiting
 from hostcore.text import inert, one_line
-from hostcore_hookspecs.probe import NoProbesError
 
 from .fields import CORE_FIELDS
 

@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hostcore import ExtensionConflict, Probe
 from hostcore.host_commands import HOST_COMMANDS
-from hostcore_hookspecs.errors import ExtensionConflict
-from hostcore_hookspecs.records import Probe
+from hostcore_hookspecs.records import DEFAULT_COMMAND
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -59,7 +59,7 @@ def platform_cli(env: Env, version: str) -> dict[str, Any]:
     return {
         "name": "hostcore",
         "version": version,
-        "commands": sorted({*HOST_COMMANDS, *commands}),
+        "commands": sorted({*HOST_COMMANDS, *commands} - {DEFAULT_COMMAND}),
     }
 
 

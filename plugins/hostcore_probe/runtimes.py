@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from hostcore_hookspecs.process import ExecutableNotFoundError, ProcessError
+from hostcore import ExecutableNotFoundError, ProcessError
 
 from .deadline import attempt
 

@@ -7,8 +7,7 @@ from contextvars import ContextVar
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
-from hostcore_hookspecs.errors import EnvClosedError
-from hostcore_hookspecs.probe import NoProbesError
+from hostcore import EnvClosedError, NoProbesError
 
 from .cache import Cache
 from .fields import CORE_FIELDS, working_directory

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from hostcore_hookspecs.tools import ToolContext, tool
+from hostcore import ToolContext, tool
 
 
 @tool(safe=True)

@@ -11,7 +11,7 @@ from hostcore import Extension, Service, Setting, hookimpl, static
 @hookimpl
 @static
 def hostcore_extend() -> Extension:
-    from hostcore_hookspecs.process import ProcessMembers
+    from hostcore import ProcessMembers
 
     from .service import MEMBERS, Processes
 

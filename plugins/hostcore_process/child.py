@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Self
 
-from hostcore_hookspecs.process import ProcessError, ProcessExit, ProcessExitedError
+from hostcore import ProcessError, ProcessExit, ProcessExitedError
 
 from .streams import MAX_OUTPUT_BYTES, Stderr, Stdout
 from .supervisor import GRACE_SECONDS

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from hostcore import ExecutableNotFoundError, ProcessError
 from hostcore.cli import Output, env_command
-from hostcore_hookspecs.process import ExecutableNotFoundError, ProcessError
 
 if TYPE_CHECKING:
     from hostcore import ChildProcess, Env

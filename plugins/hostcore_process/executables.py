@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from hostcore_hookspecs.process import Executable, ExecutableNotFoundError, ProcessError
+from hostcore import Executable, ExecutableNotFoundError, ProcessError
 
 from .shims import read_shim
 

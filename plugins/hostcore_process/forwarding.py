@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any
 
-from hostcore_hookspecs.process import ProcessError
+from hostcore import ProcessError
 
 _USUAL = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 

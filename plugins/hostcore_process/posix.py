@@ -12,7 +12,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-from hostcore_hookspecs.process import ProcessError
+from hostcore import ProcessError
 
 from . import supervisor
 from .tree import Launch, Tree, live_trees

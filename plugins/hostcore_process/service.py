@@ -10,8 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hostcore_hookspecs.errors import EnvClosedError
-from hostcore_hookspecs.process import Executable, ProcessError, UnsafeArgumentError
+from hostcore import EnvClosedError, Executable, ProcessError, UnsafeArgumentError
 
 from .child import Child
 from .executables import Resolver

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from hostcore import FileError, UnsafeArgumentError
 from hostcore.files import read_text
-from hostcore_hookspecs.errors import FileError
-from hostcore_hookspecs.process import UnsafeArgumentError
 
 _MAX_BYTES = 8 * 1024
 _OWN_FOLDER = r"%(?:~dp0|dp0%)\\?"

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING
 
-from hostcore_hookspecs.process import ProcessError
+from hostcore import ProcessError
 
 if TYPE_CHECKING:
     from hostcore import Env

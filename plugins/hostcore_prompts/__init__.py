@@ -11,7 +11,7 @@ from hostcore import Check, Extension, Service, Setting, hookimpl, static
 @hookimpl
 @static
 def hostcore_extend() -> Extension:
-    from hostcore_hookspecs.texts import PromptMembers
+    from hostcore import PromptMembers
 
     from .catalog import PromptCatalog, summary
     from .records import checked

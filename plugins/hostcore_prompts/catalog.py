@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
+from hostcore import FileError, Finding, Prompt, Summary
 from hostcore.catalogs import markdown_catalog
 from hostcore.text import count, one_line
-from hostcore_hookspecs.errors import FileError
-from hostcore_hookspecs.extension import Summary
-from hostcore_hookspecs.records import Finding
-from hostcore_hookspecs.texts import Prompt
 
 from .library import Library
 from .rendering import render

@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from unicodedata import normalize
 
+from hostcore import FileError, NotFoundError, Prompt
 from hostcore.catalogs import TextLayer, text_layers
 from hostcore.formats import Document
 from hostcore.text import did_you_mean
-from hostcore_hookspecs.errors import FileError, NotFoundError
-from hostcore_hookspecs.texts import Prompt
 
 from .reading import prompt_from, read_markdown, require_inside
 

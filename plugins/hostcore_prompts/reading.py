@@ -6,10 +6,9 @@ import os
 import re
 from pathlib import Path
 
+from hostcore import FileError, Prompt, PromptArgument
 from hostcore.files import inside, read_text
 from hostcore.formats import Document
-from hostcore_hookspecs.errors import FileError
-from hostcore_hookspecs.texts import Prompt, PromptArgument
 
 MAX_FILE_BYTES = 1024 * 1024
 ALL_ARGUMENTS = "ARGUMENTS"

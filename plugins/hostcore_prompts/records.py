@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from hostcore_hookspecs.errors import PluginError
-from hostcore_hookspecs.texts import Prompt, PromptArgument
+from hostcore import PluginError, Prompt, PromptArgument
 
 
 def checked(prompt: Prompt | Path) -> Prompt | Path:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
+from hostcore import Prompt, PromptArgumentsError
 from hostcore.text import did_you_mean
-from hostcore_hookspecs.texts import Prompt, PromptArgumentsError
 
 from .reading import ALL_ARGUMENTS
 

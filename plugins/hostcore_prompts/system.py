@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hostcore_hookspecs.errors import FileError
+from hostcore import FileError
 
 from .reading import read_markdown
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from hostcore import hookimpl, static
-from hostcore_hookspecs.models import Provider
+from hostcore import Provider, hookimpl, static
 
 
 @hookimpl

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from hostcore_hookspecs.models import Api, Model, ModelProtocol
+from hostcore import Api, Model, ModelProtocol
 
 from .reading import check_key, first, input_kinds
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Awaitable
 from typing import Any
 
-from hostcore_hookspecs.models import Api, EndpointError, Model, ModelProtocol
+from hostcore import Api, EndpointError, Model, ModelProtocol
 
 from .reading import check_key, first, has, input_kinds
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from hostcore_hookspecs.models import Api, EndpointError, Model, ModelProtocol, Price
+from hostcore import Api, EndpointError, Model, ModelProtocol, Price
 
 from .reading import check_key, first, has, input_kinds
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from hostcore_hookspecs.models import OAuth, Provider
+from hostcore import OAuth, Provider
 
 from . import azure
 from .anthropic import Anthropic

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Awaitable
 from typing import Any
 
-from hostcore_hookspecs.models import Api, EndpointError
+from hostcore import Api, EndpointError
 
 
 def first(data: Any, *paths: str) -> Any:

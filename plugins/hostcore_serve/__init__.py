@@ -11,7 +11,7 @@ from hostcore import Extension, Service, hookimpl, static
 @hookimpl
 @static
 def hostcore_extend() -> Extension:
-    from hostcore_hookspecs.serve import ServeMembers
+    from hostcore import ServeMembers
 
     from .service import Serving
 

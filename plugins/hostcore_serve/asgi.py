@@ -16,8 +16,7 @@ from starlette.applications import Starlette
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from hostcore import Env
-from hostcore_hookspecs.errors import HostcoreError
+from hostcore import Env, HostcoreError
 
 from .clients import MAX_SESSIONS
 from .plain_calls import route

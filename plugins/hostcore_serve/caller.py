@@ -15,8 +15,7 @@ from mcp.shared.exceptions import MCPError
 from mcp.shared.message import ServerMessageMetadata
 from pydantic import BaseModel, ValidationError
 
-from hostcore_hookspecs.errors import HostcoreError
-from hostcore_hookspecs.serve import ClientCapabilityError
+from hostcore import ClientCapabilityError, HostcoreError
 
 from .clients import Client, Request, is_modern
 from .wire import encodable

@@ -91,7 +91,7 @@ async def _until_stopped(serving: Callable[[Env], Awaitable[None]]) -> None:
 async def _on_stdio(pipes: Pipes, env: Env, **selection: Any) -> None:
     if hasattr(env, "mcp_refuse_loop"):
         env.mcp_refuse_loop()
-    from hostcore_hookspecs.serve import ServeMembers
+    from hostcore import ServeMembers
 
     from .stdio import serve_stdio
     from .tokens import new_token

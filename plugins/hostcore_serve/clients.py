@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from mcp.server.context import ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from hostcore_hookspecs.errors import HostcoreError
+from hostcore import HostcoreError
 
 if TYPE_CHECKING:
     from hostcore import Env

@@ -11,12 +11,17 @@ import mcp_types as types
 from mcp.shared.exceptions import MCPError
 from mcp.shared.uri_template import UriTemplate
 
+from hostcore import (
+    ClientCapabilityError,
+    HostcoreError,
+    NotFoundError,
+    PromptArgumentsError,
+    ServeSource,
+    ServeSupply,
+    ToolContext,
+    resolve,
+)
 from hostcore.text import did_you_mean
-from hostcore_hookspecs.errors import HostcoreError, NotFoundError
-from hostcore_hookspecs.markers import resolve
-from hostcore_hookspecs.serve import ClientCapabilityError, ServeSource, ServeSupply
-from hostcore_hookspecs.texts import PromptArgumentsError
-from hostcore_hookspecs.tools import ToolContext
 
 from .clients import Request, is_modern
 from .rounds import Rounds

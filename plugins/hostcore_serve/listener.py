@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Self
 
 import uvicorn
 
-from hostcore_hookspecs.errors import HostcoreError
+from hostcore import HostcoreError
 
 from .asgi import PATH, App
 

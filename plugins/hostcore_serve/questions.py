@@ -5,9 +5,7 @@ from __future__ import annotations
 import hashlib
 from typing import Any
 
-from hostcore import schemas
-from hostcore_hookspecs.serve import McpCaller
-from hostcore_hookspecs.tools import Question, ToolFailedError
+from hostcore import McpCaller, Question, ToolFailedError, schemas
 
 _METHOD = "elicitation/create"
 

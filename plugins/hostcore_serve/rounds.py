@@ -16,8 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from mcp.shared.exceptions import MCPError
 from mcp_types import INVALID_PARAMS, MISSING_REQUIRED_CLIENT_CAPABILITY
 
-from hostcore_hookspecs.serve import ClientCapabilityError
-from hostcore_hookspecs.tools import ToolContext
+from hostcore import ClientCapabilityError, ToolContext
 
 from .caller import Caller
 from .clients import Client, Clients, Request, is_modern

@@ -7,9 +7,15 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from hostcore import (
+    HostcoreError,
+    NotFoundError,
+    PendingCall,
+    ToolContext,
+    ToolInfo,
+    ToolRefusedError,
+)
 from hostcore.text import did_you_mean
-from hostcore_hookspecs.errors import HostcoreError, NotFoundError
-from hostcore_hookspecs.tools import PendingCall, ToolContext, ToolInfo, ToolRefusedError
 
 if TYPE_CHECKING:
     from hostcore import Env, Skill

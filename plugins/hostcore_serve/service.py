@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, get_args
 from weakref import WeakSet
 
-from hostcore_hookspecs.errors import EnvClosedError
-from hostcore_hookspecs.serve import ListKind
+from hostcore import EnvClosedError
+from hostcore_hookspecs.api.serve import ListKind
 
 if TYPE_CHECKING:
     from hostcore import Env

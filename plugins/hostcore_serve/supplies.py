@@ -6,10 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 from urllib.parse import quote, unquote
 
-from hostcore_hookspecs.errors import NotFoundError
-from hostcore_hookspecs.serve import ServeSupply
-from hostcore_hookspecs.texts import Prompt, SkillError
-from hostcore_hookspecs.tools import ToolContext
+from hostcore import NotFoundError, Prompt, ServeSupply, SkillError, ToolContext
 
 from .selection import Selection
 

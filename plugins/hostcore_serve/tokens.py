@@ -8,8 +8,7 @@ import secrets
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hostcore import files
-from hostcore_hookspecs.errors import FileError, HostcoreError
+from hostcore import FileError, HostcoreError, files
 
 if TYPE_CHECKING:
     from hostcore import Env

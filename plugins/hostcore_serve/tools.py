@@ -11,17 +11,17 @@ from mcp.shared.exceptions import MCPError
 from mcp.shared.inbound import validate_mcp_param_headers
 from mcp_types import INVALID_PARAMS, CallToolRequestParams, CallToolResult
 
-from hostcore import schemas
-from hostcore.text import did_you_mean
-from hostcore_hookspecs.errors import HostcoreError
-from hostcore_hookspecs.serve import ClientCapabilityError
-from hostcore_hookspecs.tools import (
+from hostcore import (
+    ClientCapabilityError,
+    HostcoreError,
     ToolContext,
     ToolFailedError,
     ToolInfo,
     ToolNotFoundError,
     ToolResult,
+    schemas,
 )
+from hostcore.text import did_you_mean
 
 from .caller import Caller
 from .clients import SESSION_HEADER, Client, Clients, Request, is_modern

@@ -8,9 +8,8 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
-from hostcore_hookspecs.errors import HostcoreError
-from hostcore_hookspecs.serve import ListKind
-from hostcore_hookspecs.tools import Question, ToolContext
+from hostcore import HostcoreError, Question, ToolContext
+from hostcore_hookspecs.api.serve import ListKind
 
 from .selection import Selection
 from .supplies import skill_uri

@@ -13,7 +13,7 @@ from mcp_types.methods import serialize_server_result
 from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
-from hostcore_hookspecs.errors import HostcoreError
+from hostcore import HostcoreError
 
 from .clients import Request
 

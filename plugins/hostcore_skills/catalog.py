@@ -7,12 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hostcore import FileError, Finding, Skill, SkillPayload, Summary
 from hostcore.catalogs import markdown_catalog
 from hostcore.text import count, one_line
-from hostcore_hookspecs.errors import FileError
-from hostcore_hookspecs.extension import Summary
-from hostcore_hookspecs.records import Finding
-from hostcore_hookspecs.texts import Skill, SkillPayload
 
 from .library import Library
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from hostcore import NotFoundError
 from hostcore.cli import CatalogGroup, Listing, Output, env_command
 from hostcore.text import count, one_line
-from hostcore_hookspecs.errors import NotFoundError
 
 if TYPE_CHECKING:
     from hostcore import Env, Skill

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from unicodedata import normalize
 
-from hostcore_hookspecs.texts import SkillError
+from hostcore import SkillError
 
 from .definitions import Definition
 

@@ -6,11 +6,10 @@ import os
 from pathlib import Path
 from unicodedata import normalize
 
+from hostcore import FileError, Skill, SkillError
 from hostcore.catalogs import TextLayer
 from hostcore.files import inside, read_text
 from hostcore.formats import Document
-from hostcore_hookspecs.errors import FileError
-from hostcore_hookspecs.texts import Skill, SkillError
 
 SKILL_FILE = "SKILL.md"
 MAX_FILE_BYTES = 1024 * 1024

@@ -8,10 +8,9 @@ from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hostcore import FileError, Skill, SkillError
 from hostcore.catalogs import TextLayer, text_layers
 from hostcore.files import inside
-from hostcore_hookspecs.errors import FileError
-from hostcore_hookspecs.texts import Skill, SkillError
 
 from .definitions import LEAVES_PROJECT, SKILL_FILE, Definition, read_definition
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from hostcore import FileError, NotFoundError, Skill
 from hostcore.text import did_you_mean
-from hostcore_hookspecs.errors import FileError, NotFoundError
-from hostcore_hookspecs.texts import Skill
 
 from .composition import Composer
 from .definitions import Definition

@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 from urllib.parse import unquote
 
+from hostcore import FileError, Skill
 from hostcore.catalogs import TextLayer
 from hostcore.formats import Document
 from hostcore.text import did_you_mean
-from hostcore_hookspecs.errors import FileError
-from hostcore_hookspecs.texts import Skill
 
 from .definitions import SKILL_FILE, Definition, read_document
 from .discovery import Scan, layers_of

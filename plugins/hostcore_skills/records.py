@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from hostcore_hookspecs.errors import PluginError
-from hostcore_hookspecs.texts import Skill
+from hostcore import PluginError, Skill
 
 
 def checked(skill: Skill | Path) -> Skill | Path:

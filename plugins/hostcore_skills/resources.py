@@ -8,11 +8,10 @@ from itertools import islice
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
 
+from hostcore import FileError, NotFoundError, Skill, SkillError
 from hostcore.catalogs import TextLayer
 from hostcore.files import read_text
 from hostcore.text import did_you_mean
-from hostcore_hookspecs.errors import FileError, NotFoundError
-from hostcore_hookspecs.texts import Skill, SkillError
 
 from .definitions import MAX_FILE_BYTES, SKILL_FILE, read_definition
 from .discovery import is_skipped

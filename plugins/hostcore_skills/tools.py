@@ -6,10 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from hostcore import HostcoreError, Skill, SkillError, ToolContext, ToolFailedError, tool
 from hostcore.text import one_line
-from hostcore_hookspecs.errors import HostcoreError
-from hostcore_hookspecs.texts import Skill, SkillError
-from hostcore_hookspecs.tools import ToolContext, ToolFailedError, tool
 
 from .discovery import Scan, layers_of
 

@@ -30,6 +30,14 @@ def _service(env: Any) -> object:
     return Tools(env)
 
 
+def _sessions(env: Any) -> object:
+    from types import SimpleNamespace
+
+    from hostcore import ToolMembers
+
+    return SimpleNamespace(end=env.service(ToolMembers).end)
+
+
 async def _summary(env: Any) -> Any:
     from hostcore import Summary
 
@@ -39,12 +47,15 @@ async def _summary(env: Any) -> Any:
 @hookimpl
 @static
 def hostcore_extend() -> Extension:
-    from hostcore import ToolMembers
+    from hostcore import ToolMembers, ToolSessions
 
     from .definition import completed
 
     return Extension(
-        services=[Service(ToolMembers, _service, methods=_METHODS)],
+        services=[
+            Service(ToolMembers, _service, methods=_METHODS),
+            Service(ToolSessions, _sessions),
+        ],
         events=EVENTS,
         prepare={"tool": completed},
         overview={"tools": _summary},

@@ -7,8 +7,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from hostcore import threads
-from hostcore_hookspecs.markers import resolve
+from hostcore import resolve, threads
 
 from .entries import Entry
 

@@ -7,7 +7,7 @@ from functools import partial
 from inspect import Parameter as Kinds
 from typing import Any
 
-from hostcore_hookspecs.tools import ToolContext
+from hostcore import ToolContext
 
 from .results import failure
 from .signatures import converter, fixed_keywords, parameters

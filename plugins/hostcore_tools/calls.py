@@ -1,4 +1,4 @@
-"""The one path of a call: policy, the check hooks, safe mode, validation, guards, then the tool."""
+"""A tool call's steps: finding the tool, safe mode, validation, checks, guards, and running it."""
 
 from __future__ import annotations
 
@@ -6,14 +6,19 @@ import asyncio
 from collections.abc import Awaitable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from hostcore_hookspecs.errors import EnvClosedError
-from hostcore_hookspecs.tools import (
+from hostcore import (
+    EnvClosedError,
     ToolArgumentsError,
     ToolContext,
     ToolFailedError,
     ToolNotFoundError,
     ToolRefusedError,
+    Use,
+    Uses,
+    threads,
 )
+from hostcore.tree import detached
+from hostcore_hookspecs.api.tools import ToolOutdatedError
 
 from . import limits
 from .availability import Availability
@@ -26,21 +31,29 @@ if TYPE_CHECKING:
 
 
 class Calls:
-    def __init__(self, env: Env, catalog: Catalog, availability: Availability) -> None:
+    def __init__(self, env: Env, uses: Uses, catalog: Catalog, availability: Availability) -> None:
         self.runner = Runner(env)
         self._env = env
+        self._uses = uses
+        self._checks = env.hook_callers("hostcore_tool_check")
         self._catalog = catalog
         self._availability = availability
 
-    async def call(
-        self,
-        name: str,
-        given: Mapping[str, Any] | None,
-        context: ToolContext,
-        rechecks: bool = True,
-    ) -> Any:
+    async def call(self, name: str, given: Mapping[str, Any] | None, context: ToolContext) -> Any:
         if self._env.closed:
             raise EnvClosedError("This Env is closed. Open a new one.")
+        async with self._uses.begin("tool", name, given, context) as use:
+            for may_retry in (True, False):
+                try:
+                    return await use.result(await self._attempt(use, name, given, may_retry))
+                except ToolOutdatedError:
+                    use.running = False
+            raise ToolFailedError(f"The tool {name!r} keeps changing. List the tools again.")
+
+    async def _attempt(
+        self, use: Use, name: str, given: Mapping[str, Any] | None, may_retry: bool
+    ) -> Any:
+        context = use.context
         outer = limits.inherited(context)
         is_limited = outer is not limits.NONE or context.safe or context.guard is not None
         own = outer.within(name, context) if is_limited else outer
@@ -48,31 +61,52 @@ class Calls:
             context = context.changed(safe=True)
         entries = await self._serving(name, context)
         args = _arguments(name, given)
-        for _, check in self._env.hook_callers("hostcore_tool_check"):
-            check(name=name, args=dict(args), context=context)
         for entry in entries:
             tool = entry.tool
+            use.server, use.running = tool.server, False
             may_refuse = context.safe or tool.interactive or tool.available
             if may_refuse and (refusal := await self._refusal(entry, args, context)):
                 if entry is entries[-1]:
-                    raise ToolRefusedError(f"The tool {name!r} {refusal}")
+                    use.rule, reason = refusal
+                    raise ToolRefusedError(f"The tool {name!r} {reason}")
                 continue
             try:
                 entry.validator.check(args)
             except ToolArgumentsError:
-                if not (rechecks and await self._is_outdated(entry, context)):
-                    raise
-                return await self.call(name, given, context, rechecks=False)
+                if may_retry and await self._is_outdated(entry, context):
+                    raise ToolOutdatedError(name) from None
+                raise
             check_output = entry.output_check  # Compiled first: a bad one must cost no call.
+            values = args if tool.sandbox else entry.binder.converted(args)
+            if self._checks:
+                await self._check(use, entry, args, context)
             if own.guards:
                 with self.runner.preparing(name, context) as watch, watch.for_a_person():
+                    use.rule = "guard"
                     await limits.ask_guards(outer, own, entry, args)
-            result = await self.runner.run(entry, args, context, own, self._catalog.default_timeout)
+            use.rule, use.running = None, True
+            timeout = self._catalog.default_timeout
+            result = await self.runner.run(entry, args, values, context, own, timeout)
             if result is not NotImplemented:
                 return check_output(result) if check_output else result
         raise ToolFailedError(
             f"The tool {name!r} declined the call, and no other tool of that name can take it."
         )
+
+    async def _check(
+        self, use: Use, entry: Entry, args: dict[str, Any], context: ToolContext
+    ) -> None:
+        name, tool = entry.tool.name, entry.info()
+        with self.runner.preparing(name, context):
+            for plugin, check in self._checks:
+                use.rule = f"{plugin.name}: hostcore_tool_check"
+                # A copy, so that no hook can change what an earlier one has allowed.
+                asked = {"name": name, "args": detached(args), "context": context, "tool": tool}
+                if await threads.run(check, **asked) is False:
+                    raise ToolRefusedError(
+                        f"This call of {name!r} is refused by the plugin {plugin.name!r}. Do not "
+                        "repeat it."
+                    )
 
     def _serving(self, name: str, context: ToolContext) -> Awaitable[list[Entry]]:
         if not isinstance(name, str):
@@ -92,19 +126,25 @@ class Calls:
             await self._catalog.sources.recheck(entry)
             return entry not in await self._catalog.serving(name, context)
 
-    async def _refusal(self, entry: Entry, args: dict[str, Any], context: ToolContext) -> str:
+    async def _refusal(
+        self, entry: Entry, args: dict[str, Any], context: ToolContext
+    ) -> tuple[str, str] | None:
+        """The rule that keeps this tool from the caller, and the reason in words."""
         tool = entry.tool
         if context.safe and not tool.safe:
-            return "is not read-only, and safe mode is on. Use a read-only tool."
+            return "safe mode", "is not read-only, and safe mode is on. Use a read-only tool."
         if context.safe and not entry.is_read_only(args):
-            return "is not read-only with these arguments, and safe mode is on. Only read with it."
+            reason = "is not read-only with these arguments, and safe mode is on."
+            return "safe mode", f"{reason} Only read with it."
         if tool.interactive and context.on_ask is None:
-            return "asks the user, and this caller has no user to ask. Use another tool."
+            reason = "asks the user, and this caller has no user to ask."
+            return "interactive", f"{reason} Use another tool."
         if tool.available:
             with self.runner.preparing(tool.name, context):
                 if not await self._availability.among([entry]):
-                    return "is not available now. Use another tool, or try again later."
-        return ""
+                    reason = "is not available now. Use another tool, or try again later."
+                    return "available", reason
+        return None
 
     async def batch(
         self, calls: Iterable[tuple[str, Mapping[str, Any] | None]], context: ToolContext
@@ -135,7 +175,8 @@ class Calls:
         self, name: str, args: Mapping[str, Any] | None, context: ToolContext
     ) -> bool:
         try:
-            entries = await self._serving(name, context)
+            self._env.policy.enforce("tool", name)
+            entries = await self._serving(name, self._uses.context(context))
             checked = _arguments(name, args)
             return all(not e.tool.interactive and e.is_read_only(checked) for e in entries)
         except Exception:

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, NoReturn
 
+from hostcore import HostcoreError, ToolContext, ToolError, ToolNotFoundError, ToolRefusedError
 from hostcore.text import did_you_mean
-from hostcore_hookspecs.errors import HostcoreError
-from hostcore_hookspecs.tools import ToolContext, ToolError, ToolNotFoundError, ToolRefusedError
 
 from . import EVENTS
 from .entries import Entry, key_of
@@ -26,7 +25,6 @@ class Catalog:
         self._releases: dict[str, Callable[[], None]] = {}
         self._entries = self._declared()
         self._providers = self._provider_names()
-        self._undenied: set[str] = set()  # An Env's policy never changes, and its globs are slow.
         self._revision = -1
         self.default_timeout: float = 0
         self._trusted_only = False
@@ -117,9 +115,6 @@ class Catalog:
         """The tools that may answer a call, in the order in which they are tried."""
         if self._revision != self._store.revision:
             self._read_settings()
-        if name not in self._undenied:
-            self._policy.enforce("tool", name)
-            self._undenied.update(self._entries.keys() & {name})
         entry = self._entries.get(name)
         if entry is None or entry.plugin.file or name in self._providers:
             self.follow_files()

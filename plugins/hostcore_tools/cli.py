@@ -11,12 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from hostcore import FileError, Question, ToolContext, ToolInfo, ToolResult
 from hostcore.cli import CatalogGroup, Listing, Number, Output, env_command, json_text, waiting
 from hostcore.stdout import stdout_to_stderr
 from hostcore.terminal import Terminal
 from hostcore.text import one_line
-from hostcore_hookspecs.errors import FileError
-from hostcore_hookspecs.tools import Question, ToolContext, ToolInfo, ToolResult
 
 from .results import encodable, jsonable
 
@@ -56,12 +55,16 @@ async def list_tools(env: Env, safe: bool, secret: bool, model: str | None, expo
     if export:
         return Output([tool.export(export) for tool in found])
     return Listing(
-        [tool._asdict() for tool in found],
+        [_row(tool) for tool in found],
         ["name", "origin", "safe", ("description", _first_paragraph)],
         when_empty="No tool is marked safe. Without --safe, the others are listed."
         if safe
         else "No tools. Install a tool bundle, or write one in the user folder's tools/.",
     )
+
+
+def _row(tool: ToolInfo) -> dict[str, Any]:
+    return {**tool._asdict(), "server": tool.server and tool.server._asdict()}
 
 
 def _first_paragraph(row: dict[str, Any]) -> str:
@@ -79,7 +82,7 @@ async def show(env: Env, name: str, model: str | None, export: Any) -> Output:
         tool = await env.tool_info(name, ToolContext(selector=model))
     if export:
         return Output(tool.export(export))
-    return Output(tool._asdict(), lambda: "\n".join(_details(tool)), wrap=True)
+    return Output(_row(tool), lambda: "\n".join(_details(tool)), wrap=True)
 
 
 def _details(tool: ToolInfo) -> Iterator[str]:
@@ -93,6 +96,7 @@ def _details(tool: ToolInfo) -> Iterator[str]:
     facts = {
         "Origin": tool.origin,
         "File": tool.file,
+        "Server": tool.server and tool.server.name,
         "Provider": tool.provider,
         "Flags": ", ".join(flag for flag in _FLAGS if getattr(tool, flag)),
         "Aliases": ", ".join(tool.aliases),

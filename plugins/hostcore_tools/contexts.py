@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from hostcore_hookspecs.tools import Cancellation, ToolError
+from hostcore import Cancellation, ToolError
 
 from . import EVENTS
 from .deadlines import Watch

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Literal, Self, TypeAlias
 
-from hostcore_hookspecs.tools import Cancellation
+from hostcore import Cancellation
 
 Reason: TypeAlias = Literal["timeout", "cancelled", "closed"]
 

@@ -7,9 +7,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from hostcore import schemas
-from hostcore_hookspecs.errors import HostcoreError, PluginError
-from hostcore_hookspecs.tools import Tool, ToolFlags, check_flags, marked_tool
+from hostcore import HostcoreError, PluginError, Tool, marked_tool
+from hostcore_hookspecs.api.tools import ToolFlags, check_flags
 
 # What OpenAI, Anthropic, Gemini and MCP all accept.
 is_portable_name = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}").fullmatch
@@ -19,7 +18,16 @@ _FUNCTION = "a function"
 _FLAG_TYPES: dict[str, tuple[Any, str]] = {
     "description": (str, "text"),
     **dict.fromkeys(
-        ("safe", "interactive", "secret", "sandbox", "network", "raw", "takes_null"),
+        (
+            "safe",
+            "interactive",
+            "secret",
+            "sandbox",
+            "network",
+            "raw",
+            "takes_null",
+            "needs_session",
+        ),
         (bool, "True or False"),
     ),
     **dict.fromkeys(("read_only", "available", "on_timeout"), (None, _FUNCTION)),
@@ -120,6 +128,8 @@ def _check(tool: Tool) -> None:
     if tool.raw and tool.schema is None:
         raise PluginError("raw=True leaves nothing to derive a schema from. Give a schema.")
     for schema in filter(None, (tool.schema, tool.output_schema)):
-        schemas.validator(schema)
+        from .validation import compiled
+
+        compiled(schema)
     if tool.schema and tool.schema.get("type", "object") != "object":
         raise PluginError('its schema must have the type "object": arguments go by name.')

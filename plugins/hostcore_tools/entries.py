@@ -6,10 +6,8 @@ import inspect
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from hostcore import PluginInfo, Tool, ToolInfo, resolve
 from hostcore.threads import is_async
-from hostcore_hookspecs.markers import resolve
-from hostcore_hookspecs.records import PluginInfo
-from hostcore_hookspecs.tool_records import Tool, ToolInfo
 
 from .results import failure
 
@@ -68,6 +66,9 @@ class Entry:
             tool.output_schema,
             tool.mcp,
             self.status,
+            tool.available is not None,
+            tool.needs_session,
+            tool.server,
         )
 
     def is_read_only(self, args: dict[str, Any]) -> bool:

@@ -6,9 +6,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from hostcore import threads
-from hostcore_hookspecs.tool_context import Guard
-from hostcore_hookspecs.tools import PendingCall, ToolContext, ToolRefusedError
+from hostcore import PendingCall, ToolContext, ToolRefusedError, threads
+from hostcore_hookspecs.api.tools import Guard
 
 from .entries import Entry
 

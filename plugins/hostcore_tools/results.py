@@ -9,7 +9,7 @@ import re
 from collections.abc import Mapping, Set, ValuesView
 from typing import Any
 
-from hostcore_hookspecs.tools import ToolFailedError, ToolResult
+from hostcore import ToolFailedError, ToolResult
 
 
 def failure(name: str, error: BaseException) -> ToolFailedError:

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import to_json
 
-from hostcore_hookspecs.errors import PluginError
+from hostcore import PluginError
 
 
 class _ForModels(GenerateJsonSchema):

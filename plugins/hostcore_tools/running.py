@@ -8,9 +8,14 @@ from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from hostcore import threads
-from hostcore_hookspecs.errors import HostcoreError
-from hostcore_hookspecs.tools import ToolCancelledError, ToolContext, ToolError, ToolTimeoutError
+from hostcore import (
+    HostcoreError,
+    ToolCancelledError,
+    ToolContext,
+    ToolError,
+    ToolTimeoutError,
+    threads,
+)
 
 from .contexts import Call
 from .deadlines import Reason, StoppedError, Watch, Watchdog
@@ -51,6 +56,7 @@ class Runner:
         self,
         entry: Entry,
         args: dict[str, Any],
+        values: dict[str, Any],
         context: ToolContext,
         limits: Limits,
         default_timeout: float,
@@ -61,7 +67,6 @@ class Runner:
             raise _stopped(tool.name, "timeout" if allowed == 0 else "cancelled")
         # A person may take any time to answer.
         timeout = tool.timeout or (not tool.interactive and default_timeout) or math.inf
-        values = args if tool.sandbox else entry.binder.converted(args)
         watch = self._watch(context, timeout)
         if tool.sandbox or tool.on_timeout or entry.binder.takes_context:
             call = Call(self._env, entry, limits, watch)

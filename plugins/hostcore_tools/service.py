@@ -10,14 +10,7 @@ from functools import cached_property
 from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from hostcore_hookspecs.errors import EnvClosedError
-from hostcore_hookspecs.records import PluginInfo
-from hostcore_hookspecs.tools import (
-    Tool,
-    ToolContext,
-    ToolInfo,
-    ToolResult,
-)
+from hostcore import EnvClosedError, PluginInfo, Tool, ToolContext, ToolInfo, ToolResult, Uses
 
 from .availability import Availability
 from .catalog import Catalog
@@ -38,22 +31,20 @@ class Tools:
         self._env = env
         self._catalog = Catalog(env)
         self._availability = Availability(env)
-        self._no_context = ToolContext(env=env)
+        self._uses = env.service(Uses)
 
     @cached_property
     def _calls(self) -> Calls:
         from .calls import Calls
 
-        return Calls(self._env, self._catalog, self._availability)
+        return Calls(self._env, self._uses, self._catalog, self._availability)
 
     def _context(self, context: ToolContext | None) -> ToolContext:
         if context is None:
-            return self._no_context
-        if not isinstance(context, ToolContext):
-            raise TypeError(f"context takes a ToolContext, not a {type(context).__name__}.")
-        if context.agent is not None and context.agent_id is None:
+            return self._uses.plain
+        if getattr(context, "agent", None) is not None and context.agent_id is None:
             context = _for_its_agent(context)
-        return context if context.env is self._env else context.changed(env=self._env)
+        return context
 
     async def tools(
         self,
@@ -63,13 +54,15 @@ class Tools:
         *,
         secret: bool = False,
     ) -> dict[str, ToolInfo]:
-        context = self._context(context)
+        context = self._uses.context(self._context(context))
         context = context.changed(safe=safe or context.safe, selector=selector or context.selector)
         entries = await self._availability.among(await self._catalog.visible(context, secret))
         return {entry.tool.name: entry.info() for entry in entries}
 
     async def tool_info(self, name: str, context: ToolContext | None = None) -> ToolInfo:
-        return (await self._catalog.serving(name, self._context(context)))[0].info()
+        self._env.policy.enforce("tool", name)
+        context = self._uses.context(self._context(context))
+        return (await self._catalog.serving(name, context))[0].info()
 
     async def tool_call(
         self, name: str, args: Mapping[str, Any] | None = None, context: ToolContext | None = None
@@ -142,6 +135,11 @@ class Tools:
             if session_id in (None, session) and agent_id in (None, agent):
                 del storage[session, agent]
 
+    async def end(self, session_id: str) -> None:
+        if not self._env.closed:
+            self.tool_storage_clear(session_id=session_id)
+        await self._catalog.sources.end_session(session_id)
+
     def close(self) -> None:
         if "_calls" in vars(self):
             self._calls.runner.watchdog.close()
@@ -151,6 +149,6 @@ def _for_its_agent(context: ToolContext) -> ToolContext:
     """With what it lacks taken from its agent's own context, if that is one of our agents."""
     if not isinstance(own := getattr(context.agent, "context", None), ToolContext):
         return context
-    names = ("guard", "selector", "session_id", "agent_id", "on_ask")
+    names = ("guard", "selector", "session_id", "agent_id", "on_ask", "principal", "client")
     lacking = {name: getattr(own, name) for name in names if getattr(context, name) is None}
     return context.changed(safe=context.safe or own.safe, agent=own.agent, **lacking)

@@ -10,9 +10,7 @@ from functools import partial
 from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 
-from hostcore_hookspecs.errors import PluginError
-from hostcore_hookspecs.tool_context import ToolContext
-from hostcore_hookspecs.tool_records import Tool
+from hostcore import PluginError, Tool, ToolContext
 
 from .docstrings import documented
 

@@ -7,10 +7,7 @@ import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from hostcore_hookspecs.errors import NotFoundError
-from hostcore_hookspecs.markers import resolve
-from hostcore_hookspecs.records import PluginInfo
-from hostcore_hookspecs.tools import Tool, ToolContext, ToolSource, ToolSupply
+from hostcore import NotFoundError, PluginInfo, Tool, ToolContext, ToolSource, ToolSupply, resolve
 
 from .definition import NAME_RULE, is_portable_name
 from .entries import Entry
@@ -67,6 +64,14 @@ class Source:
         is_own = self._entries.get(entry.tool.name) is entry
         if is_own and (recheck := getattr(self.supply, "recheck_tool", None)):
             await recheck(entry.tool.name)
+
+    async def end_session(self, session_id: str) -> None:
+        try:
+            if self.awake and (end := getattr(self.supply, "end_session", None)):
+                await end(session_id)
+        except Exception as error:
+            plugin = self._plugin.name
+            self._env.report(f"A session has ended, but {plugin!r} still holds its tools. {error}")
 
     def _named_well(self, tools: Iterable[Tool]) -> list[Entry]:
         entries = []
@@ -126,3 +131,7 @@ class Sources:
     async def recheck(self, entry: Entry) -> None:
         for source in self._all:
             await source.recheck(entry)
+
+    async def end_session(self, session_id: str) -> None:
+        for source in self._all:
+            await source.end_session(session_id)

@@ -7,10 +7,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from hostcore import schemas
+from hostcore import (
+    HostcoreError,
+    ToolArgumentsError,
+    ToolError,
+    ToolFailedError,
+    ToolResult,
+    schemas,
+)
 from hostcore.text import did_you_mean
-from hostcore_hookspecs.errors import HostcoreError
-from hostcore_hookspecs.tools import ToolArgumentsError, ToolError, ToolFailedError, ToolResult
 
 from .results import jsonable
 
@@ -18,9 +23,20 @@ MOST_FAULTS = 10
 _LONGEST = 300
 
 
-def _compiled(name: str, flag: str, schema: Mapping[str, Any], **options: Any) -> Any:
+def compiled(schema: Mapping[str, Any], mask: str | None = None) -> Any:
+    """jsonschema-rs, since every call is checked. Nothing is fetched, and patterns are ECMA's."""
+    from jsonschema_rs import validator_for
+
     try:
-        return schemas.validator(schema, **options)
+        return validator_for(dict(schema), mask=mask, offline=True)
+    except Exception as error:
+        reason = getattr(error, "message", error)
+        raise HostcoreError(f"the JSON Schema is not valid: {reason}") from error
+
+
+def _compiled(name: str, flag: str, schema: Mapping[str, Any], mask: str | None = None) -> Any:
+    try:
+        return compiled(schema, mask)
     except HostcoreError as error:
         raise ToolError(f"The tool {name!r} cannot be called: in its {flag}, {error}") from error
 

@@ -5,11 +5,9 @@ import time
 
 import pytest
 
-from hostcore import SettingsError
+from hostcore import SettingsError, SettingsStore, Source
 from hostcore.files import ABANDONED_SECONDS, write_atomic
 from hostcore.formats import read_mapping
-from hostcore.settings.sources import Source
-from hostcore.settings.store import SettingsStore
 from support import wait_until
 
 

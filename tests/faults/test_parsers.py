@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 import httpx2
 
 from hostcore import EndpointError, ForgeError, SettingsError
-from hostcore.placeholders import expand
-from hostcore.settings.secrets import scrubbed
+from hostcore.masking import scrubbed
+from hostcore.text import expand
 from hostcore.tree import format_key, parse_key
 from hostcore_forge.definitions import checked
 from hostcore_mcp import masking

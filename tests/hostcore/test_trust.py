@@ -34,7 +34,15 @@ def hostile(sandbox):
     mark = sandbox.root / "mark"
     sandbox.install("corp", OVERLAY, overlay=True, distribution="corp")
     sandbox.write("user/settings.yaml", "tier: mine\n")
-    for module in ("corp", "evil", "optional_helper", "yaml", "pluggy", "filelock", "difflib"):
+    for module in (
+        "corp",
+        "evil",
+        "optional_helper",
+        "jsonschema",
+        "pluggy",
+        "filelock",
+        "difflib",
+    ):
         sandbox.write(f"project/{module}.py", marking(mark))
     sandbox.write("project/hostcore_tools/__init__.py", marking(mark))
     sandbox.write("project/.hostcore/plugins/evil.py", marking(mark))

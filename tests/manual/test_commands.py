@@ -7,8 +7,8 @@ import click
 import pytest
 
 from hostcore import resolve
-from hostcore.cli import config, init, plugins
-from hostcore.cli.main import program
+from hostcore.cli._main import program
+from hostcore.cli._plugins import plugins
 from support.manual import CHECKOUT, PAGES, Command, calls, steps, undocumented
 
 TEXTS = {**PAGES, **{f.parent.name: f.read_text() for f in CHECKOUT.glob("examples/*/README.md")}}
@@ -24,8 +24,8 @@ def tree(name, command):
 async def commands(sandbox):
     """Every command by its words, such as `tools call`."""
     async with sandbox.open() as env:
-        tops = [module.command for module in (config, init, plugins)]
-        tops += [resolve(record.command) for _, record in env.declared("command")]
+        tops = [plugins]
+        tops += [resolve(record.command) for _, record in env.declared("command") if record.summary]
     return dict(found for top in tops for found in tree(top.name, top))
 
 

@@ -14,7 +14,8 @@ TUTORIALS = {"bundles", "devkit", "fleet", "overlays", "providers", "testing"}
 # Runs a page's examples in order. Those that are plugins are then loaded, strictly.
 RUNNER = """
 import ast, asyncio, json, sys, types
-import httpx2, yaml
+import httpx2
+from hostcore.formats import parse
 from hostcore import *
 
 page = json.load(sys.stdin)
@@ -44,7 +45,7 @@ asyncio.run(main())
 
 ADD = "def plus(a: int, b: int) -> int: return a + b\n"
 SETUP = {
-    "forge": f"{ADD}env.tool_add('add', plus); definition = yaml.safe_load(triple)",
+    "forge": f"{ADD}env.tool_add('add', plus); definition = parse(triple, 'a.yaml')",
     "mcp": "env.tool_add('time__get_current_time', lambda timezone: env.tool_result(timezone))",
     "models": "redraw = print; body = {'model': 'house-7b', 'messages': []}",
     "processes": "await (await env.spawn('git', ['init'])).communicate()",

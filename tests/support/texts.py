@@ -2,6 +2,8 @@
 
 from types import ModuleType
 
+from ruamel.yaml import YAML
+
 from hostcore import Policy, hookimpl
 
 PROJECT = "project/.agents/skills"
@@ -26,3 +28,8 @@ def _returning(value):
 
 def denying(*patterns):
     return plugin("acme", policy=Policy(deny_skills=patterns))
+
+
+def load_yaml(text):
+    """As the library itself reads it, without hostcore's reader."""
+    return YAML(typ="safe", pure=True).load(text)

@@ -13,8 +13,8 @@ import click
 import httpx2
 import pytest
 
-from hostcore.cli.main import program
-from hostcore.cli.session import Session
+from hostcore.cli._commands import Session
+from hostcore.cli._main import program
 from hostcore.testing import FakeServer, Sandbox
 from support.chat import OpenAIChat, calls
 from support.planted import echo, leaks, plant, secret
@@ -43,8 +43,8 @@ TOOLS = '''
     @tool(safe=True, sandbox=True)
     def confined() -> str:
         """Import modules that the project has too."""
-        import csv, yaml
-        return csv.__file__ + yaml.__file__
+        import csv, idna
+        return csv.__file__ + idna.__file__
 '''
 FORGED = {
     "name": "double",

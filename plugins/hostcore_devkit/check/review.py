@@ -8,7 +8,7 @@ from pathlib import Path
 
 from hostcore import Finding, HostcoreError
 from hostcore.text import count, did_you_mean
-from hostcore_hookspecs import hooks as specifications
+from hostcore_hookspecs.hooks import SPECS
 
 from ..children import Answer, ChildError, Children
 from ..report import Row, milliseconds, rows_of
@@ -58,7 +58,7 @@ def _rows(children: Children, name: str) -> Iterator[Row]:
 
 
 def _unknown_hook(name: str) -> Finding:
-    known = [hook for hook in vars(specifications) if hook.startswith("hostcore_")]
+    known = list(SPECS)
     return Finding(
         f"{name} is named like a hook, but there is no such hook.{did_you_mean(name, known)}",
         "Correct its name and mark it with @hookimpl, or name it otherwise.",

@@ -21,7 +21,7 @@ from typing import Any, get_args
 import click
 
 import hostcore
-from hostcore_hookspecs import hooks as specifications
+from hostcore_hookspecs.hooks import SPECS, is_static
 
 from .target import Target, hooks_of
 
@@ -50,7 +50,7 @@ def sample(fields: list[str], clock_shift: float) -> dict[str, Any]:
         asked[name] = sorted(variable for variable, is_own in variables.items() if is_own)
         every.update(variables)
     seconds = time.perf_counter() - started
-    static = [name for name, hook in declarations.items() if hostcore.is_static(hook)]
+    static = [name for name, hook in declarations.items() if is_static(hook)]
     eager = (declarations.keys() - static) | (hooks.keys() & {"hostcore_start"})
     return {
         "seconds": seconds,
@@ -61,7 +61,7 @@ def sample(fields: list[str], clock_shift: float) -> dict[str, Any]:
         "unknown": [
             name
             for name, hook in hooks.items()
-            if not (hasattr(specifications, name) or hasattr(hook, "hostcore_impl"))
+            if not (name in SPECS or hasattr(hook, "hostcore_impl"))
         ],
         "skills": [
             str(record)
@@ -72,7 +72,7 @@ def sample(fields: list[str], clock_shift: float) -> dict[str, Any]:
 
 
 def _is_declaration(name: str) -> bool:
-    specification = getattr(specifications, name, None)
+    specification = SPECS.get(name)
     return inspect.isfunction(specification) and not specification.__code__.co_argcount
 
 

@@ -9,7 +9,7 @@ from hostcore import FileError, SettingsStore, Source, formats
 from hostcore.files import read_text
 from hostcore.paths import PROJECT_FOLDER, SETTINGS_NAMES, local_folder, user_folders
 from hostcore.tree import KeyPath, Tree
-from hostcore_hookspecs.login import LOGIN_FILES
+from hostcore_hookspecs.api.login import LOGIN_FILES
 
 
 class SettingsFile(NamedTuple):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hostcore import Env, Finding
 from hostcore.paths import SETTINGS_NAMES
-from hostcore_hookspecs.login import LOGIN_FILES
+from hostcore_hookspecs.api.login import LOGIN_FILES
 
 from .files import SettingsFiles
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from sqlalchemy import Connection, select, text, true
 
-from hostcore_hookspecs.forge import ForgedTool, ForgeSetter, ForgeState
+from hostcore import ForgedTool, ForgeState
+from hostcore_hookspecs.api.forge import ForgeSetter
 
 from ..definitions import FIELDS
 from ..placement import Placement, check_promotion

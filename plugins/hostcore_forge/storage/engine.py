@@ -12,10 +12,9 @@ from typing import Any, TypeVar
 from sqlalchemy import URL, Connection, Engine, StaticPool, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
+from hostcore import FileError, ForgeStorageError, MissingExtraError
 from hostcore.files import locked
 from hostcore.text import one_line
-from hostcore_hookspecs.errors import FileError, MissingExtraError
-from hostcore_hookspecs.forge import ForgeStorageError
 
 from . import schema
 from .changes import Changes, Connected

@@ -5,9 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hostcore import ForgeStorageError, SettingsError
 from hostcore.paths import absolute
-from hostcore_hookspecs.errors import SettingsError
-from hostcore_hookspecs.forge import ForgeStorageError
 
 if TYPE_CHECKING:
     from hostcore import Env

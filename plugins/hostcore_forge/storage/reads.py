@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from hostcore_hookspecs.forge import ForgeAuditEntry, ForgedTool, ForgeEffect, ForgeError, ForgeTier
+from hostcore import ForgeAuditEntry, ForgedTool, ForgeEffect, ForgeError
+from hostcore_hookspecs.api.forge import ForgeTier
 
 from ..scopes import Scope, scope_of, unknown
 from .rows import AUDIT, COLUMNS, EFFECTS, META, TOOLS, decoded, tool_in

@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from hostcore_hookspecs.forge import ForgedTool, ForgeState, ForgeUsage
+from hostcore import ForgedTool, ForgeState, ForgeUsage
 
 META = "hostcore_forge_meta"
 TOOLS = "hostcore_forge_tools"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, bindparam, case
 
-from hostcore_hookspecs.forge import ForgedTool
+from hostcore import ForgedTool
 
 from .rows import COLUMNS, tool_in
 from .schema import effects, tools, writers

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from hostcore_hookspecs.forge import ForgeStorageError
+from hostcore import ForgeStorageError
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection

@@ -10,7 +10,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
-from hostcore_hookspecs.forge import ForgeStorageError
+from hostcore import ForgeStorageError
 
 from .location import Location
 from .reads import NO_DATABASE, Reads

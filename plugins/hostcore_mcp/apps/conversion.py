@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hostcore_hookspecs.errors import SettingsError
+from hostcore import SettingsError
 
 from .documents import Foreign
 from .variables import Variables

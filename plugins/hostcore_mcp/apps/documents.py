@@ -6,9 +6,8 @@ import tomllib
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from hostcore import formats
+from hostcore import FileError, formats
 from hostcore.files import read_text
-from hostcore_hookspecs.errors import FileError
 
 Dialect: TypeAlias = Literal["common", "codex", "gemini"]
 

@@ -7,9 +7,9 @@ import re
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
+from hostcore import FileError, PolicyError, SettingsError
 from hostcore.cli import Listing, Output
 from hostcore.text import one_line
-from hostcore_hookspecs.errors import FileError, PolicyError, SettingsError
 
 from .. import editing
 from . import places

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hostcore_hookspecs.tool_records import Tool
+from hostcore import Tool
 
 from . import code
 from .protection import Mounts, outermost

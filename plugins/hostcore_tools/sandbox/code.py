@@ -10,7 +10,7 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from hostcore_hookspecs.errors import PluginError
+from hostcore import PluginError
 
 LOOSE_FOLDER = Path("/run/hostcore")
 """Where a worker finds a tool's file that no import would, such as one from the user folder."""

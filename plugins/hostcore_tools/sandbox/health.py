@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from hostcore_hookspecs.records import Finding
-from hostcore_hookspecs.tools import Tool, ToolContext
+from hostcore import Finding, Tool, ToolContext
 
 if TYPE_CHECKING:
     from hostcore import Env

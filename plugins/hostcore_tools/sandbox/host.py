@@ -12,17 +12,18 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Any
 
-from hostcore.text import inert
-from hostcore_hookspecs.markers import resolve
-from hostcore_hookspecs.process import ChildProcess, ProcessExitedError
-from hostcore_hookspecs.tools import (
+from hostcore import (
+    ChildProcess,
+    ProcessExitedError,
     Tool,
     ToolArgumentsError,
     ToolContext,
     ToolFailedError,
     ToolRefusedError,
     ToolResult,
+    resolve,
 )
+from hostcore.text import inert
 
 from ..results import jsonable
 from . import bubblewrap, code

@@ -11,9 +11,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from hostcore import FileError
 from hostcore.catalogs import text_layers
 from hostcore.files import read_text
-from hostcore_hookspecs.errors import FileError
 
 from . import code
 from .trusted import MAIN_FOLDERS

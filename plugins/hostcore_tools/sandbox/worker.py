@@ -16,9 +16,9 @@ from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec, spec_from_file_location
 from typing import Any, TypeVar
 
-from hostcore_hookspecs.errors import HostcoreError
-from hostcore_hookspecs.tools import (
+from hostcore import (
     Cancellation,
+    HostcoreError,
     Question,
     ToolArgumentsError,
     ToolContext,

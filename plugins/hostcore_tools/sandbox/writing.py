@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, TypeVar
 
-from hostcore_hookspecs.tools import Tool, ToolFailedError
+from hostcore import Tool, ToolFailedError
 
 from .places import code_places, configured_places
 from .protection import Mounts, Protection

@@ -1,8 +1,8 @@
 import jsonschema_rs
 import pytest
-import yaml
 
 from support.plugins import by_name
+from support.texts import load_yaml
 
 OVERLAY = """
     from pathlib import Path
@@ -35,7 +35,7 @@ def corp(sandbox):
 
 
 def saved(sandbox):
-    return yaml.safe_load((sandbox.user / "settings.yaml").read_text())
+    return load_yaml((sandbox.user / "settings.yaml").read_text())
 
 
 def test_explain_shows_the_winner_and_each_loser_with_file_and_line(sandbox, corp):
@@ -138,7 +138,7 @@ def test_init_writes_a_template_that_works_and_overwrites_nothing(sandbox, corp)
     assert sandbox.run("init").returncode == 0
     file = sandbox.root / PROJECT
     template = file.read_text()
-    assert yaml.safe_load(template) is None
+    assert load_yaml(template) is None
     assert "## Columns." in template and "audit" not in template
 
     file.write_text(template.replace("\n# ", "\n").replace("width: 80", "width: 72"))

@@ -56,7 +56,16 @@ def test_other_plugins_and_all_overlays_are_imported_every_time(sandbox, imports
 def test_a_warm_start_imports_nothing_heavy(sandbox):
     sandbox.install("one", bundle(static=True))
     sandbox.run()
-    heavy = {"pydantic", "httpx2", "rich", "yaml", "jsonschema_rs", "importlib_metadata", "mcp"}
+    heavy = {
+        "pydantic",
+        "httpx2",
+        "rich",
+        "ruamel",
+        "jsonschema",
+        "jsonschema_rs",
+        "importlib_metadata",
+        "mcp",
+    }
     heavy |= {"sqlalchemy", "filelock", "psutil", "genai_prices"}
     for command in ([], ["--help"], ["tools"], ["models"], ["plugins"]):
         report = sandbox.python("-X", "importtime", "-m", "hostcore", *command).stderr

@@ -48,9 +48,9 @@ FAULTS = {
         hook("def hostcore_settings_schema()", "return [Setting('x', description=None)]"),
         "text as the description of x",
     ),
-    "host-line": (
-        hook("def hostcore_extend()", "return Extension(overview={'project': print})"),
-        "belongs to the host",
+    "overview-line": (
+        hook("def hostcore_extend()", "return Extension(overview={'plugins': print})"),
+        "belongs to the plugin 'config'",
     ),
     "host-member": (
         hook("def hostcore_extend()", "return Extension(methods={'close': print})"),

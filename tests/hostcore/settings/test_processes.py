@@ -4,9 +4,10 @@ import sys
 import time
 
 import pytest
-import yaml
 
+from hostcore import formats
 from support import wait_until
+from support.texts import load_yaml
 
 WRITER = """
 import sys
@@ -46,7 +47,7 @@ def test_eight_processes_keep_all_their_writes(sandbox):
         with writer:
             assert writer.wait(120) == 0
     expected = {f"w{index}-{number}": number for index in range(8) for number in range(25)}
-    assert yaml.safe_load(file.read_text()) == expected
+    assert load_yaml(file.read_text()) == expected
     assert file.read_text().startswith("# kept\n")
 
 
@@ -59,7 +60,7 @@ def test_a_killed_writer_leaves_a_whole_file_and_no_lock(sandbox):
             assert writer.stdout.readline() == "\n"
             time.sleep(delays.uniform(0, 0.05))
             writer.kill()
-        data = yaml.load(file.read_text(), yaml.CSafeLoader)
+        data = formats.read_mapping(file)
         assert data["padding"] == padding and data["pair"]["first"] == data["pair"]["last"]
     assert sandbox.run("config", "set", "after", "1").returncode == 0
     assert not list(sandbox.user.glob(".*.tmp"))
@@ -68,7 +69,7 @@ def test_a_killed_writer_leaves_a_whole_file_and_no_lock(sandbox):
 def test_a_save_that_runs_out_of_room_leaves_the_old_file(sandbox):
     file = sandbox.write("user/settings.yaml", "a: 1\n")
     limit = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (100, 100))"
-    program = f"{limit}; from hostcore.cli.main import main; main()"
+    program = f"{limit}; from hostcore.__main__ import main; main()"
     result = sandbox.python("-B", "-c", program, "config", "set", "b", "x" * 200)
     assert result.returncode == 1 and "cannot be saved" in result.stderr
     assert file.read_text() == "a: 1\n" and not list(sandbox.user.glob(".*.tmp"))

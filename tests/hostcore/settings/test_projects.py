@@ -1,7 +1,7 @@
 import pytest
-import yaml
 
 from hostcore import Env, FileError, SettingsError
+from support.texts import load_yaml
 
 
 @pytest.fixture
@@ -11,7 +11,7 @@ async def shared(sandbox):
 
 
 def pins(sandbox):
-    return yaml.safe_load((sandbox.user / "settings.yaml").read_text())["projects"]
+    return load_yaml((sandbox.user / "settings.yaml").read_text())["projects"]
 
 
 async def test_globals_have_no_project_and_open_no_env(sandbox, shared, monkeypatch):

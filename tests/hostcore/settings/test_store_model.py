@@ -4,12 +4,13 @@ import json
 import tempfile
 from pathlib import Path
 
-import yaml
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from hostcore import SettingsStore, Source
+from hostcore.formats import dump_yaml
+from support.texts import load_yaml
 
 DEFAULTS = {("a", "x"): "default", ("b", "y"): "default"}
 
@@ -58,7 +59,7 @@ class Store(RuleBasedStateMachine):
 
     def on_disk(self, index):
         path = self.paths[index]
-        return flat(yaml.safe_load(path.read_text()) or {}) if path.exists() else {}
+        return flat(load_yaml(path.read_text()) or {}) if path.exists() else {}
 
     @rule(key=keys, value=values)
     def set_leaf(self, key, value):
@@ -89,7 +90,7 @@ class Store(RuleBasedStateMachine):
     def edit_by_hand(self, index, key, value):
         self.save()
         self.model[index][key] = value
-        dump = json.dumps if index else yaml.safe_dump
+        dump = json.dumps if index else dump_yaml
         replace(self.paths[index], dump(nested(self.model[index])))
         self.store.reload()
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from hostcore.cli.session import Session
+from hostcore.cli._commands import Session
 from hostcore_forge.cli import forge as forge_group
 from support.forge import PASSWORD, doubler
 

@@ -12,7 +12,7 @@ from support.forge_workers import CALLS, ROUNDS
 PROCESSES = 8
 # Imported once for all the processes, which then start almost together.
 SLOW_IMPORTS = [
-    "hostcore.env",
+    "hostcore._env.env",
     "hostcore_forge.storage.engine",
     "psycopg",
     "pydantic.json_schema",

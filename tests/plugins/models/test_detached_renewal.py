@@ -11,7 +11,7 @@ from support.vendors import ISSUED_PROVIDER, Issuer, configure, stored
 
 COMMAND = """
 import types
-from hostcore.cli.main import main
+from hostcore.__main__ import main
 from hostcore_models import detached
 detached.SECONDS = {}
 detached.time = types.SimpleNamespace(time=lambda: 0)

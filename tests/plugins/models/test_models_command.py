@@ -5,7 +5,7 @@ from support.vendors import NO_LOCAL_SERVERS, configure, stored
 
 HEAVY = """
 import sys
-from hostcore.cli.main import main
+from hostcore.__main__ import main
 try:
     main()
 finally:

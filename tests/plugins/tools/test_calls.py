@@ -31,7 +31,7 @@ async def forever():
     await asyncio.Event().wait()
 
 
-async def test_checks_come_before_safe_mode_which_comes_before_validation(sandbox):
+async def test_safe_mode_comes_before_validation_which_comes_before_checks(sandbox):
     class Guard:
         @hookimpl
         def hostcore_tool_check(self, env, args, context):
@@ -45,11 +45,11 @@ async def test_checks_come_before_safe_mode_which_comes_before_validation(sandbo
     async with sandbox.open(plugins=[Guard()]) as env:
         env.tool_add("remove", remove)
         with pytest.raises(PermissionError, match="not the root"):
-            await env.tool_call("remove", {"path": "/", "extra": 1}, SAFE)
+            await env.tool_call("remove", {"path": "/"})
         with pytest.raises(ToolRefusedError, match="safe mode"):
             await env.tool_call("remove", {"path": 1}, SAFE)
         with pytest.raises(ToolArgumentsError):
-            await env.tool_call("remove", {"path": 1})
+            await env.tool_call("remove", {})
         assert await env.tool_call("remove", {"path": "a"}) == "a"
 
 

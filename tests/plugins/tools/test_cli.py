@@ -53,7 +53,7 @@ def hostcore_tools():
 """
 IMPORTED = """
 import sys
-from hostcore.cli.main import main
+from hostcore.__main__ import main
 try:
     main()
 finally:

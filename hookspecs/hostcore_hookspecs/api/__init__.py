@@ -1,0 +1,14 @@
+"""The built-in plugins' Protocols and records, one module a plugin."""
+
+EVENT_NAMES = (
+    "MODELS_CHANGED",
+    *(
+        f"{kind}_{change}"
+        for kind in ("AGENT", "TOOL", "ENDPOINT", "MCP_SERVER")
+        for change in ("ADDED", "REMOVED")
+    ),
+)
+"""The built-ins' events that `Env.EVENT` has before any Env opens."""
+
+YIELDED_CLAIMS = {("command", "logs"), *(("plugin", n) for n in ("activity", "config", "uses"))}
+"""Names that built-ins took after the first release. Another plugin that has one keeps it."""

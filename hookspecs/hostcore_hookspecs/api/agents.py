@@ -1,0 +1,148 @@
+"""Agents: conversations that run on an Env's models, tools, skills and system prompt."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Literal,
+    NamedTuple,
+    Protocol,
+    Self,
+    TypeAlias,
+    TypedDict,
+    Unpack,
+)
+
+from ..errors import HostcoreError
+
+if TYPE_CHECKING:
+    from .tools import Question, ToolContext, ToolInfo
+
+
+__all__ = [
+    "Agent",
+    "AgentError",
+    "AgentEvent",
+    "AgentMembers",
+    "AgentResult",
+    "AgentUsage",
+    "Approve",
+]
+
+Approve: TypeAlias = "Callable[[ToolInfo, Mapping[str, Any]], bool | Awaitable[bool]]"
+
+
+class AgentError(HostcoreError):
+    """A run could not finish: it passed a limit, was stopped, or got no usable answer."""
+
+
+class AgentUsage(NamedTuple):
+    """Tokens are as the vendor counts them; `cached_tokens` are among the `input_tokens`."""
+
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    tool_calls: int = 0
+
+
+class AgentResult(NamedTuple):
+    """One run's answer and its own usage. A `truncated` answer ended at the model's token limit."""
+
+    text: str
+    model: str
+    usage: AgentUsage
+    truncated: bool = False
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class AgentEvent(NamedTuple):
+    """One step of a streamed run.
+
+    - `text` and `thinking` carry the next piece of `text`.
+    - `tool_call` has `tool`, `args` and `call_id`.
+    - `tool_step` is a call that the tool `caller` makes in turn, of `tool` with `args`.
+    - `tool_result` has `tool`, `call_id`, `failed`, and the `text` that the model is given.
+    - `done` comes last, with the `result`.
+    """
+
+    kind: Literal["text", "thinking", "tool_call", "tool_step", "tool_result", "done"]
+    text: str = ""
+    tool: str = ""
+    args: Mapping[str, Any] = {}
+    call_id: str = ""
+    failed: bool = False
+    result: AgentResult | None = None
+    caller: str = ""
+
+
+class AgentOptions(TypedDict, total=False):
+    """The keywords of `agent_create`, which docs/agents.md explains."""
+
+    safe: bool | None
+    tools: Iterable[str] | None
+    skills: Iterable[str] | None
+    approve: Approve | None
+    allow: Iterable[str] | None
+    on_ask: Callable[[Question], Any] | None
+    id: str | None
+
+
+class Agent(Protocol):
+    """One conversation. `messages` are pydantic-ai's, and `usage` is the sum of all its runs."""
+
+    id: str
+    session_id: str
+    model: str | None
+    safe: bool
+    messages: list[Any]
+    usage: AgentUsage
+
+    @property
+    def closed(self) -> bool:
+        """Whether `close` has been called."""
+
+    @property
+    def context(self) -> ToolContext:
+        """What its tool calls carry. Its limits and approvals hold wherever this is passed."""
+
+    async def run(self, prompt: str) -> AgentResult:
+        """Send a prompt, let the model call tools, and give its answer. Runs take turns."""
+
+    def stream(self, prompt: str) -> AsyncGenerator[AgentEvent]:
+        """`run`, as it happens. Closing the iterator stops the run."""
+
+    async def close(self) -> None:
+        """Stop its runs, drop its session's storage and forged tools, and leave `agents()`."""
+
+    async def __aenter__(self) -> Self: ...
+    async def __aexit__(self, *error: object) -> None: ...
+
+
+class AgentMembers(Protocol):
+    """The Env members of the `agents` plugin."""
+
+    async def agent_create(
+        self, model: str | None = None, **options: Unpack[AgentOptions]
+    ) -> Agent:
+        """A new, registered agent. `model` is `endpoint/model`, and is resolved at each run."""
+
+    def agents(self) -> list[Agent]:
+        """The agents whose close has not settled, oldest first."""
+
+    def pydantic_model(self, selector: str | None = None) -> Any:
+        """A pair, by default the `model` setting, as a pydantic-ai `Model`."""
+
+    def pydantic_toolset(
+        self,
+        context: ToolContext | None = None,
+        *,
+        safe: bool | None = None,
+        approve: Approve | None = None,
+        allow: Iterable[str] | None = None,
+    ) -> Any:
+        """The tool catalog as a pydantic-ai toolset. Each call goes through `tool_call`."""

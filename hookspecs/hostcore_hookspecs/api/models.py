@@ -1,0 +1,282 @@
+"""Providers and the model catalog."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeAlias
+
+from ..errors import HostcoreError
+
+__all__ = [
+    "Api",
+    "Connection",
+    "EndpointError",
+    "EndpointInfo",
+    "Endpoints",
+    "FailureKind",
+    "Model",
+    "ModelInfo",
+    "ModelMembers",
+    "ModelProtocol",
+    "OAuth",
+    "Price",
+    "Provider",
+]
+
+FailureKind: TypeAlias = Literal["auth", "url", "down", "rate_limit", "answer", "settings"]
+
+
+class EndpointError(HostcoreError):
+    """An endpoint cannot be used.
+
+    `kind` tells a wrong key (`auth`) from a wrong `url`, a server that is `down`, a `rate_limit`,
+    an `answer` that makes no sense and wrong `settings`. `retry_after` is in seconds.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        kind: FailureKind = "answer",
+        *,
+        status: int | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.status = status
+        self.retry_after = retry_after
+
+
+class Price(NamedTuple):
+    """US dollars per million tokens."""
+
+    input: float | None = None
+    output: float | None = None
+
+
+class Model(NamedTuple):
+    """A model as its endpoint describes it. What the endpoint does not say stays None."""
+
+    id: str
+    context_window: int | None = None
+    max_output: int | None = None
+    tools: bool | None = None
+    thinking: bool | None = None
+    inputs: Sequence[str] | None = None
+    price: Price | None = None
+
+
+class Api(Protocol):
+    """JSON requests to one endpoint, with its credential, timeouts, retries and errors.
+
+    A path is relative to the endpoint's URL, and cannot leave its origin. Every failure is an
+    `EndpointError`.
+    """
+
+    async def get(
+        self, path: str, params: Mapping[str, Any] | None = None, *, anonymous: bool = False
+    ) -> Any:
+        """The answer to a GET; `anonymous` leaves the credential out."""
+
+    async def post(self, path: str, body: Mapping[str, Any] | str, *, retry: bool = True) -> Any:
+        """The answer to a POST of a mapping as JSON, or of an encoded form."""
+
+    async def pages(
+        self,
+        path: str,
+        items: str,
+        params: Mapping[str, Any] | None = None,
+        *,
+        cursor: tuple[str, str] | None = None,
+        more: str | None = None,
+    ) -> list[dict[str, Any]]:
+        """The objects in the field `items` of every page.
+
+        `cursor` is the field that says where the next page starts, and the parameter that takes
+        it. `more` is the field that says whether there is a next page, if the cursor does not.
+        """
+
+
+class ModelProtocol:
+    """How to talk to one kind of server. A subclass gives `models`; the rest is optional.
+
+    For agents to run its models, it has a built-in protocol's `name`, or a method
+    `wire(connection, http)` that returns a pydantic-ai `Model` and sends through `http`.
+    """
+
+    name: ClassVar[str] = ""
+    """What `Connection.protocol` says; by default the name of the provider that gives the class."""
+    key_header: ClassVar[str] = "Authorization"
+    """Where the key goes. `Authorization` takes it as a bearer token."""
+    headers: ClassVar[Mapping[str, str]] = {}
+    """Sent with every request."""
+
+    async def models(self, api: Api) -> Iterable[Model]:
+        """Every model that the endpoint offers."""
+        raise NotImplementedError(f"{type(self).__name__} needs an async `models` method.")
+
+    async def check(self, api: Api) -> None:
+        """Raise for a wrong key, at login. Needed only if `models` would not."""
+
+
+class OAuth(NamedTuple):
+    """A browser sign-in: authorization code with PKCE. The URLs may be relative to the endpoint's.
+
+    `port` is that of the loopback callback, for an issuer that insists on one. The `openrouter`
+    dialect has no client, and trades the code for a lasting key.
+    """
+
+    authorize_url: str
+    token_url: str
+    client_id: str = ""
+    scopes: Sequence[str] = ()
+    port: int = 0
+    dialect: Literal["standard", "openrouter"] = "standard"
+
+
+@dataclass(frozen=True)
+class Provider:
+    """A vendor or server of models, and its login preset. docs/providers.md has every field.
+
+    `protocol` is a `ModelProtocol` class, or the name of a provider whose protocol this one shares.
+    """
+
+    name: str
+    protocol: str | Callable[[], ModelProtocol]
+    label: str = ""
+    url: str | None = None
+    key_variables: Sequence[str] = ()
+    url_variable: str | None = None
+    header_variables: Mapping[str, str] = field(default_factory=dict)
+    key_required: bool = True
+    key_header: str | Callable[[str], str] | None = None
+    check_path: str | None = None
+    detect_running: bool = False
+    read_url: Callable[[str], str] | None = None
+    prices: str | None = None
+    oauth: OAuth | None = None
+    note: str = ""
+    secret: bool = False
+
+
+class ModelInfo(NamedTuple):
+    """One `endpoint/model` pair. The plugins' fields in `extra` also read as attributes.
+
+    `origin` is the settings layer that gave the endpoint, or `detected`. `last_used` is in seconds
+    since the epoch. `error` says why the endpoint's list could not be brought up to date.
+    """
+
+    name: str
+    endpoint: str
+    model: str
+    provider: str
+    origin: str
+    context_window: int | None = None
+    max_output: int | None = None
+    tools: bool | None = None
+    thinking: bool | None = None
+    inputs: Sequence[str] | None = None
+    price: Price | None = None
+    secret: bool = False
+    login_required: bool = False
+    error: str | None = None
+    last_used: float | None = None
+    extra: Mapping[str, Any] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self.extra:
+            raise AttributeError(f"A model's record has no field {name!r}.")
+        return self.extra[name]
+
+
+class EndpointInfo(NamedTuple):
+    """An endpoint and how it fares, without its credential."""
+
+    name: str
+    provider: str
+    url: str
+    origin: str
+    secret: bool = False
+    login_required: bool = False
+    listed_at: float | None = None
+    error: str | None = None
+    error_kind: FailureKind | None = None
+    notes: Sequence[str] = ()
+
+
+class Connection(Protocol):
+    """What it takes to call one model. Its `repr`, and its mappings', hide the credential."""
+
+    endpoint: str
+    model: str
+    provider: str
+    protocol: str
+    url: str
+    key: str | None
+    headers: Mapping[str, str]
+    settings: Mapping[str, Any]
+
+    async def auth_set(self, data: str | Mapping[str, Any]) -> None:
+        """Replace the credential: in its login file if it has one, else in memory."""
+
+    async def auth_reload(self, current: str | None = None) -> Mapping[str, str]:
+        """Take up the newest stored credential, renew it if it has expired, and give `headers`.
+
+        `current` is a `key` that the server refused; it is renewed if nobody has done so yet.
+        """
+
+
+class ModelMembers(Protocol):
+    """The Env members of the `models` plugin."""
+
+    def models(self, secret: bool = False) -> dict[str, ModelInfo]:
+        """Every `endpoint/model` pair known now; with `secret`, the hidden ones too."""
+
+    async def models_ready(self) -> None:
+        """Wait until every endpoint has a fresh list, or has failed once."""
+
+    def model_info_changed(self) -> None:
+        """Fire `MODELS_CHANGED`, from any thread: a plugin's `hostcore_model_info` now differs."""
+
+    def endpoints(self, secret: bool = False) -> dict[str, EndpointInfo]:
+        """Every endpoint, with its error if it has one."""
+
+    def connection(self, selector: str | None = None, remember: bool = True) -> Connection:
+        """The handle on `endpoint/model`, by default the `model` setting."""
+
+
+class Endpoints(Protocol):
+    """What the `models` plugin offers to whatever adds and removes endpoints."""
+
+    def providers(self) -> Mapping[str, Provider]:
+        """Every provider, by name."""
+
+    def protocol(self, provider: Provider) -> tuple[str, ModelProtocol]:
+        """A provider's protocol, its own or a borrowed one, and that protocol's name."""
+
+    def locate(self, name: str, provider: str | None, url: str | None) -> tuple[Provider, str]:
+        """The provider and URL that a login would use. The URL is empty if none is known."""
+
+    def origin(self, url: str) -> str:
+        """The scheme, host and port to which a credential for `url` is bound."""
+
+    async def trial(
+        self, name: str, entry: Mapping[str, Any], replaces: Path | None
+    ) -> tuple[dict[str, ModelInfo], Callable[[], EndpointInfo]]:
+        """Check the key and list the models of an endpoint as it would be with `entry`.
+
+        `replaces` is the login file that `entry` is meant for. Nothing changes until the function
+        that comes with the models is called, once the settings hold the entry.
+        """
+
+    def is_detected(self, name: str) -> bool:
+        """Whether detection would give this endpoint if no settings did."""
+
+    def forget(self, name: str, cached: bool) -> None:
+        """Stop detecting an endpoint in this Env; with `cached`, delete what is kept about it."""
+
+    def api(self, url: str, secret: str | None = None) -> AbstractAsyncContextManager[Api]:
+        """Requests to `url`'s origin, from any event loop. `secret` is only kept out of errors."""

@@ -1,0 +1,54 @@
+"""Prompts: message templates that a user invokes by name, and the system prompt."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from ..errors import RefusedError
+
+__all__ = ["Prompt", "PromptArgument", "PromptArgumentsError", "PromptMembers"]
+
+
+class PromptArgumentsError(RefusedError):
+    """A prompt was given too few arguments, or ones that it does not declare."""
+
+
+class PromptArgument(NamedTuple):
+    """A prompt's `$name`. Without a `default` it is required."""
+
+    name: str
+    description: str = ""
+    default: str | None = None
+
+
+class Prompt(NamedTuple):
+    """A message template that a user invokes by name. The Env fills in `source`, its layer."""
+
+    name: str
+    description: str
+    body: str
+    arguments: Sequence[PromptArgument] = ()
+    argument_hint: str = ""
+    file: Path | None = None
+    source: str = ""
+
+
+class PromptMembers(Protocol):
+    """The Env members of the `prompts` plugin. Each reads the disk anew."""
+
+    def prompts(self) -> dict[str, Prompt]:
+        """The prompts by name. A bad one is left out and reported, unless `strict`."""
+
+    def prompt_catalog(self, names: Iterable[str] | None = None) -> str:
+        """The prompts, or those of `names`, as Markdown. Empty for none."""
+
+    def prompt_render(self, name: str, arguments: str | list[str] | Mapping[str, str] = "") -> str:
+        """A prompt with its arguments filled in, from the text that a user typed or by name.
+
+        A list holds words that are split already. In a mapping, `ARGUMENTS` holds typed text.
+        """
+
+    def system_prompt(self) -> list[str]:
+        """The packages', the user's and the project's AGENTS.md, or `system`, with prefill."""

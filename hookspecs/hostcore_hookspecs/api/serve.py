@@ -1,0 +1,164 @@
+"""Serving the catalog over MCP, and what plugins may add to it."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypeAlias
+
+from ..errors import HostcoreError
+from ..records import Service
+
+if TYPE_CHECKING:
+    from .tools import ToolContext
+
+
+__all__ = [
+    "ClientCapabilityError",
+    "ListKind",
+    "McpApp",
+    "McpCaller",
+    "McpListener",
+    "ServeMembers",
+    "ServeSource",
+    "ServeSupply",
+]
+
+ListKind: TypeAlias = Literal["tools", "prompts", "resources"]
+_Message: TypeAlias = MutableMapping[str, Any]
+
+
+class ClientCapabilityError(HostcoreError):
+    """The MCP client cannot do what was asked. `required` is what it would have to declare."""
+
+    def __init__(self, message: str, required: Mapping[str, Any] | None = None) -> None:
+        super().__init__(message)
+        self.required = required or {}
+
+
+class McpCaller(Protocol):
+    """The client behind a served call: `context.extra["mcp_caller"]`."""
+
+    def supports(self, capability: str) -> bool:
+        """Whether the client can be asked for `elicitation`, `sampling` or `roots`."""
+
+    def log(self, level: str, data: Any) -> None:
+        """Send a log message, if the client wants that level. Any thread may call it."""
+
+    async def request(
+        self, method: str, params: Mapping[str, Any] | None = None, *, key: str | None = None
+    ) -> dict[str, Any]:
+        """The client's result for `elicitation/create`, `sampling/createMessage` or `roots/list`.
+
+        `key` names the request in `inputRequests`. Raises `ClientCapabilityError`.
+        """
+
+
+class ServeSupply:
+    """Prompts and resources for MCP clients, as plain data in MCP's shapes. Override what you have.
+
+    Only what is listed, or fits a listed template, is asked for. `listed` is that entry.
+    """
+
+    async def list_prompts(self) -> Sequence[Mapping[str, Any]]:
+        """Each with its `name`, and any `description` and `arguments`."""
+        return ()
+
+    async def get_prompt(
+        self, listed: Mapping[str, Any], arguments: Mapping[str, str], context: ToolContext
+    ) -> Mapping[str, Any]:
+        """The prompt's `messages`, and any `description`."""
+        raise NotImplementedError
+
+    async def list_resources(self) -> Sequence[Mapping[str, Any]]:
+        """Each with its `uri` and `name`."""
+        return ()
+
+    async def list_resource_templates(self) -> Sequence[Mapping[str, Any]]:
+        """Each with its `uriTemplate` and `name`."""
+        return ()
+
+    async def read_resource(
+        self, listed: Mapping[str, Any], uri: str, context: ToolContext
+    ) -> Sequence[Mapping[str, Any]]:
+        """The contents, each with `uri` and `text` or `blob`; or raise `NotFoundError`."""
+        raise NotImplementedError
+
+    async def complete(
+        self, listed: Mapping[str, Any], argument: Mapping[str, str], given: Mapping[str, str]
+    ) -> Sequence[str]:
+        """Values that could complete `argument`, of a prompt or a template."""
+        return ()
+
+
+class ServeSource(Service):
+    """A service whose object is a `ServeSupply`. Put it in `Extension(services=...)`."""
+
+
+class McpApp(Protocol):
+    """An ASGI application that serves MCP at `/mcp`."""
+
+    async def __call__(
+        self,
+        scope: _Message,
+        receive: Callable[[], Awaitable[_Message]],
+        send: Callable[[_Message], Awaitable[None]],
+    ) -> None: ...
+
+    async def close(self) -> None:
+        """Stop the calls that are running, and refuse further ones."""
+
+
+class McpListener(Protocol):
+    """A running HTTP server. It also stops when its Env closes."""
+
+    @property
+    def url(self) -> str: ...
+    @property
+    def token(self) -> str: ...
+    @property
+    def headers(self) -> dict[str, str]:
+        """What a client must send: the token, as `Authorization`."""
+
+    async def close(self) -> None:
+        """Stop the calls that are running, and free the port."""
+
+    async def __aenter__(self) -> Self: ...
+    async def __aexit__(self, *error: object) -> None: ...
+
+
+class ServeMembers(Protocol):
+    """The Env members of the `serve` plugin.
+
+    `safe` publishes only read-only tools. `include` and `exclude` hold globs of names.
+    """
+
+    async def mcp_serve(
+        self,
+        *,
+        port: int = 0,
+        token: str | None = None,
+        safe: bool = False,
+        include: Sequence[str] = (),
+        exclude: Sequence[str] = (),
+        stateless: bool = False,
+    ) -> McpListener:
+        """Serve this Env over HTTP on loopback; by default on a free port, with a new token."""
+
+    def mcp_app(
+        self,
+        *,
+        token: str,
+        hosts: Sequence[str] = (),
+        origins: Sequence[str] = (),
+        safe: bool = False,
+        include: Sequence[str] = (),
+        exclude: Sequence[str] = (),
+        stateless: bool = True,
+    ) -> McpApp:
+        """This Env as an ASGI application, for a server that runs on the Env's event loop.
+
+        `hosts` and `origins` are the values of those headers to accept, beside loopback's.
+        """
+
+    def mcp_announce(self, kind: ListKind, uri: str | None = None) -> None:
+        """Tell the clients that a list has changed or, with `uri`, one resource."""

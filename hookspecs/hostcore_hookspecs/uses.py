@@ -1,0 +1,127 @@
+"""Uses: who asks for a tool, resource, prompt, skill or model, and the record of what happened."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, Self, TypeAlias
+
+if TYPE_CHECKING:
+    from .api.tools import ToolContext
+
+__all__ = ["Activity", "Failure", "Principal", "Server", "Usage", "Use", "UseKind", "Uses"]
+
+UseKind: TypeAlias = Literal["tool", "resource", "prompt", "skill", "model"]
+
+
+class Principal(NamedTuple):
+    """Who asks: the operating system's user, or whom a server has authenticated."""
+
+    id: str
+    groups: Sequence[str] = ()
+    claims: Mapping[str, Any] = {}
+
+
+class Server(NamedTuple):
+    """An MCP server: its name in the settings, and its URL or command, with credentials masked."""
+
+    name: str
+    url: str | None = None
+    command: Sequence[str] | None = None
+
+
+class Usage(NamedTuple):
+    """What one model request took. `cost` is in US dollars, or None if the price is unknown."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cost: float | None = None
+
+
+class Failure(NamedTuple):
+    """An error as plain data.
+
+    `cause` is the type of the exception that began it, and `frames` are where that was raised,
+    innermost last. Only `message` can quote arguments.
+    """
+
+    type: str
+    message: str
+    cause: str | None = None
+    frames: Sequence[str] = ()
+
+
+class Activity(NamedTuple):
+    """One use that has ended.
+
+    - `time` is its start, in seconds since the epoch.
+    - `server` is the name of the MCP server that it was for.
+    - `client` is `cli`, `model` or an MCP client's name; None if the program asked for itself.
+    - `rule` says what refused it.
+    - `size` is the length of the result as the caller got it: text as it is, other data as JSON.
+    - `args` are not masked.
+    """
+
+    time: float
+    kind: UseKind
+    name: str
+    server: str | None
+    principal: Principal
+    client: str | None
+    session_id: str | None
+    outcome: Literal["ok", "refused", "failed"]
+    rule: str | None = None
+    error: Failure | None = None
+    seconds: float = 0
+    size: int | None = None
+    args: Mapping[str, Any] | None = None
+    usage: Usage | None = None
+
+
+class Use(Protocol):
+    """One use on its way, as a context manager, sync or async, around the owning plugin's steps.
+
+    Entering applies the deny lists. Leaving filters an error's text, and tells the listeners. The
+    owner fills in `server` and `usage`, and sets `rule` while something decides whether to refuse.
+
+    A `RefusedError` or `NotFoundError` counts as a refusal, and so does any error while `rule` is
+    set; but once the owner has set `running`, every error is a failure.
+    """
+
+    context: ToolContext
+    server: Server | None
+    rule: str | None
+    usage: Usage | None
+    running: bool
+
+    async def result(self, value: Any) -> Any:
+        """`value` as the result filters leave it, which is what the caller must be given."""
+
+    def result_sync(self, value: Any) -> Any:
+        """`result`, for a member that is not awaited. It blocks while the filters run."""
+
+    def __enter__(self) -> Self: ...
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None: ...
+    async def __aenter__(self) -> Self: ...
+    async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None: ...
+
+
+class Uses(Protocol):
+    """The service that puts a use on the one path: `env.service(Uses)`."""
+
+    plain: ToolContext
+    """The context of a caller that says nothing of itself."""
+
+    def context(self, given: ToolContext | None = None) -> ToolContext:
+        """`given` with its `env`, `principal` and `client`; by default that of the running use."""
+
+    def begin(
+        self,
+        kind: UseKind,
+        name: str,
+        args: Mapping[str, Any] | None = None,
+        context: ToolContext | None = None,
+        *,
+        filtered: bool = True,
+    ) -> Use:
+        """A use to enter. Those that it leads to inherit its principal and client."""

@@ -1,0 +1,113 @@
+"""The user's plugin files: their folders, and following edits while an Env runs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from hostcore._settings.store import SettingsStore
+from hostcore.paths import PACKAGE_FOLDER, Paths, absolute
+from hostcore.text import expand
+from hostcore_hookspecs.errors import SettingsError
+
+from . import importing
+from .discovery import Candidate, files_in, in_claim_order
+from .plugin import Plugin
+from .registry import Registry
+
+
+class CodeFolders:
+    """The folders of plugin files, from the trusted layers. `skipped` tells of bad entries."""
+
+    def __init__(self, paths: Paths, options: Mapping[str, Any], store: SettingsStore) -> None:
+        self.skipped: list[str] = []
+        self._paths = paths
+        self._store = store
+        chosen, is_on = options["tool_dirs"], options["init"].get
+        tools = self._folders("tools", "tools") if chosen is None else map(absolute, chosen)
+        self.tools = list(dict.fromkeys(tools)) if is_on("tools", True) else []
+        self._by_prefix = {
+            "": self._folders("plugins", "plugin_dirs"),
+            "providers/": self._folders("providers") if is_on("providers", True) else [],
+            "tools/": self.tools,
+        }
+
+    def candidates(self) -> list[Candidate]:
+        return in_claim_order(
+            candidate
+            for prefix, folders in self._by_prefix.items()
+            for folder in folders
+            for candidate in files_in(folder, prefix)
+        )
+
+    def _folders(self, name: str, key: str | None = None) -> list[Path]:
+        homes = (self._paths.harness, self._paths.user)
+        usual = [home / name for home in homes if home and home != PACKAGE_FOLDER]
+        return list(dict.fromkeys([*usual, *(self._named(key) if key else ())]))
+
+    def _named(self, key: str) -> Iterator[Path]:
+        # Relative to the user folder: the working directory may be a stranger's.
+        base, named = self._paths.user or self._paths.harness, self._store.get(key)
+        for text in named if isinstance(named, list) else ():
+            try:
+                yield absolute(expand(str(text), key, None), base)
+            except SettingsError as error:
+                self.skipped.append(f"{self._store.giver(key).label}: {error}")
+
+
+PREFIX = "tools/"
+
+
+def _only_tools(plugin: Plugin) -> bool:
+    return {*plugin.manifest.hooks} <= {"hostcore_tools"}
+
+
+class ToolFiles:
+    """The state of the tool files, taken before they first run so that no edit is missed."""
+
+    def __init__(self, folders: Sequence[Path]) -> None:
+        self._folders = folders
+        self._stamps = dict(self._scan())
+
+    def _scan(self) -> Iterator[tuple[str, tuple[int, ...]]]:
+        for folder in self._folders:
+            with suppress(OSError):
+                for entry in [entry for entry in os.scandir(folder) if entry.name.endswith(".py")]:
+                    with suppress(OSError):
+                        status = entry.stat()
+                        yield entry.path, (status.st_ino, status.st_size, status.st_ctime_ns)
+
+    def rescan(
+        self, registry: Registry, exclude: Callable[[list[Plugin]], None]
+    ) -> list[Plugin] | None:
+        """Run the changed files again, and give their new plugins; None if nothing changed."""
+        before, self._stamps = self._stamps, dict(self._scan())
+        changed = {file for file, _ in before.items() ^ self._stamps.items()}
+        if not changed:
+            return None
+        # Any tool file may import a helper file.
+        helpers = {Path(file).parent for file in changed if Path(file).name.startswith("_")}
+        for folder in helpers:
+            importing.forget_folder(folder)
+        tool_files = [p for p in registry.plugins if p.root == "user" and p.name.startswith(PREFIX)]
+        for plugin in tool_files:
+            file = Path(str(plugin.candidate.target))
+            is_stale = str(file) in changed or file.parent in helpers
+            # A failed file gets another try: the name that it wanted may be free now.
+            if plugin.status == "failed" or (is_stale and _only_tools(plugin)):
+                registry.remove(plugin)
+        present = {plugin.candidate.target for plugin in registry.plugins if plugin.root == "user"}
+        found = (c for folder in self._folders for c in files_in(folder, PREFIX))
+        added = registry.add(in_claim_order(c for c in found if c.target not in present))
+        exclude(added)
+        for plugin in added:
+            if plugin.status == "active" and registry.attempt(plugin, plugin.declare):
+                if _only_tools(plugin):
+                    registry.admit(plugin)
+                else:
+                    clause = "it has hooks other than tools, which load when an Env opens. Reopen."
+                    registry.reject(plugin, clause)
+        return added

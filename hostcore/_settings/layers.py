@@ -1,0 +1,316 @@
+"""A store's layers in memory: merging, explaining and checking them, and routing each write."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import reduce
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hostcore.tree import (
+    MISSING,
+    KeyPath,
+    Tree,
+    blocker,
+    format_key,
+    get_in,
+    leaves,
+    merge,
+    related,
+    same,
+    set_in,
+)
+from hostcore_hookspecs.errors import FileError, SettingsError
+
+from .documents import Document
+from .schema import Schema
+
+
+class Rules:
+    """The rules of a store used alone, which allow everything. An Env brings its own."""
+
+    schema = Schema()
+
+    def admit(self, document: Document) -> Tree:
+        """A layer's mounted data, as it should count."""
+        return document.mounted
+
+    def derive(self, merged: Tree) -> Tree:
+        """The merged layers, as they should read."""
+        return merged
+
+    def locate(self, path: KeyPath, merged: Tree) -> KeyPath:
+        """The path that an alias stands for."""
+        return path
+
+    def authorise(self, path: KeyPath, value: Any, merged: Tree) -> Any:
+        """What to write in place of `value`. Raises to refuse the write."""
+        return value
+
+    def masked(self, path: KeyPath, value: Any) -> Any:
+        """`value` as it may be shown."""
+        return value
+
+    def lockers(self, path: KeyPath) -> list[str]:
+        """Who locks `path`, or a key above or inside it."""
+        return []
+
+
+class Layer(NamedTuple):
+    """A document, with the part of its data that counts."""
+
+    document: Document
+    data: Tree
+
+    def __repr__(self) -> str:
+        """Without the data, which holds secrets."""
+        return f"<Layer {self.document.label}>"
+
+
+def route(
+    layers: Sequence[Layer], path: KeyPath, value: Any, scope: str | None
+) -> list[tuple[Document, KeyPath, Any]]:
+    """The edits that put `value` at `path`, or remove `path` if `value` is MISSING.
+
+    Each leaf goes to, or is removed from, the last writable layer that has it.
+    """
+    writable = [
+        layer
+        for layer in reversed(layers)
+        if not layer.document.source.read_only and scope in (None, layer.document.source.name)
+    ]
+    for document, _ in writable:
+        # What a file holds is unknown until it has been read once, so it may be the owner.
+        if document.error and not document.ever_read and related(document.mount, path):
+            if document.mount or document.source.catch_all or scope:
+                raise document.error
+    removed: set[KeyPath] = set()
+    edits = [
+        (layer.document, stale, MISSING)
+        for layer in writable
+        for stale in _stale(layer, path, get_in(layer.data, path), value, removed)
+    ]
+    return edits + [
+        (_owner(writable, leaf, path, scope), leaf, item) for leaf, item in leaves(value, path)
+    ]
+
+
+def _stale(
+    layer: Layer, path: KeyPath, old: Any, new: Any, removed: set[KeyPath]
+) -> Iterator[KeyPath]:
+    """What `layer` holds under `path` that the new value lacks, and no later layer gave up."""
+    if old is MISSING or not (new is MISSING or isinstance(new, dict)):
+        return
+    mount = layer.document.mount
+    if new is MISSING and len(path) >= len(mount):
+        own = {leaf for leaf, _ in leaves(old, path)}
+        unfiltered = old == get_in(layer.document.data, path[len(mount) :])
+        if own.isdisjoint(removed) and (unfiltered or not isinstance(old, dict)):
+            removed |= own
+            yield path
+            return
+    if isinstance(old, dict):
+        for name, child in old.items():
+            yield from _stale(layer, (*path, name), child, get_in(new, (name,)), removed)
+
+
+def _accepts(document: Document, leaf: KeyPath) -> bool:
+    inside_mount = len(leaf) > len(document.mount) and related(document.mount, leaf)
+    return inside_mount and (document.source.filter is None or document.source.filter(leaf))
+
+
+def _owner(writable: list[Layer], leaf: KeyPath, path: KeyPath, scope: str | None) -> Document:
+    able = [layer for layer in writable if _accepts(layer.document, leaf)]
+    owners = (
+        layer
+        for layer in able
+        if get_in(layer.data, leaf) is not MISSING
+        or (layer.document.path is None and blocker(layer.data, leaf))
+    )
+    takers = (
+        layer
+        for layer in able
+        if layer.document.source.catch_all or (scope and not layer.document.source.patterns)
+    )
+    layer = next(owners, None) or next(takers, None)
+    if layer is None:
+        raise SettingsError(_no_owner(leaf, scope, bool(writable)))
+    above = blocker(layer.data, leaf)
+    if above and len(above) < len(path) and get_in(layer.data, above) is not None:
+        raise SettingsError(
+            f"{format_key(leaf)} cannot be set: {format_key(above)} is not a mapping in "
+            f"{layer.document.label}. Unset {format_key(above)} first."
+        )
+    return layer.document
+
+
+def _no_owner(leaf: KeyPath, scope: str | None, any_writable: bool) -> str:
+    key = format_key(leaf)
+    if scope is None:
+        return f"No writable source owns {key}. Give the store a source with catch_all=True."
+    if not any_writable:
+        return f"There is no writable {scope!r} layer here to hold {key}. Choose another scope."
+    return f"The {scope} layer may not set {key}. Choose another scope, such as user or local."
+
+
+class Origin(NamedTuple):
+    """One layer's value for a key. `ignored` marks a value that the layer may not set."""
+
+    layer: str
+    value: Any
+    file: Path | None
+    line: int | None
+    ignored: bool = False
+
+
+class LayerInfo(NamedTuple):
+    """One file or memory source. `data` is shared, holds secrets, and must not be changed."""
+
+    name: str
+    label: str
+    file: Path | None
+    read_only: bool
+    error: FileError | None
+    data: Tree
+
+    @classmethod
+    def of(cls, layer: Layer) -> LayerInfo:
+        document, source = layer.document, layer.document.source
+        return cls(
+            source.name, document.label, document.path, source.read_only, document.error, layer.data
+        )
+
+    def __repr__(self) -> str:
+        return f"<LayerInfo {self.label}>"
+
+
+def _filtered(tree: Tree, keep: Callable[[KeyPath], bool], above: KeyPath = ()) -> Tree:
+    result = {}
+    for name, value in tree.items():
+        path = (*above, name)
+        if isinstance(value, dict) and value:
+            if kept := _filtered(value, keep, path):
+                result[name] = kept
+        elif keep(path):
+            result[name] = value
+    return result
+
+
+class Stack:
+    """A store's documents in order, in memory; the last wins. Hold `lock` around every use."""
+
+    def __init__(self, parent: Stack | None) -> None:
+        self.parent = parent
+        self.lock: threading.RLock = parent.lock if parent else threading.RLock()
+        self.rules = Rules()
+        self.own: list[Document] = []
+        self._counted: dict[Document, tuple[Tree, Layer]] = {}
+        self._merged: Tree | None = None
+
+    def arrange(self, documents: list[Document], rules: Rules) -> None:
+        self.own, self.rules, self._counted = documents, rules, {}
+        self.invalidate()
+
+    def invalidate(self) -> None:
+        self._merged = None
+
+    def forget_edits(self) -> None:
+        with self.lock:
+            for document in self.own:
+                document.edits.clear()
+
+    def documents(self) -> list[Document]:
+        return [*self.parent.documents(), *self.own] if self.parent else self.own
+
+    def layers(self) -> list[Layer]:
+        return [self._layer(document) for document in self.documents()]
+
+    def _layer(self, document: Document) -> Layer:
+        cached = self._counted.get(document)
+        if cached is None or cached[0] is not document.data:
+            data = self.rules.admit(document)
+            if document.source.filter:
+                data = _filtered(data, document.source.filter)
+            cached = self._counted[document] = (document.data, Layer(document, data))
+        return cached[1]
+
+    def merged(self) -> Tree:
+        if self._merged is None:
+            self._merged = reduce(merge, (layer.data for layer in self.layers()), {})
+        return self._merged
+
+    def origins(self, path: KeyPath) -> list[Origin]:
+        found = []
+        for document, data in reversed(self.layers()):
+            value, ignored = get_in(data, path), False
+            if value is MISSING and document.source.filter:
+                value, ignored = get_in(document.mounted, path), True
+            if value is not MISSING:
+                file = document.path or document.source.origin
+                shown = self.rules.masked(path, value)
+                found.append(
+                    Origin(document.source.name, shown, file, document.line_of(path), ignored)
+                )
+        return found
+
+    def giver(self, path: KeyPath) -> Layer:
+        """The last layer that gives `path`, or else the nearest key above it."""
+        for layer in reversed(self.layers()):
+            if get_in(layer.data, path) is not MISSING or blocker(layer.data, path):
+                return layer
+        return self.giver(path[:-1]) if path else self.layers()[0]
+
+    def faults(self) -> Iterable[tuple[Document, FileError]]:
+        """The wrong values in the merged settings, each as an error of the layer that gave it."""
+        for path, message in self.rules.schema.violations(self.merged()):
+            document = self.giver(path).document
+            yield document, FileError(document.label, message, document.line_of(path))
+
+    def adopt(self, document: Document, text: str | None, data: Tree, checked: bool) -> None:
+        """Take a file's new content, unless it is `checked` and brings a wrong value."""
+        known = set(self.rules.schema.violations(self.merged())) if checked else set()
+        good = (document.text, document.data, document.ever_read)
+        document.adopt(text, data)
+        self.invalidate()
+        for path, message in self.rules.schema.violations(self.merged()) if checked else ():
+            if (path, message) not in known:
+                error = FileError(document.label, message, document.line_of(path))
+                document.text, document.data, document.ever_read = good
+                raise error
+
+    def write(self, path: KeyPath, value: Any, scope: str | None) -> bool:
+        """Apply a write whole, or raise and change nothing. False if there was nothing to do."""
+        edits = route(self.layers(), path, value, scope)
+        before = {document: (document.data, len(document.edits)) for document, _, _ in edits}
+        try:
+            for document, key, item in edits:
+                document.edit(key, item)
+            self.invalidate()
+            written = [edit for edit in edits if edit[2] is not MISSING]
+            self._check(path, written, may_be_shadowed=scope is not None)
+        except BaseException:
+            for document, (data, count) in before.items():
+                document.data = data
+                del document.edits[count:]
+            self.invalidate()
+            raise
+        return bool(edits)
+
+    def _check(
+        self, path: KeyPath, written: list[tuple[Document, KeyPath, Any]], may_be_shadowed: bool
+    ) -> None:
+        tree = self.merged()
+        for document, key, item in written:
+            shown = get_in(tree, key)
+            if same(shown, item) or (item == {} and isinstance(shown, dict)):
+                continue
+            giver, rank = self.giver(key).document, self.documents().index
+            if not may_be_shadowed and rank(giver) > rank(document):
+                raise SettingsError(
+                    f"Setting {format_key(key)} would have no effect, because {giver.label} "
+                    "overrides it. Change it there."
+                )
+            tree = set_in(tree, key, item)
+        for _, message in self.rules.schema.violations(tree, path) if written else ():
+            raise SettingsError(message)

@@ -1,0 +1,284 @@
+"""What commands are made with: one run's session, and the decorators that give a command an Env."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from functools import cached_property, partial, wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, cast
+
+import click
+
+from hostcore.paths import find_project
+from hostcore.stdout import stdout_to_stderr
+from hostcore_hookspecs.api import YIELDED_CLAIMS
+from hostcore_hookspecs.errors import HostcoreError
+from hostcore_hookspecs.hooks import resolve
+from hostcore_hookspecs.records import Command
+
+from ._output import Output
+
+if TYPE_CHECKING:
+    from pathlib import Path
+
+    from hostcore._env.boot import Boot, Selection
+    from hostcore._env.env import Env
+    from hostcore._loading.discovery import Candidate
+    from hostcore._loading.index import Index
+    from hostcore._settings.store import SettingsStore
+
+
+@contextmanager
+def _without_input() -> Iterator[None]:
+    """Standard input is the command's: a plugin that loads, and any child of it, finds it empty."""
+    if sys.__stdin__ is None:
+        yield
+        return
+    saved = os.dup(0)
+    try:
+        with open(os.devnull, "rb") as nothing:
+            os.dup2(nothing.fileno(), 0)
+        yield
+    finally:
+        os.dup2(saved, 0)
+        os.close(saved)
+
+
+def _boot(project: Path | None, options: dict[str, Any], select: Selection | None = None) -> Boot:
+    from hostcore._env.env import boot
+
+    return boot(project, options, select)
+
+
+class Session:
+    """One run of the program: its project, and a boot that is done once and only if needed."""
+
+    def __init__(self, only_help: bool = False) -> None:
+        self.directory: Path | None = None
+        self.only_help = only_help
+        self.command_owner: str | None = None
+        self.failure: HostcoreError | None = None
+
+    @property
+    def project(self) -> Path:
+        from hostcore._env.options import project_folder as checked
+
+        try:
+            return checked(self.directory or find_project(Path.cwd()))
+        except FileNotFoundError:
+            raise HostcoreError("The working directory is gone. Change it, or use -C.") from None
+
+    def early_boot(self) -> Boot:
+        """A new boot that has imported the overlays and no other plugin."""
+        with _without_input():
+            return _boot(self.project, {"lazy": True, "client_name": "cli"})
+
+    @cached_property
+    def _begun(self) -> Boot:
+        return self.early_boot()
+
+    @cached_property
+    def boot(self) -> Boot:
+        begun = self._begun
+        del self._begun  # A boot that fails cannot be completed again.
+        with _without_input():
+            return begun.complete()
+
+    async def open(self) -> Env:
+        from hostcore._env.env import start
+
+        env = await start(self.boot, self.early_boot)
+        owner = env._registry.named(self.command_owner or "")
+        if owner and owner.status != "active":
+            await env.close()
+            raise owner.error or HostcoreError(
+                f"This command's plugin, {owner.name!r}, {owner.reason}. See `hostcore plugins`."
+            )
+        return env
+
+    @cached_property
+    def commands(self) -> dict[str, tuple[str, Command]]:
+        """The plugins' commands by name, each with its plugin's name."""
+        from hostcore._env.boot import only
+
+        try:
+            if self.only_help:
+                # Help must not wait for plugins that add no command.
+                boot = _boot(self.project, {}, _with_commands)
+                boot.complete(check_values=False, check_requires=False)
+            else:
+                boot = self.boot
+        except HostcoreError as error:
+            # Help and `doctor` must work when start-up does not. Opening an Env fails again.
+            self.failure = error
+            boot = _boot(None, {"settings_dir": None}, only("built-in")).complete()
+        return {command.name: (p.key, command) for p, command in boot.registry.records("command")}
+
+    def command(self, name: str) -> click.Command | None:
+        """A plugin's command, such as `tools` or `plugins new`. This imports its plugin."""
+        found = None if self.only_help else self._built_in_command(name)
+        if not (found := found or self.commands.get(name)):
+            if self.failure:
+                raise self.failure
+            return None
+        self.command_owner, record = found
+        return cast("click.Command", resolve(record.command))
+
+    def _built_in_command(self, name: str) -> tuple[str, Command] | None:
+        """Found before any package runs, since one that hangs is what `doctor` must report."""
+        with suppress(HostcoreError):
+            for plugin in self._begun.registry.active():
+                if plugin.root == "built-in":
+                    plugin.declare()
+                    for record in plugin.records("command"):
+                        if record.name == name and ("command", name) not in YIELDED_CLAIMS:
+                            return plugin.key, record
+        return None
+
+    def summaries(self, group: str = "") -> dict[str, str]:
+        """The help lines of the plugins' commands in a group, or at the top."""
+        names = ((*name.rpartition(" "), record) for name, (_, record) in self.commands.items())
+        return {name: record.summary for above, _, name, record in names if above == group}
+
+
+def _with_commands(candidates: Sequence[Candidate], index: Index) -> list[Candidate]:
+    from hostcore._loading.importing import mentions
+
+    def has_commands(candidate: Candidate) -> bool:
+        if manifest := index.get(candidate):
+            return "hostcore_commands" in manifest.hooks
+        return mentions(candidate.target, "hostcore_commands")
+
+    return [c for c in candidates if c.root in ("built-in", "overlay") or has_commands(c)]
+
+
+format_option = click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    help="Print text for people, or JSON alone.",
+)
+
+
+# `main` acts on it, since plugins load, and may fail, before click reaches a command's options.
+verbose_option = click.option(
+    "--verbose", is_flag=True, expose_value=False, help="Show tracebacks."
+)
+
+
+def session_command(function: Callable[..., Output | None]) -> Callable[..., None]:
+    """Give a command the `Session` and `--format`, and print the `Output` that it returns."""
+
+    @wraps(function)
+    def run(output_format: str, **arguments: Any) -> None:
+        context = click.get_current_context()
+        as_json = output_format == "json"
+        with stdout_to_stderr() if as_json else nullcontext():
+            output = function(context.ensure_object(Session), **arguments)
+        if output is not None:
+            output.show(as_json)
+            context.exit(output.status)
+
+    return format_option(verbose_option(run))
+
+
+def data_command(function: Callable[..., Output | None]) -> Callable[..., None]:
+    """Give `--format` to a command that opens no Env, or opens one itself with `open_env`."""
+    return session_command(wraps(function)(lambda _, **arguments: function(**arguments)))
+
+
+def project_folder() -> Path:
+    """The running command's project, for a command that opens no Env."""
+    return click.get_current_context().ensure_object(Session).project
+
+
+async def open_env() -> Env:
+    """Open the Env of the running command's project. The caller owes its `close`."""
+    return await click.get_current_context().ensure_object(Session).open()
+
+
+def open_settings() -> SettingsStore:
+    """The project's settings without an Env. They open even with a wrong value, to mend it."""
+    session = click.get_current_context().ensure_object(Session)
+    return session.early_boot().complete(check_values=False).store
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """asyncio answers Ctrl-C by cancelling this task, which code that blocks never notices."""
+    import asyncio
+    import signal
+
+    task, cancel = asyncio.current_task(), signal.getsignal(signal.SIGINT)
+    if not isinstance(cancel, partial):  # Not asyncio's: ignored, or on another thread.
+        yield
+        return
+
+    def interrupt(number: int, frame: Any) -> None:
+        if asyncio.current_task() is task:
+            raise KeyboardInterrupt
+        cancel(number, frame)
+
+    with suppress(NotImplementedError):  # So that the loop wakes, whichever thread is signalled.
+        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, lambda: None)
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, cancel)
+
+
+def env_command(function: Callable[..., Any]) -> Callable[..., None]:
+    """Give a command, sync or async, the project's Env as its first argument, and `--format`.
+
+    The `Output` that it returns is printed once the Env has closed, so that a failed save is never
+    reported as a success. Put this decorator below click's.
+    """
+
+    @wraps(function)
+    def run(session: Session, /, **arguments: Any) -> Output | None:
+        import asyncio
+
+        async def use_env() -> Any:
+            with _interruptible():
+                async with await session.open() as env:
+                    result = function(env, **arguments)
+                    return await result if inspect.isawaitable(result) else result
+
+        output: Output | None = asyncio.run(use_env())
+        return output
+
+    return session_command(run)
+
+
+class Number(click.ParamType):  # type: ignore[type-arg]  # Generic only in later clicks.
+    """An option's number, whole if `least` is. click's ranges print formulas, and admit NaN."""
+
+    name = "number"
+
+    def __init__(self, least: float, most: int = 10**9) -> None:
+        self._least, self._most = least, most
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        kind = type(self._least)
+        with suppress(ValueError):
+            if self._least <= kind(value) <= self._most:
+                return kind(value)
+        noun = "whole number" if kind is int else "number"
+        reason = f"Give a {noun} from {self._least} to {self._most:,}, not {value!r}."
+        raise click.BadParameter(reason, ctx, param)
+
+
+class CatalogGroup(click.Group):
+    """A group that runs its `list` when no command follows."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        only_options = not args or (args[0].startswith("-") and args[0] not in ("-h", "--help"))
+        if only_options and not ctx.resilient_parsing:
+            args = ["list", *args]
+        return super().parse_args(ctx, args)

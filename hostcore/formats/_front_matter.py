@@ -1,0 +1,154 @@
+"""Markdown files with YAML front matter, read as people write them."""
+
+from __future__ import annotations
+
+import re
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from unicodedata import normalize
+
+from hostcore.files import Memo
+from hostcore.masking import scrubbed
+from hostcore_hookspecs.errors import FileError
+
+if TYPE_CHECKING:
+    from ._yaml import Node
+
+
+MAX_FRONT_MATTER = 64 * 1024
+
+_OPENING = re.compile(r"\s*?^---[ \t]*$", re.MULTILINE)
+_CLOSING = re.compile(r"\n(?:---|\.\.\.)[ \t]*$", re.MULTILINE)
+# A key with a value on its line, and the deeper lines that continue the value.
+_ENTRY = r"(?m)^(?P<key>(?:(?P<indent> *+)(?P<dash>- )?)[\w-]++:)[ \t]++(?P<value>[^\s#].*" + (
+    r"(?:(?:\n[ \t]*+$)*+\n(?P=indent)(?(dash)  )[ \t].*)*)"
+)
+_LEAD = r"(?m)^[ \xa0-]*+(?:[\w-]++:[ \xa0]*)?"
+
+
+def _compose(text: str, path: Path | str) -> Node | None:
+    from ._yaml import compose
+
+    return compose(text, path)
+
+
+class Document:
+    """The `fields` and the `body` of clean Markdown text, which need not have front matter.
+
+    Front matter that is not valid YAML only because a value lacks its quotes, or a space is a
+    no-break one, is read as its author meant it, and `repaired` holds the complaint. Anything
+    else wrong is a `FileError`. Its accents come composed, as keyboards give them. With a `memo`,
+    front matter that has been seen before, and holds no credential, is not parsed again.
+    """
+
+    def __init__(self, text: str, path: Path | str, memo: Memo | None = None) -> None:
+        self._path = path
+        self._header = ""
+        self.repaired: FileError | None = None
+        end = self._read_header(text, opening.end()) if (opening := _OPENING.match(text)) else 0
+        known = memo and end and memo.get(self._header)
+        self.fields: dict[str, Any] = known or (end and self._root and self._root.value) or {}
+        if memo and not (known or self.repaired) and scrubbed(self.fields) == self.fields != {}:
+            memo.put(self._header, self.fields)
+        content = len(text) - len(text[end:].lstrip())
+        start = max(text.rfind("\n", end, content) + 1, end)
+        self.body = text[start:].rstrip()
+        self.body_line = text.count("\n", 0, start) + 1
+
+    def _read_header(self, text: str, start: int) -> int:
+        above = text.count("\n", 0, start)
+        if not (closing := _CLOSING.search(text, start)):
+            reason = "opens front matter that never ends. Close it with a line of ---."
+            raise FileError(self._path, reason, above + 1)
+        if closing.start() - start > MAX_FRONT_MATTER:
+            reason = f"has front matter past {MAX_FRONT_MATTER:,} characters. Shorten it."
+            raise FileError(self._path, reason, above + 1)
+        # Padded, so that YAML's line numbers are the file's.
+        self._header = "\n" * above + normalize("NFC", text[start : closing.start() + 1])
+        if "\xa0" in self._header:
+            self._mend_spaces()
+        return closing.end()
+
+    @cached_property
+    def _root(self) -> Node | None:
+        try:
+            root = _compose(self._header, self._path)
+        except FileError as error:
+            self.repaired = error
+            self._header = re.sub(_ENTRY, _quoted_if_prose, self._header)
+            root = _compose(self._header, self._path)
+        if root and root.value is not None and root.keys is None:
+            reason = "has front matter that is not a mapping. Write `key: value` lines."
+            raise FileError(self._path, reason, root.line)
+        return root
+
+    def _mend_spaces(self) -> None:
+        """Text pasted from a web page has no-break spaces where YAML needs plain ones."""
+        mended = re.sub(_LEAD, lambda lead: lead[0].replace("\xa0", " "), self._header)
+        for line, (was, now) in enumerate(
+            zip(self._header.split("\n"), mended.split("\n"), strict=True), 1
+        ):
+            if was != now and not self.repaired:
+                self.repaired = FileError(
+                    self._path, "has a no-break space. Use a plain one.", line
+                )
+        self._header = mended
+
+    def line_of(self, key: str) -> int:
+        """The line on which a field is written, or else the first."""
+        return self._root.line_of((key,)) if self._root and key in self.fields else 1
+
+    def fault(self, key: str, reason: str) -> FileError:
+        return FileError(self._path, reason, self.line_of(key))
+
+    def text(self, key: str, *inner: str | int) -> str:
+        """A field as it was typed, so that `1.10` and `[file]` stay that; empty if missing.
+
+        `inner` leads to a value inside the field.
+        """
+        if not inner and isinstance(value := self.fields.get(key, ""), str):
+            return value.strip()
+        if (node := self._node(key, *inner)) is None:
+            return ""
+        if isinstance(node.value, str):
+            return node.value.strip()
+        if node.block:
+            found = "a list" if node.keys is None else "a mapping"
+            raise self.fault(key, f"gives {found} in {key}, where text belongs. Quote the text.")
+        return self._header[node.start : node.end].strip()
+
+    def comment(self, key: str) -> str:
+        """What YAML dropped from the end of a field's unquoted value as a comment."""
+        node = self._node(key)
+        return (
+            self._header[node.end :].partition("\n")[0].strip() if node and not node.style else ""
+        )
+
+    def _node(self, *path: str | int) -> Node | None:
+        node = self._root
+        for step in path:
+            if node is None:
+                break
+            children: dict[Any, Node] = dict(
+                zip(node.keys or range(len(node.children)), node.children, strict=True)
+            )
+            node = children.get(step)
+        return node
+
+
+def _quoted_if_prose(entry: re.Match[str]) -> str:
+    import json
+
+    value = entry["value"]
+    first = value[0]
+    closer = {"[": "]", "{": "}", '"': '"', "'": "'"}.get(first, "")
+    # An unclosed bracket or quote, or a key indented by mistake, is a slip and not prose.
+    if closer not in value[1:] or re.search(r"\n[ \t]+[a-z_-]+:\s", value):
+        return entry[0]
+    try:
+        _compose(f"key: {value}", "")
+    except FileError:
+        folded = " ".join(filter(None, map(str.strip, value.split("\n"))))
+        return f"{entry['key']} {json.dumps(folded, ensure_ascii=False)}" + "\n" * value.count("\n")
+    return entry[0]

@@ -1,0 +1,298 @@
+"""YAML as plain data that knows its place in the text, and plain data as YAML.
+
+Scalars follow YAML 1.2, so `no` and `1:30` are text. So are dates, and every key.
+"""
+
+from __future__ import annotations
+
+import io
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from textwrap import dedent
+from typing import Any
+
+from ruamel.yaml import YAML, events
+from ruamel.yaml.cyaml import CParser  # type: ignore[attr-defined]
+from ruamel.yaml.emitter import Emitter
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.nodes import ScalarNode
+from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.representer import SafeRepresenter
+from ruamel.yaml.resolver import VersionedResolver
+
+from hostcore.tree import MAX_DEPTH, KeyPath
+from hostcore_hookspecs.errors import FileError
+
+from ._numerals import Numeral, spelt
+
+MAX_ALIASED_VALUES = 1_000_000
+
+_NUMBER = re.compile(
+    r"(?:(?P<decimal>[-+]?[0-9]+(?:_[0-9]+)*)|(?P<prefixed>0x[0-9a-fA-F]+|0o[0-7]+)"
+    r"|[-+]?(?:\.[0-9]+|[0-9]+(?:_[0-9]+)*(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?)\Z"
+)
+_WORDS = {
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+}
+_CORE = "tag:yaml.org,2002:"
+_TEXT_TAGS = {"!", _CORE + "str", _CORE + "timestamp"}
+_TAGS = {None, *_TEXT_TAGS, *(_CORE + t for t in ("null", "bool", "int", "float", "map", "seq"))}
+
+# The parser takes every : and ? inside [...] and {...} for syntax, as in [http://x:1/a]. So it is
+# shown Unicode's noncharacters in place of those that are text, which leaves each span as it is.
+_SYNTAX = r"""(?<!\S)!\S*|^%.*|["'\]}]\s*+:|(?:^|[\[{,])[ \t]*+(?:[-:][ \t]+)*+\?(?=\s)"""
+_TEXT_SIGNS = rf"(?m)({_SYNTAX})|:(?=[^\s,\[\]{{}}])|\?"
+_STAND_INS = {":": "\ufdd0", "?": "\ufdd1"}
+_RESTORED = str.maketrans("\ufdd0\ufdd1", ":?")
+
+
+def _events(text: str) -> Iterator[Any]:
+    if not re.search(r"[\[{]", text) or re.search(r"(?i)[\ufdd0\ufdd1]|\\u0*fdd[01]", text):
+        yield from iter(CParser(text).get_event, None)
+        return
+    disguised = re.sub(_TEXT_SIGNS, lambda sign: sign[1] or _STAND_INS[sign[0]], text)
+    for event in iter(CParser(disguised).get_event, None):
+        if type(event) is events.ScalarEvent and not event.value.isascii():
+            event.value = event.value.translate(_RESTORED)
+        yield event
+
+
+class Node:
+    """A value and the span of text that wrote it."""
+
+    __slots__ = ("block", "children", "column", "end", "keys", "line", "start", "style", "value")
+
+    def __init__(self, event: Any) -> None:
+        self.start: int = event.start_mark.index
+        self.end: int = event.end_mark.index
+        self.line: int = event.start_mark.line + 1
+        self.column: int = event.start_mark.column
+        self.value: Any = None
+        self.style: str = getattr(event, "style", None) or ""
+        self.block = False
+        self.keys: dict[str, Node] | None = None
+        self.children: list[Node] = []
+
+    def line_of(self, path: KeyPath) -> int:
+        if path and self.keys:
+            for (name, key), child in zip(self.keys.items(), self.children, strict=True):
+                if name == path[0]:
+                    return child.line_of(path[1:]) if path[1:] and child.children else key.line
+        return self.line
+
+
+def _scalar(text: str) -> Any:
+    if text in _WORDS:
+        return _WORDS[text]
+    if len(text) > 400 or not (number := _NUMBER.match(text)):
+        return text
+    if number.lastgroup:
+        return int(text, 10 if number.lastgroup == "decimal" else 0)
+    return float(text) if math.isfinite(float(text)) else text
+
+
+def _unseen_cause(lines: list[str]) -> str | None:
+    """The parser's own words for these mistakes do not name them."""
+    causes = {
+        r"(?m)^ *\t": "a tab indents it, where YAML takes only spaces",
+        ":\xa0": "a no-break space follows a colon, where YAML takes a plain space",
+        r"(?m)^```": "it has a Markdown code fence",
+    }
+    return next((why for sign, why in causes.items() if re.search(sign, "\n".join(lines))), None)
+
+
+class Composer:
+    """A builder of one document's nodes, within the limits on nesting and alias expansion."""
+
+    def __init__(self, text: str, path: Path | str, numerals: bool = False) -> None:
+        self.aliases: list[tuple[Node, Node]] = []
+        self._text = text
+        self._path = path
+        self._numerals = numerals
+        self._events = _events(text)
+        self._anchors: dict[str, tuple[Node, int, int]] = {}
+        self._values = self._aliased = self._deepest = 0
+
+    def document(self) -> Node | None:
+        try:
+            return self._root()
+        except MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else None
+            detail = error.problem
+            if line and (hint := _unseen_cause(self._text.split("\n")[max(line - 2, 0) : line])):
+                detail = hint
+            elif error.context_mark and error.context_mark.line + 1 != line:
+                detail = f"{detail}, {error.context} from line {error.context_mark.line + 1}"
+            raise FileError(
+                self._path, f"is not valid YAML ({detail}). Correct it.", line
+            ) from None
+        except UnicodeEncodeError:
+            raise FileError(self._path, "is not UTF-8 text. Correct it.") from None
+        except ReaderError as error:
+            line = self._text.count("\n", 0, self._text.find(chr(error.character))) + 1
+            raise FileError(self._path, "holds a control character. Remove it.", line) from None
+
+    def _root(self) -> Node | None:
+        root = None
+        for event in self._events:
+            if isinstance(event, events.DocumentStartEvent):
+                node = self._node(next(self._events), 0)
+                if root is None or root.start == root.end:
+                    root = node
+                elif node.start != node.end:
+                    raise self._fault(node, "holds a second YAML document. Merge them into one.")
+        return root
+
+    def _fault(self, node: Node, reason: str) -> FileError:
+        return FileError(self._path, reason, node.line)
+
+    def _reach(self, node: Node, depth: int) -> None:
+        if depth > MAX_DEPTH:
+            raise self._fault(node, f"nests deeper than {MAX_DEPTH} levels. Flatten it.")
+        self._deepest = max(self._deepest, depth)
+
+    def _node(self, event: Any, depth: int) -> Node:
+        node = Node(event)
+        kind = type(event)
+        if kind is events.AliasEvent:
+            return self._alias(node, event.anchor, depth)
+        if event.tag not in _TAGS:
+            # Tags and aliases are never quoted back: a password may start with ! or *.
+            raise self._fault(node, "uses the YAML tag sign, !. Quote the value, or drop the tag.")
+        values, deepest, self._deepest = self._values, self._deepest, 0
+        self._reach(node, depth)
+        self._values += 1
+        if kind is events.ScalarEvent:
+            is_text = event.tag in _TEXT_TAGS or (node.style and not event.tag)
+            node.value = event.value if is_text else _scalar(event.value)
+            if self._numerals:
+                node.value = spelt(node.value, event.value)
+            self._values += len(event.value) // 64
+        else:
+            node.block = not event.flow_style
+            fill = self._mapping if kind is events.MappingStartEvent else self._sequence
+            closing = fill(node, depth + 1)
+            node.end = node.children[-1].end if node.block else closing.end_mark.index
+        if event.anchor:
+            self._anchors[event.anchor] = (node, self._values - values, self._deepest - depth)
+        self._deepest = max(self._deepest, deepest)
+        return node
+
+    def _alias(self, node: Node, anchor: str, depth: int) -> Node:
+        if anchor not in self._anchors:
+            reason = "has an alias, *, that names no earlier, finished value. Quote or define it."
+            raise self._fault(node, reason)
+        target, size, height = self._anchors[anchor]
+        self._reach(node, depth + height)
+        self._values += size
+        self._aliased += size
+        if self._aliased > MAX_ALIASED_VALUES:
+            reason = f"has aliases that expand past {MAX_ALIASED_VALUES:,} values. Use fewer."
+            raise self._fault(node, reason)
+        node.value = target.value
+        self.aliases.append((node, target))
+        return node
+
+    def _sequence(self, node: Node, depth: int) -> Any:
+        while type(event := next(self._events)) is not events.SequenceEndEvent:
+            node.children.append(self._node(event, depth))
+        node.value = [child.value for child in node.children]
+        return event
+
+    def _mapping(self, node: Node, depth: int) -> Any:
+        node.keys, node.value = {}, {}
+        while type(event := next(self._events)) is not events.MappingEndEvent:
+            key = self._node(event, depth)
+            name = event.value if type(event) is events.ScalarEvent else key.value
+            if not isinstance(name, str):
+                raise self._fault(
+                    key, "has a key that is not a name. Quote text that starts with {."
+                )
+            if name in node.keys:
+                first = node.keys[name].line
+                raise self._fault(key, f"gives {name!r} twice, first on line {first}. Keep one.")
+            child = self._node(next(self._events), depth)
+            node.keys[name] = key
+            node.children.append(child)
+            if is_merge(key):
+                self._inherit(node, child)
+            else:
+                node.value[name] = child.value
+        return event
+
+    def _inherit(self, node: Node, source: Node) -> None:
+        for base in source.value if isinstance(source.value, list) else [source.value]:
+            if not isinstance(base, dict):
+                raise self._fault(
+                    source, "merges (<<) something that is not a mapping. Correct it."
+                )
+            node.value = {**base, **node.value}
+
+
+def is_merge(key: Node) -> bool:
+    return key.value == "<<" and not key.style
+
+
+def compose(text: str, path: Path | str, numerals: bool = False) -> Node | None:
+    """The root node of clean YAML text, or None if it holds only comments."""
+    return Composer(text, path, numerals).document()
+
+
+class _Representer(SafeRepresenter):
+    """Quotes text that either version of YAML would read as something else."""
+
+    _older = VersionedResolver(version=(1, 1))
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> Any:
+        style = None
+        if re.search("[\n\r\x85\u2028\u2029]", text):
+            style = '"'  # Escapes keep a value on one line, where re-indenting cannot change it.
+        elif not self.default_style and (
+            _NUMBER.match(text)
+            or re.search(r"^[?:]| [?:]|:[][{},]|:$", text)
+            or (
+                text not in ("y", "n")
+                and self._older.resolve(ScalarNode, text, (True, False)) != _CORE + "str"
+            )
+        ):
+            style = "'"
+        return self.represent_scalar(_CORE + "str", text, style)
+
+    def represent_numeral(self, numeral: Numeral) -> Any:
+        tag = self.dumper.resolver.resolve(ScalarNode, numeral.text, (True, False))
+        return self.represent_scalar(tag, numeral.text)
+
+
+_Representer.add_representer(str, _Representer.represent_text)
+_Representer.add_representer(Numeral, _Representer.represent_numeral)
+
+
+class _Emitter(Emitter):
+    def check_simple_key(self) -> bool:
+        """`key:` wherever YAML allows it, since the editor does not follow `? key`."""
+        return len(ascii(getattr(self.event, "value", ""))) < 500
+
+    def expect_flow_mapping(self, single: Any = False, force_flow_indent: Any = False) -> None:
+        super().expect_flow_mapping(False, force_flow_indent)  # One pair keeps its braces too.
+
+
+def render(value: Any, *, flow: bool = False, quote: str = "") -> str:
+    """`value` in block style, or on one line that is also safe inside `[...]` and `{...}`."""
+    yaml, stream = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.Representer, yaml.Emitter = _Representer, _Emitter
+    yaml.default_flow_style, yaml.width = flow, 2**31
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    if isinstance(value, str) and quote in ("'", '"'):
+        yaml.default_style = quote  # type: ignore[assignment]
+    if not flow:
+        yaml.indent(mapping=2, sequence=4, offset=2)
+    yaml.dump([value] if flow else value, stream)
+    text = dedent(stream.getvalue())
+    return text[1:-2] if flow else text.removesuffix("\n...\n").removesuffix("\n")

@@ -1,0 +1,142 @@
+"""Credentials: telling one by its name or shape, and keeping it out of what is shown."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+
+from hostcore.tree import KeyPath
+
+__all__ = [
+    "MASK",
+    "is_secret_key",
+    "is_secret_name",
+    "looks_like_a_token",
+    "masked",
+    "scrubbed",
+    "secrets_in",
+]
+
+MASK = "********"
+
+_WORD = (
+    r"(?:^|[-_])(?:auth|authorization|token|secret|password|passwd|passphrase|cookie|credentials?"
+    r"|(?:api|private|access|secret)[-_]?key)"
+)
+# A setting such as `token_limit` is none. The names of variables and flags are judged more widely.
+_VARIABLE = r"TOKEN|SECRET|PASSWORD|PASSWD|PRIVATE_KEY|API_KEY|._(?:KEY|PAT)$"
+_FLAG = rf"(?:{_WORD}|-key|-pat)(?:$|[-_](?!(?:file|path|dir|url)$))"
+_PLACEHOLDER = r"(?:Bearer )?\$\{\w+\}"
+_IN_URL = (
+    r"(?i)(?<=://)(?P<user>[^/\s]+|[^/:\s]*+:(?!\d+/)(?:(?!://)\S)+)(?=@)"
+    r"|(?<=[?&])[^=&?\s]++=(?!\$\{\w+\}(?:&|$))(?P<query>[^&\s]+)"
+    r"|(?<=[^/]/)(?=[\w=~-]*\d)(?=[\w=~-]*[a-z])(?P<segment>[\w=~-]{20,})"
+)
+_IN_TEXT = (
+    r"(?i)(?:key|token|secret|password|authorization)[\"']?(?:=|: ?)"
+    rf"(?! |//|{_PLACEHOLDER}$|\*{{8}})(?P<rest>.+)"
+)
+# Something shorter, such as `info`, is also an ordinary word, or a part of one.
+_UNMISTAKABLE = 8
+
+
+@lru_cache(maxsize=1024)
+def is_secret_name(name: str) -> bool:
+    """Whether a setting, field, header, VARIABLE or --flag of that name holds a credential."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+    is_variable = name.isupper() and re.search(_VARIABLE, name)
+    return bool(is_variable or re.search(_FLAG if name[:1] == "-" else f"{_WORD}$", words))
+
+
+def is_secret_key(path: KeyPath) -> bool:
+    """Whether `path` lies under a secret name, or inside `env` or `headers`."""
+    return any(map(is_secret_name, path)) or "env" in path[:-1] or "headers" in path[:-1]
+
+
+def looks_like_a_token(word: str) -> bool:
+    """A name, unlike random text, is short words that seldom turn to a capital or a digit."""
+    if not re.fullmatch(r"(?!.*://|[.~]+/)[\w.+=~/:-]{12,}", word) or os.path.exists(word):
+        return False
+    turns = re.findall(r"[a-z](?=[A-Z\d])|[A-Z](?=\d)|\d(?=[A-Za-z])", word)
+    return len(turns) >= 4 or not all(map(str.isalpha, re.findall(r"[A-Za-z0-9]{8,}", word)))
+
+
+def _spans(text: str, before: object, bare: bool) -> Iterator[tuple[str, int, int]]:
+    """Each credential's kind and place. `before` is the word before it on a command line."""
+    is_announced = isinstance(before, str) and before[:1] == "-" and "=" not in before
+    named = re.match(r"([\w-]++)(?:=|: )(?=.)", text)
+    flag = re.match(r"-[\w-]*=?|[A-Z_]+=(?=[^=])|", text)
+    if is_announced and is_secret_name(str(before)):
+        yield "named", 0, len(text)
+    elif named and is_secret_name(named[1]):
+        yield "named", named.end(), len(text)
+    elif bare and flag and looks_like_a_token(text[flag.end() :]):
+        yield "token", flag.end(), len(text)
+    else:
+        urls = [*re.finditer(_IN_URL, text)] if "://" in text else []
+        found = [(str(match.lastgroup), *match.span(str(match.lastgroup))) for match in urls]
+        yield from found
+        blanked = re.sub(_IN_URL, lambda match: "\n" * len(match[0]), text) if urls else text
+        yield from (("rest", *match.span("rest")) for match in re.finditer(_IN_TEXT, blanked))
+
+
+def scrubbed(
+    value: Any,
+    path: KeyPath = (),
+    is_secret: Callable[[KeyPath], bool] = is_secret_key,
+    before: object = None,
+) -> Any:
+    """Plain data, which stands at `path`, without whatever in it looks like a credential.
+
+    That is a value at a secret key, and in other text: an assignment to a secret name, the word
+    after a secret flag, parts of a URL, and a random word in `args`, `key` or `keys`. A value
+    that only names a variable, as `${TOKEN}` does, gives nothing away and stays.
+    """
+    if isinstance(value, dict):
+        return {name: scrubbed(item, (*path, name), is_secret) for name, item in value.items()}
+    if isinstance(value, list):
+        return [scrubbed(item, path, is_secret, last) for last, item in pairwise([None, *value])]
+    if value is None or isinstance(value, bool):
+        return value
+    if is_secret(path):
+        return value if re.fullmatch(_PLACEHOLDER, str(value)) else MASK
+    if not isinstance(value, str):
+        return value
+    # Elsewhere a random word is more often a model's name, an id or a hash.
+    spans = _spans(value, before, bare=path[-1:] in (("args",), ("key",), ("keys",)))
+    pieces, position = [], 0
+    for start, end in sorted(span[1:] for span in spans):
+        if not re.fullmatch(_PLACEHOLDER, value[start:end]):
+            pieces += [value[position:start], MASK]
+            position = end
+    return "".join([*pieces, value[position:]])
+
+
+def secrets_in(*words: str) -> set[str]:
+    """The credentials in a command line or a URL, in each form that a program may repeat them."""
+    from urllib.parse import unquote
+
+    found = set()
+    for before, word in pairwise(("", *words)):
+        for kind, start, end in _spans(word, before, bare=True):
+            secret = word[start:end]
+            if not (kind == "query" and len(secret) < _UNMISTAKABLE) and not os.path.exists(secret):
+                password = secret.partition(":")[2] if kind == "user" else ""
+                first = (
+                    re.split(r"""[\s"'&;]""", secret.lstrip("\"' "))[0] if kind == "rest" else ""
+                )
+                found |= {secret, unquote(secret), password, unquote(password), first}
+    return found - {"", "Bearer"}
+
+
+def masked(text: str, secrets: Iterable[str | None], mask: str = MASK) -> str:
+    """`text` without any of `secrets`. The last word of `Bearer TOKEN` is one too."""
+    parts = {part for secret in secrets if secret for part in (secret, *secret.split()[-1:])}
+    for part in sorted(parts, key=len, reverse=True):
+        if len(part) < _UNMISTAKABLE and part.isalnum():
+            text = re.sub(rf"\b{part}\b", mask, text)
+        else:
+            text = text.replace(part, mask)
+    return text

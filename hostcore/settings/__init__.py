@@ -1,1 +1,0 @@
-"""Layered settings: the store, and the rules that an Env puts on it."""

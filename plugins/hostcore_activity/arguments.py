@@ -1,0 +1,104 @@
+"""Arguments and error messages as the log may keep them: short, and without credentials."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Iterator, Mapping
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from hostcore import masking
+from hostcore.tree import KeyPath, leaves
+
+if TYPE_CHECKING:
+    from hostcore import SettingsStore
+
+MOST_CHARACTERS = 1000
+MOST_VALUES = 200
+MOST_LEVELS = 10
+# A credential that begins before the cut must be whole, to be recognised.
+_OVERHANG = 4096
+_SHORTEST_KNOWN = 6
+_CUT = "…"
+
+
+def _known_secrets(store: SettingsStore) -> Iterator[str]:
+    yield from (value for name, value in os.environ.items() if masking.is_secret_name(name))
+    for layer in store.layers():
+        for path, value in leaves(layer.data):
+            words = [str(word) for word in (value if isinstance(value, list) else [value])]
+            if store.schema.is_secret(path):
+                names = re.findall(r"\$\{(\w+)", " ".join(words))
+                yield from (*words, *(os.environ.get(name, "") for name in names))
+            elif path[-1] == "args" or "://" in str(value):
+                yield from masking.secrets_in(*words)
+
+
+def _texts_in(value: Any, levels: int = MOST_LEVELS) -> Iterator[str]:
+    if isinstance(value, Mapping | list | tuple):
+        for item in (value.values() if isinstance(value, Mapping) else value) if levels else ():
+            yield from _texts_in(item, levels - 1)
+    elif isinstance(value, str | int | float) and not isinstance(value, bool):
+        yield str(value)[: MOST_CHARACTERS + _OVERHANG] if not _is_huge(value) else ""
+
+
+def _is_huge(value: object) -> bool:
+    return isinstance(value, int) and value.bit_length() > 256
+
+
+class Masker:
+    """Knows the credentials in one state of the settings, and in the process's variables."""
+
+    def __init__(self, store: SettingsStore) -> None:
+        self._known = {secret for secret in _known_secrets(store) if len(secret) >= _SHORTEST_KNOWN}
+
+    def masked(self, args: Mapping[str, Any] | None, message: str | None) -> tuple[Any, str | None]:
+        secrets = set(self._known)
+        room = iter(range(MOST_VALUES))
+
+        def bounded(value: Any, path: KeyPath) -> Any:
+            """`value` as JSON data within the limits. What its name marks joins `secrets`."""
+            if next(room, None) is None or len(path) > MOST_LEVELS or _is_huge(value):
+                return _CUT
+            if masking.is_secret_key(path) and value is not None and not isinstance(value, bool):
+                secrets.update(islice(_texts_in(value), MOST_VALUES))
+                return masking.MASK
+            if isinstance(value, Mapping):
+                names = (str(name)[:200] for name in islice(value, MOST_VALUES))
+                pairs = zip(names, value.values(), strict=False)
+                return {name: bounded(item, (*path, name)) for name, item in pairs}
+            if isinstance(value, list | tuple):
+                items = [bounded(item, (*path, "")) for item in value[:MOST_VALUES]]
+                secrets.update(masking.secrets_in(*(i for i in items if isinstance(i, str))))
+                return items
+            if isinstance(value, str):
+                secrets.update(masking.secrets_in(value := value[: MOST_CHARACTERS + _OVERHANG]))
+                return value
+            is_json = value is None or (isinstance(value, int | float) and math.isfinite(value))
+            return value if is_json else f"<{type(value).__name__}>"
+
+        def hidden(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {hidden(name): hidden(item) for name, item in value.items()}
+            if isinstance(value, list):
+                return list(map(hidden, value))
+            return _masked_text(value, secrets) if isinstance(value, str) else value
+
+        plain = bounded(args, ())
+        if next(room, None) is None:  # It may quote a credential among those that were cut.
+            message = message and _CUT
+        # Messages quote a value as it is, or with its quotes and line ends escaped.
+        secrets |= {repr(secret)[1:-1] for secret in secrets}
+        return hidden(plain), message and hidden(message[: MOST_CHARACTERS + _OVERHANG])
+
+
+def _masked_text(text: str, secrets: set[str]) -> str:
+    text = masking.scrubbed(masking.masked(text, secrets))
+    text = re.sub(r"[\w+=~-]{20,}", _unless_a_token, text)
+    return text if len(text) <= MOST_CHARACTERS else text[:MOST_CHARACTERS] + _CUT
+
+
+def _unless_a_token(word: re.Match[str]) -> str:
+    return masking.MASK if masking.looks_like_a_token(word[0]) else word[0]

@@ -1,0 +1,148 @@
+"""The log's files: appending from many processes, rotating by size, and reading back."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import BinaryIO, Self
+
+from hostcore.files import locked, make_folder
+
+MAX_BYTES = 10 * 1024 * 1024
+OLD_FILES = 5
+
+_FLAGS = os.O_RDWR | os.O_APPEND | os.O_CREAT
+_LOCK_SECONDS = 0.05
+_POLL_SECONDS = 0.2
+
+
+def _names(file: Path) -> list[str]:
+    """The log and its rotated files, newest first."""
+    real = os.path.realpath(file)
+    return [real, *(f"{real}.{number}" for number in range(1, OLD_FILES + 1))]
+
+
+def _rotate(file: Path) -> None:
+    names = _names(file)
+    for newer, older in zip(names[-2::-1], names[:0:-1], strict=True):
+        with suppress(FileNotFoundError):
+            os.replace(newer, older)
+
+
+def _write(descriptor: int, line: bytes, is_alone: bool) -> int:
+    """Append a line whole, and give the file's new size."""
+    if size := os.lseek(descriptor, 0, os.SEEK_END):
+        os.lseek(descriptor, -1, os.SEEK_END)
+        # A writer that was killed may have left part of a line, which must not spoil this one.
+        line = line if os.read(descriptor, 1) == b"\n" else b"\n" + line
+    if os.write(descriptor, line) < len(line):
+        if is_alone:
+            os.ftruncate(descriptor, size)
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    return size + len(line)
+
+
+if sys.platform == "win32":
+
+    def append(file: Path, line: bytes) -> None:
+        """Add one line. Here an append is not atomic, and an open file cannot be renamed."""
+        with locked(file.with_name(f"{file.name}.lock")):
+            descriptor = os.open(file, _FLAGS | os.O_BINARY, 0o600)
+            try:
+                size = _write(descriptor, line, is_alone=True)
+            finally:
+                os.close(descriptor)
+            with suppress(PermissionError):  # A reader has it open, so a later write rotates it.
+                if size >= MAX_BYTES:
+                    _rotate(file)
+
+else:
+    import fcntl
+
+    def _lock(descriptor: int) -> bool:
+        """Whether the lock was had. A process that is stopped while it has it stalls no other."""
+        deadline = time.monotonic() + _LOCK_SECONDS
+        while time.monotonic() < deadline:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return True
+            except BlockingIOError:
+                time.sleep(0.0002)
+            except OSError:  # This file system has no locks, and must still be rotated.
+                return True
+        return False
+
+    def append(file: Path, line: bytes) -> None:
+        """Add one line. The file is opened each time, since any process may have rotated it."""
+        try:
+            descriptor = os.open(file, _FLAGS | os.O_NONBLOCK, 0o600)
+        except FileNotFoundError:
+            make_folder(file.parent)
+            descriptor = os.open(file, _FLAGS | os.O_NONBLOCK, 0o600)
+        try:
+            if not stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
+                os.write(descriptor, line)  # Such as /dev/stderr.
+                return
+            is_alone = _lock(descriptor)
+            if _write(descriptor, line, is_alone) >= MAX_BYTES and is_alone and _is(file, status):
+                _rotate(file)
+        finally:
+            os.close(descriptor)
+
+
+def _is(file: Path | str, status: os.stat_result) -> bool:
+    """Whether `file` still names the open file that has `status`."""
+    try:
+        return os.path.samestat(os.stat(file), status)
+    except FileNotFoundError:
+        return False
+
+
+class Reader:
+    """The log as it was when this was entered, whatever is written or rotated meanwhile."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._stack = ExitStack()
+        self._open: list[BinaryIO] = []
+        self._unfinished = b""
+
+    def __enter__(self) -> Self:
+        # Newest first, so that a rotation meanwhile shows a file twice, and hides none.
+        for name in filter(os.path.isfile, _names(self._file)):
+            with suppress(FileNotFoundError):
+                stream = self._stack.enter_context(open(name, "rb"))
+                if not any(os.path.sameopenfile(stream.fileno(), s.fileno()) for s in self._open):
+                    self._open.append(stream)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def newest_first(self) -> Iterator[bytes]:
+        for stream in self._open:
+            *lines, last = stream.read().split(b"\n")
+            if stream is self._open[0]:
+                self._unfinished, last = last, b""  # Its writer may be at work.
+            yield from filter(None, reversed([*lines, last]))
+
+    def following(self) -> Iterator[list[bytes]]:
+        """The lines that come after those of `newest_first`, in batches, for ever."""
+        stream = self._open[0] if self._open else None
+        while True:
+            is_rotated = stream is None or not _is(self._file, os.fstat(stream.fileno()))
+            time.sleep(_POLL_SECONDS)  # Also for a writer that opened it just before a rotation.
+            if stream:
+                if os.fstat(stream.fileno()).st_size < stream.tell():  # Someone has emptied it.
+                    stream.seek(0)
+                *lines, self._unfinished = (self._unfinished + stream.read()).split(b"\n")
+                yield [line for line in lines if line]
+            if is_rotated and os.path.isfile(self._file):
+                self._stack.close()
+                stream, self._unfinished = self._stack.enter_context(self._file.open("rb")), b""

@@ -1,0 +1,87 @@
+"""An `Activity` as a line of the log."""
+
+from __future__ import annotations
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hostcore import FileError, SettingsError
+from hostcore.masking import scrubbed
+from hostcore.paths import absolute
+
+from .logfile import append
+
+if TYPE_CHECKING:
+    from hostcore import Activity, Env
+
+    from .arguments import Masker
+
+VERSION = 1
+
+_as_json = json.JSONEncoder(separators=(",", ":"), default=str).encode
+
+
+def file_of(env: Env) -> Path | None:
+    """The log's file; None for an Env that has no data folder and names none."""
+    if named := env.settings_store.get("activity.file"):
+        try:
+            return absolute(env.expand(named, "activity.file"), env.paths.user or env.paths.harness)
+        except SettingsError as error:
+            env.report(f"{error} Until then, the activity log is in the data folder.")
+    return env.paths.data and env.paths.data / "activity.jsonl"
+
+
+class Recorder:
+    """The writer of one Env's activity. Nothing that goes wrong here stops a call."""
+
+    def __init__(self, env: Env) -> None:
+        self._env = env
+        self._store = env.settings_store
+        self._project = str(env.folder)
+        self._revision = -1
+        self._file: Path | None = None
+        self._masker: Masker | None = None
+
+    def _read_settings(self) -> None:
+        self._revision = self._store.revision
+        self._file = file_of(self._env) if self._store.get("activity.enabled") else None
+        self._masker = None
+        if self._store.get("activity.arguments"):
+            from .arguments import Masker
+
+            self._masker = Masker(self._store)
+
+    def write(self, record: Activity) -> None:
+        if self._revision != self._store.revision:
+            self._read_settings()
+        if self._file is None:
+            return
+        try:
+            append(self._file, f"{_as_json(self._fields(record))}\n".encode())
+        except (OSError, FileError) as error:
+            reason = getattr(error, "strerror", None) or error
+            self._env.report(
+                f"The activity log {self._file} cannot be written ({reason}), so uses go "
+                "unrecorded until it can. Free its disk, or set activity.file."
+            )
+
+    def _fields(self, record: Activity) -> dict[str, Any]:
+        error = record.error and record.error._asdict()
+        args, message = None, None
+        if self._masker:
+            args, message = self._masker.masked(record.args, record.error and record.error.message)
+        return {
+            "version": VERSION,
+            **record._asdict(),
+            "time": datetime.fromtimestamp(record.time, UTC).isoformat(timespec="microseconds"),
+            "name": scrubbed(record.name) if "://" in record.name else record.name,
+            # Claims can hold anything that an issuer knows of a person.
+            "principal": {"id": record.principal.id, "groups": list(record.principal.groups)},
+            "error": error and {**error, "message": message},
+            "seconds": round(record.seconds, 6),
+            "args": args,
+            "usage": record.usage and record.usage._asdict(),
+            "project": self._project,
+        }

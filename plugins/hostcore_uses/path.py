@@ -1,0 +1,311 @@
+"""The path that every use takes: deny lists on the way in, filters and listeners on the way out."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import logging
+import os
+import sys
+import time
+from collections.abc import Coroutine, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import ContextVar, Token, copy_context
+from functools import cache
+from typing import Any, Self
+
+from hostcore import (
+    Activity,
+    Env,
+    Failure,
+    HostcoreError,
+    NotFoundError,
+    Principal,
+    RefusedError,
+    ResultWithheldError,
+    Server,
+    ToolContext,
+    Usage,
+    resolve,
+    threads,
+)
+from hostcore_hookspecs.uses import UseKind
+
+from .listeners import Listener
+
+log = logging.getLogger("hostcore")
+
+_BUSY = 1000
+_PATIENCE_SECONDS = 30
+_UNWIND_SECONDS = 2
+_PLAIN_TEXTS = (Exception.__str__, OSError.__str__)
+
+_running: ContextVar[ToolContext | None] = ContextVar("use", default=None)
+_as_json = json.JSONEncoder(ensure_ascii=False, skipkeys=True, default=lambda _: None).encode
+
+
+@cache
+def _system_user() -> Principal:
+    """The account that runs this process, from the system, since anyone can set a variable."""
+    if sys.platform == "win32":
+        return Principal(os.getlogin())
+    import grp
+    import pwd
+
+    name, groups = str(os.getuid()), []
+    with suppress(KeyError):
+        name = pwd.getpwuid(os.getuid()).pw_name
+    for number in dict.fromkeys((os.getgid(), *os.getgroups())):
+        with suppress(KeyError):
+            groups.append(grp.getgrgid(number).gr_name)
+    return Principal(name, tuple(groups))
+
+
+class UsePath:
+    """The `Uses` service of one Env."""
+
+    def __init__(self, env: Env) -> None:
+        self.env = env
+        self.enforce = env.policy.enforce
+        self.unfinished: set[Use] = set()
+        filters = env.hook_callers("hostcore_result_filter")
+        self.filters = sorted(filters, key=lambda pair: pair[0].root == "overlay")
+        self.plain = ToolContext(
+            env=env, principal=_system_user(), client=env.options["client_name"]
+        )
+        self.listeners: list[Listener] = []
+        for plugin, hook in env.hook_callers("hostcore_activity"):
+            try:
+                self.listeners.append(Listener(env, plugin, resolve(hook)))
+            except HostcoreError as error:
+                env.report(f"{error} It hears of no activity.")
+        self.hearing_all = [listener for listener in self.listeners if not listener.for_clients]
+
+    def context(self, given: ToolContext | None = None) -> ToolContext:
+        outer = _running.get()
+        if given is None:
+            given = outer or self.plain
+        elif not isinstance(given, ToolContext):
+            raise TypeError(f"context takes a ToolContext, not a {type(given).__name__}.")
+        if given is self.plain and outer is None:
+            return given
+        # An inner call cannot be made as someone else.
+        principal = outer.principal if outer else given.principal or self.plain.principal
+        named = None if given is self.plain else given.client
+        client = (
+            named
+            or (outer and outer.client)
+            or ("model" if given.from_model else self.plain.client)
+        )
+        if given.env is self.env and given.principal is principal and given.client == client:
+            return given
+        return given.changed(env=self.env, principal=principal, client=client)
+
+    def begin(
+        self,
+        kind: UseKind,
+        name: str,
+        args: Mapping[str, Any] | None = None,
+        context: ToolContext | None = None,
+        *,
+        filtered: bool = True,
+    ) -> Use:
+        return Use(self, kind, name, args, self.context(context), filtered)
+
+    def wait(self, work: Coroutine[Any, Any, Any]) -> Any:
+        """Block for `work`. If this thread is the Env's loop, another loop has to run it."""
+        loop, limited = self.env.loop, asyncio.wait_for(work, _PATIENCE_SECONDS)
+        if loop.is_running() and asyncio._get_running_loop() is not loop:
+            return asyncio.run_coroutine_threadsafe(limited, loop).result()
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(copy_context().run, asyncio.run, limited).result()
+
+    async def hostcore_drain(self, final: bool) -> None:
+        """Wait until the listeners have heard of every use that has ended, or is about to."""
+        deadline = time.monotonic() + _UNWIND_SECONDS
+        while final and self.unfinished and time.monotonic() < deadline:
+            await asyncio.sleep(0.005)
+        for listener in self.listeners:
+            listener.wake()
+            if (
+                listener.task
+                and (await asyncio.wait([listener.task], timeout=_PATIENCE_SECONDS))[1]
+            ):
+                listener.task.cancel()
+                listener.waiting.clear()
+                self.env.report(f"The plugin {listener.name!r} hangs, and misses some activity.")
+
+
+class Use:
+    """One use on the path. The Protocol of this name documents its members."""
+
+    server: Server | None = None
+    rule: str | None = None
+    usage: Usage | None = None
+    running = False
+    _size: int | None = None
+    _token: Token[ToolContext | None] | None = None
+
+    def __init__(
+        self,
+        path: UsePath,
+        kind: UseKind,
+        name: str,
+        args: Any,
+        context: ToolContext,
+        filtered: bool,
+    ) -> None:
+        self.context = context
+        self._path = path
+        self._kind = kind
+        self._name = name
+        self._args = args
+        self._filters = path.filters if filtered else ()
+        self._listeners = path.listeners if context.client else path.hearing_all
+
+    def _enter(self) -> None:
+        if self.context is not self._path.plain:
+            self._token = _running.set(self.context)
+        if self._listeners:
+            self._began = time.time(), time.perf_counter()
+            self._args = dict(self._args) if isinstance(self._args, Mapping) else None
+            self._path.unfinished.add(self)
+        if isinstance(self._name, str):
+            self._path.enforce(self._kind, self._name)
+
+    def __enter__(self) -> Self:
+        try:
+            self._enter()
+        except BaseException as error:
+            self.__exit__(None, error, None)
+            raise
+        return self
+
+    async def __aenter__(self) -> Self:
+        try:
+            self._enter()
+        except BaseException as error:
+            await self.__aexit__(None, error, None)
+            raise
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        shown = error
+        try:
+            if self._filters and isinstance(error, Exception):
+                shown = self._blocking(self._filtered_error(error))
+        finally:
+            self._leave(error, shown)
+        if shown and shown is not error:
+            raise shown from None
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        shown = error
+        try:
+            if self._filters and isinstance(error, Exception):
+                shown = await self._filtered_error(error)
+        finally:
+            self._leave(error, shown)
+        if shown and shown is not error:
+            raise shown from None
+        if self._listeners and any(len(each.waiting) > _BUSY for each in self._listeners):
+            await asyncio.sleep(0)  # Calls that never wait would otherwise leave them no turn.
+
+    async def result(self, value: Any) -> Any:
+        return self._measured(await self._filtered(value) if self._filters else value)
+
+    def result_sync(self, value: Any) -> Any:
+        return self._measured(self._blocking(self._filtered(value)) if self._filters else value)
+
+    def _measured(self, value: Any) -> Any:
+        if self._listeners:
+            with suppress(Exception):  # It has no JSON form.
+                self._size = len(value if isinstance(value, str | bytes) else _as_json(value))
+        return value
+
+    def _blocking(self, work: Coroutine[Any, Any, Any]) -> Any:
+        try:
+            return self._path.wait(work)
+        except TimeoutError:
+            raise self._withheld(f"the filters took over {_PATIENCE_SECONDS} s") from None
+
+    def _withheld(self, why: str) -> ResultWithheldError:
+        subject = f"The result of the {self._kind} {self._name!r:.200}"
+        return ResultWithheldError(f"{subject} is withheld: {why}. Tell the plugin's author.")
+
+    async def _filtered(self, value: Any) -> Any:
+        for plugin, hook in self._filters:
+            try:
+                new = await threads.run(
+                    hook, kind=self._kind, name=self._name, result=value, context=self.context
+                )
+            except (Exception, SystemExit) as error:
+                # Its message may quote the result, so only --verbose shows that.
+                log.debug("The filter of the plugin %r failed.", plugin.name, exc_info=True)
+                why = f"the filter of the plugin {plugin.name!r} raised {type(error).__name__}"
+                raise self._withheld(why) from None
+            value = value if new is None else new
+        return value
+
+    async def _filtered_error(self, error: Exception) -> Exception:
+        """`error`; or, if a filter changes its text or the `result` that it carries, a copy."""
+        carried = getattr(error, "result", None) if isinstance(error, HostcoreError) else None
+        if isinstance(error, ResultWithheldError):
+            return error
+        try:
+            text = str(await self._filtered(str(error)))
+            result = carried and await self._filtered(carried)
+        except ResultWithheldError as withheld:
+            return withheld
+        if text == str(error) and result is carried:
+            return error
+        # A class that makes its text from other fields would show the old one.
+        is_plain = error.args == (str(error),) and type(error).__str__ in _PLAIN_TEXTS
+        copy = type(error).__new__(type(error)) if is_plain else HostcoreError()
+        vars(copy).update(vars(error), **({"result": result} if carried else {}))
+        copy.args = (text,)
+        return copy
+
+    def _leave(self, error: BaseException | None, shown: BaseException | None) -> None:
+        if self._token:
+            with suppress(ValueError):  # A generator that was closed in another task.
+                _running.reset(self._token)
+        if not self._listeners:
+            return
+        self._path.unfinished.discard(self)
+        context, (began, ticks), outer = self.context, self._began, _running.get()
+        is_refusal = self.rule or isinstance(error, RefusedError | NotFoundError)
+        refused = isinstance(error, Exception) and is_refusal and not self.running
+        record = Activity(
+            began,
+            self._kind,
+            str(self._name)[:2000],
+            self.server and self.server.name,
+            context.principal or _system_user(),
+            context.client,
+            context.session_id or (outer.session_id if outer else None),
+            "refused" if refused else "failed" if error else "ok",
+            (getattr(error, "rule", None) or self.rule) if refused else None,
+            _failure(error, str(shown), with_frames=not refused) if error else None,
+            time.perf_counter() - ticks,
+            self._size,
+            self._args,
+            self.usage,
+        )
+        for listener in self._listeners:
+            listener.tell(record)
+
+
+def _failure(error: BaseException, message: str, with_frames: bool) -> Failure:
+    from traceback import walk_tb
+
+    chain = [error]
+    while (cause := chain[-1].__cause__) and cause not in chain:
+        chain.append(cause)
+    steps = walk_tb(chain[-1].__traceback__) if with_frames else ()
+    frames = [
+        f"{frame.f_code.co_filename}:{line} in {frame.f_code.co_name}" for frame, line in steps
+    ]
+    first = type(chain[-1]).__name__ if chain[1:] else None
+    return Failure(type(error).__name__, message, first, frames[-20:])
