@@ -69,6 +69,8 @@ class Admission:
             agent_id=scope.agent_id or context.agent_id,
         )
         await self._test(id, definition, context)
+        if scope.session_id:  # Before the write, which goes on if this call is cancelled.
+            self._registry.sessions_with_tools.add(scope.session_id)
         return await self._worker.change(lambda changes: changes.put(wanted, id))
 
     async def _test(self, id: str, definition: Mapping[str, Any], context: ToolContext) -> None:

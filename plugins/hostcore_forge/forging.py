@@ -30,4 +30,5 @@ FORGE_TOOL = Tool(
     "Its tests run first. If they pass, the tool can be called by its name at once.",
     {**SCHEMA, "additionalProperties": False},
     raw=True,
+    needs_session=True,
 )

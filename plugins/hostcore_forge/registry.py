@@ -56,6 +56,8 @@ class Registry(Forge):
         # The tools that this Env has suspended for a missing step tool. It stores that once, so
         # that it does not fight the processes which have the step tool.
         self.told_missing: set[str] = set()
+        # The sessions that this Env has forged for. Ending any other needs no database.
+        self.sessions_with_tools: set[str] = set()
 
     @cached_property
     def interpreter(self) -> Interpreter:
@@ -111,6 +113,7 @@ class Registry(Forge):
 
     async def cleanup_session(self, session_id: str) -> int:
         scope = scopes.make_scope("session", session_id, None)
+        self.sessions_with_tools.discard(session_id)
         removing = self.restrictions.remove_session(session_id)
         self.supply.withdraw_scope(scope)
         self.told_missing.difference_update(gone := await removing or [])

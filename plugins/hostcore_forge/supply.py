@@ -99,6 +99,11 @@ class Supply:
         self._start_watching()
         return tools
 
+    async def end_session(self, session_id: str) -> None:
+        """Delete a session's tools. A stateless server ends a session after every call."""
+        if session_id in self._registry.sessions_with_tools:
+            await self._registry.cleanup_session(session_id)
+
     def _do_not_wait_again(self) -> None:
         """After a timeout only the watcher tries the database, so other tools stay quick."""
         if self._outage and self._database.is_located and self._database.worker.is_unresponsive:
