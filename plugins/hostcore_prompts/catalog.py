@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from hostcore import FileError, Finding, Prompt, Summary
@@ -10,14 +11,39 @@ from hostcore.catalogs import markdown_catalog
 from hostcore.text import count, one_line
 
 from .library import Library
+from .reading import ALL_ARGUMENTS
 from .rendering import render
 from .system import system_layers
 
 if TYPE_CHECKING:
-    from hostcore import Env
+    from hostcore import Env, ToolContext
+
+
+@contextmanager
+def using(
+    env: Env, name: str, arguments: Mapping[str, str], context: ToolContext | None = None
+) -> Iterator[tuple[Prompt, Callable[[str], str]]]:
+    """One use of a prompt: its record, and the function that puts a text through the filters."""
+    from hostcore import Uses
+
+    with env.service(Uses).begin("prompt", name, arguments, context) as use:
+        if not isinstance(arguments, Mapping):
+            use.rule = "arguments"
+            raise TypeError(
+                f"A prompt's arguments are text, a list or a mapping, not {arguments!r}."
+            )
+        try:
+            prompt = Library(env).get(name)
+        except FileError as error:
+            if context and context.from_model:  # It must not learn where files are.
+                raise FileError(f"The prompt {name!r}", error.reason, error.line) from None
+            raise
+        yield prompt, lambda text: str(use.result_sync(text))
 
 
 class PromptCatalog:
+    """The `PromptMembers` service."""
+
     def __init__(self, env: Env) -> None:
         self._env = env
 
@@ -32,14 +58,21 @@ class PromptCatalog:
         chosen = self.prompts().values() if wanted is None else map(Library(self._env).get, wanted)
         return markdown_catalog("Prompts", ((p.name, p.description) for p in chosen))
 
-    def prompt_render(self, name: str, arguments: str | list[str] | Mapping[str, str] = "") -> str:
-        prompt = Library(self._env).get(name)
-        if isinstance(arguments, list):
-            return render(prompt, " ".join(arguments), arguments)
-        return render(prompt, arguments)
+    def prompt_render(
+        self,
+        name: str,
+        arguments: str | list[str] | Mapping[str, str] = "",
+        *,
+        context: ToolContext | None = None,
+    ) -> str:
+        words = arguments if isinstance(arguments, list) else None
+        typed = " ".join(arguments) if isinstance(arguments, list) else arguments
+        named = {ALL_ARGUMENTS: typed} if isinstance(typed, str) else typed
+        with using(self._env, name, named, context) as (prompt, filtered):
+            return filtered(render(prompt, named, words))
 
-    def system_prompt(self) -> list[str]:
-        return system_layers(self._env, self._leave_out)
+    def system_prompt(self, *, context: ToolContext | None = None) -> list[str]:
+        return system_layers(self._env, self._leave_out, context)
 
     def _leave_out(self, problem: FileError) -> None:
         if self._env.options["strict"]:

@@ -8,8 +8,8 @@ import click
 
 from hostcore.cli import CatalogGroup, Listing, Output, env_command
 
-from .library import Library
-from .reading import ALL_ARGUMENTS
+from .catalog import using
+from .reading import ALL_ARGUMENTS, first_line
 from .rendering import render, usage
 
 if TYPE_CHECKING:
@@ -58,11 +58,14 @@ def list_prompts(env: Env) -> Listing:
 @env_command
 def show(env: Env, name: str, words: tuple[str, ...], named: dict[str, str]) -> Output:
     """Print the prompt NAME: as written, or with WORDS as its arguments."""
-    prompt = Library(env).get(name)
-    text = prompt.body
-    if words or named:
-        text = render(prompt, {ALL_ARGUMENTS: " ".join(words), **named}, words or None)
-    return Output({**_row(prompt), "body": prompt.body, "text": text}, text)
+    arguments = {ALL_ARGUMENTS: " ".join(words), **named}
+    with using(env, name, arguments) as (prompt, filtered):
+        text = body = filtered(prompt.body)
+        if words or named:
+            text = filtered(render(prompt, arguments, words or None))
+    if prompt.description == first_line(prompt.body):
+        prompt = prompt._replace(description=first_line(body))
+    return Output({**_row(prompt), "body": body, "text": text}, text)
 
 
 @click.command("system-prompt")

@@ -30,13 +30,17 @@ def read_markdown(file: Path, project: Path | None) -> str:
     return text
 
 
+def first_line(body: str) -> str:
+    """The description of a prompt that declares none."""
+    return body.partition("\n")[0].strip("# \t")[:_DESCRIPTION_WIDTH]
+
+
 def prompt_from(document: Document, name: str, file: Path, source: str) -> Prompt:
     if not document.body:
         raise FileError(file, "has no text to send. Write some.", document.body_line)
-    first_line = document.body.partition("\n")[0].strip("# \t")[:_DESCRIPTION_WIDTH]
     return Prompt(
         name,
-        document.text("description") or first_line,
+        document.text("description") or first_line(document.body),
         document.body,
         _arguments(document),
         document.text("argument-hint") or document.text("argument_hint"),

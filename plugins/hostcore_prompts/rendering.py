@@ -58,14 +58,9 @@ class _Arguments:
                 yield f"{name}: {self.values[name]}"
 
 
-def render(
-    prompt: Prompt, arguments: str | Mapping[str, str], words: Sequence[str] | None = None
-) -> str:
-    """`words` stand for the typed text where a shell has split it already."""
-    if not isinstance(arguments, str | Mapping):
-        raise TypeError(f"A prompt's arguments are text, a list or a mapping, not {arguments!r}.")
-    by_name = {ALL_ARGUMENTS: arguments} if isinstance(arguments, str) else arguments
-    given, size = _Arguments(prompt, by_name, words), len(prompt.body)
+def render(prompt: Prompt, arguments: Mapping[str, str], words: Sequence[str] | None = None) -> str:
+    """A prompt's text with its arguments. `words` are the typed text, if a shell has split it."""
+    given, size = _Arguments(prompt, arguments, words), len(prompt.body)
     names: set[str] = set()
     positions: set[int] = set()
 

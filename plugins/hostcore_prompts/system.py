@@ -7,23 +7,25 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hostcore import FileError
+from hostcore import FileError, SkillMembers
 
 from .reading import read_markdown
 
 if TYPE_CHECKING:
-    from hostcore import Env
+    from hostcore import Env, ToolContext
 
 AGENTS_FILE = "AGENTS.md"
 
 
-def system_layers(env: Env, failed: Callable[[FileError], None]) -> list[str]:
+def system_layers(
+    env: Env, failed: Callable[[FileError], None], context: ToolContext | None = None
+) -> list[str]:
     """The texts that are not empty, in order. A file that cannot be read goes to `failed`."""
     seen: set[str] = set()
 
     def prefilled(text: str, origin: Path | str) -> str:
-        if "{{" in text and hasattr(env, "skill_prefill"):
-            text = env.skill_prefill(text, origin)
+        if "{{" in text and (skills := env.service(SkillMembers, None)):
+            text = skills.skill_prefill(text, origin, context=context)
         return text.strip()
 
     def read(folder: Path | str | None, within: Path | None = None) -> str:

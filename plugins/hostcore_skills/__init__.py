@@ -12,13 +12,17 @@ from hostcore import Check, Extension, Service, Setting, hookimpl, static
 @static
 def hostcore_extend() -> Extension:
     from hostcore import SkillMembers
+    from hostcore_hookspecs.api.skills import SkillAccess
 
-    from .catalog import SkillCatalog, summary
+    from .catalog import ModelAccess, SkillCatalog, summary
     from .records import checked
 
     methods = [name for name in vars(SkillMembers) if name.startswith("skill")]
     return Extension(
-        services=[Service(SkillMembers, SkillCatalog, methods=methods)],
+        services=[
+            Service(SkillMembers, SkillCatalog, methods=methods),
+            Service(SkillAccess, ModelAccess),
+        ],
         options={"skill_dirs": None},
         prepare={"skill": checked},
         overview={"skills": summary},

@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
-from functools import partial
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from hostcore import FileError, Finding, Skill, SkillPayload, Summary
+from hostcore import (
+    Finding,
+    HostcoreError,
+    PolicyError,
+    Skill,
+    SkillError,
+    SkillPayload,
+    Summary,
+)
 from hostcore.catalogs import markdown_catalog
 from hostcore.text import count, one_line
 
+from .composition import placeholders
 from .library import Library
 
 if TYPE_CHECKING:
-    from hostcore import Env
+    from hostcore import Env, ToolContext
 
 _NOTED = 3
 
@@ -35,7 +44,95 @@ def _names(names: str | Iterable[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+class Reader:
+    """One caller's access to skills' texts. Each `text` is a use, whichever interface asks.
+
+    A reader `for_model` gets no hidden skill, and no error that names a folder.
+    """
+
+    def __init__(
+        self,
+        env: Env,
+        context: ToolContext | None = None,
+        *,
+        for_model: bool = False,
+        published: Callable[[str], bool] | None = None,
+    ) -> None:
+        self._env = env
+        self._context = context
+        self._for_model = for_model
+        self._published = published
+
+    @cached_property
+    def library(self) -> Library:
+        return Library(self._env)
+
+    def _rule_against(self, skill: Skill) -> str | None:
+        if self._for_model and skill.hidden:
+            return "hidden"
+        return "not published" if self._published and not self._published(skill.name) else None
+
+    def skill(self, name: str) -> Skill:
+        """A skill's record, whose body no filter has seen."""
+        return self.library.get(name, lambda skill: not self._rule_against(skill))
+
+    def has(self, name: str) -> bool:
+        try:
+            return bool(self.skill(name))
+        except (HostcoreError, TypeError):
+            return False
+
+    def text(self, name: str, path: str | None = None) -> str:
+        """A skill's instructions, or its file at `path`, as the result filters leave them."""
+        from hostcore import Uses
+
+        from .resources import Resources
+
+        args = None if path is None else {"path": path}
+        with self._env.service(Uses).begin("skill", name, args, self._context) as use:
+            if not (isinstance(name, str) and isinstance(path, str | None)):
+                use.rule = "arguments"
+                raise TypeError(f"A skill's name and path are text, not {name!r} and {path!r}.")
+            if found := self.library.latest.get(name):
+                use.rule = self._rule_against(found.skill)
+            subject = f"The skill {name!r} cannot be used until the user mends it. It"
+            try:
+                skill = self.skill(name)
+                subject = f"The file {path!r}"
+                text = skill.body if path is None else Resources(self._env, skill).read(path)
+            except SkillError as error:
+                # Reworded inside the use, so that the filters see what the model will.
+                if self._for_model:
+                    raise HostcoreError(f"{subject} {error.reason}") from None
+                raise
+            return str(use.result_sync(text))
+
+
+class ModelAccess:
+    """The `SkillAccess` service."""
+
+    load_tool = "skill_load"
+    tools = (load_tool, "skill_read")
+
+    def __init__(self, env: Env) -> None:
+        self._env = env
+
+    def skill_named(self, tool: str, args: Mapping[str, Any]) -> str | None:
+        return str(args["name"]) if tool in self.tools and args.get("name") else None
+
+    def read(
+        self,
+        name: str,
+        path: str | None,
+        context: ToolContext,
+        published: Callable[[str], bool] | None = None,
+    ) -> str:
+        return Reader(self._env, context, for_model=True, published=published).text(name, path)
+
+
 class SkillCatalog:
+    """The `SkillMembers` service."""
+
     def __init__(self, env: Env) -> None:
         self._env = env
 
@@ -46,7 +143,7 @@ class SkillCatalog:
             self._report(problem)
         return skills
 
-    def _report(self, problem: FileError, outcome: str = "It is left out.") -> None:
+    def _report(self, problem: HostcoreError, outcome: str = "It is left out.") -> None:
         if self._env.options["strict"]:
             raise problem
         self._env.report(one_line(f"{problem} {outcome}"))
@@ -60,17 +157,28 @@ class SkillCatalog:
         return list(map(Library(self._env).get, _names(names)))
 
     def skill_load(
-        self, names: str | Iterable[str] | None = None, *, active: Collection[str] = ()
+        self,
+        names: str | Iterable[str] | None = None,
+        *,
+        active: Collection[str] = (),
+        context: ToolContext | None = None,
     ) -> SkillPayload | str:
         if names is None or not (wanted := _names(names)):
             return self.skill_catalog()
-        skills, skipped = self._chosen(wanted), set(_names(active))
+        reader, skipped = self._reader(context), set(_names(active))
+        # A name that will fail goes first, so that no skill is recorded as loaded and not given.
+        bad = [name for name in wanted if not reader.has(name)]
+        new = [name for name in wanted if name not in skipped]
+        sections = [section(Skill(name, "", reader.text(name))) for name in (*bad, *new)]
         groups = {
-            "Loaded": [name for name in wanted if name not in skipped],
+            "Loaded": new,
             "Already active": [name for name in wanted if name in skipped],
         }
         result = " ".join(f"{how}: {', '.join(group)}." for how, group in groups.items() if group)
-        return SkillPayload(one_line(result), [section(s) for s in skills if s.name not in skipped])
+        return SkillPayload(one_line(result), sections)
+
+    def _reader(self, context: ToolContext | None) -> Reader:
+        return Reader(self._env, context, for_model=getattr(context, "from_model", False))
 
     skill_section = staticmethod(section)
 
@@ -79,16 +187,28 @@ class SkillCatalog:
 
         return Resources(self._env, Library(self._env).get(name)).paths()
 
-    def skill_read(self, name: str, path: str) -> str:
-        from .resources import Resources
+    def skill_read(self, name: str, path: str, *, context: ToolContext | None = None) -> str:
+        return self._reader(context).text(name, path)
 
-        return Resources(self._env, Library(self._env).get(name)).read(path)
-
-    def skill_prefill(self, text: str, origin: Path | str = "The text") -> str:
-        if "{{" not in text:
+    def skill_prefill(
+        self, text: str, origin: Path | str = "The text", *, context: ToolContext | None = None
+    ) -> str:
+        if not (names := placeholders(text)):
             return text
         failed = partial(self._report, outcome="The placeholder stays as written.")
-        return Library(self._env).composer.prefill(text, origin, failed)
+        reader, bodies = Reader(self._env, context), {}
+        library = reader.library
+        for name in (name for name in names if name in library.latest or name in library.denied):
+            try:
+                bodies[name] = reader.text(name)
+            except PolicyError:
+                continue  # It stays as written, as a name that is no skill's does.
+            except HostcoreError as error:
+                if library.latest.get(name) in library.composer.errors:
+                    bodies[name] = ""  # The composer will report it, with its line.
+                else:
+                    failed(error)
+        return library.composer.prefill(text, origin, bodies, failed)
 
 
 async def summary(env: Env) -> Summary:

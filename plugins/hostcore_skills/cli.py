@@ -53,21 +53,22 @@ def list_skills(env: Env) -> Listing:
 @env_command
 def show(env: Env, name: str, resource: str | None) -> Output:
     """Print the skill NAME, composed, or its file RESOURCE."""
-    from .library import Library
+    from .catalog import Reader
     from .resources import Resources
 
-    skill = Library(env).get(name)
-    resources = Resources(env, skill)
+    reader = Reader(env)
+    text = reader.text(name, resource)
     if resource is not None:
-        return Output(resources.read(resource))
-    paths = resources.paths()
+        return Output(text)
+    skill = reader.skill(name)
+    paths = Resources(env, skill).paths()
     details = {"front_matter": skill.front_matter, "directories": skill.directories}
     note = f"\nFrom {one_line(str(skill.file or skill.source))}"
     if paths:
         shown = ", ".join(paths[:10]) + (", ..." if paths[10:] else "")
         note += f"\n{count(len(paths), 'resource')}: {one_line(shown)}"
-    data = {**_row(skill), **details, "resources": paths, "body": skill.body}
-    return Output(data, skill.body, note=note)
+    data = {**_row(skill), **details, "resources": paths, "body": text}
+    return Output(data, text, note=note)
 
 
 @skills.command()

@@ -22,6 +22,11 @@ _TOO_LONG = f"grows past {MAX_CHARACTERS:,} characters. Include less."
 _TOO_MUCH = f"takes what all skills include past {MAX_TOTAL_CHARACTERS:,} characters. Include less."
 
 
+def placeholders(text: str) -> list[str]:
+    """The names that `text` has in double braces, each once. They need not be skills'."""
+    return list(dict.fromkeys(normalize("NFC", match[1]) for match in _PLACEHOLDER.finditer(text)))
+
+
 class _PlaceholderError(Exception):
     """Why a placeholder cannot be filled in, and the first such reason in its chain."""
 
@@ -61,10 +66,20 @@ class Composer:
                 self._pending.popitem()
         return self._bodies.get(definition)
 
-    def prefill(self, text: str, origin: Path | str, failed: Callable[[SkillError], None]) -> str:
-        """`text` with its placeholders filled in. One that fails stays, and goes to `failed`."""
-        for _, target in self._includes(text, None):
-            self.body(target)
+    def prefill(
+        self,
+        text: str,
+        origin: Path | str,
+        bodies: Mapping[str, str],
+        failed: Callable[[SkillError], None],
+    ) -> str:
+        """`text` with its placeholders filled in from `bodies`, which are by the skills' names.
+
+        A placeholder that fails stays, and goes to `failed`. This is the composer's last job.
+        """
+        self._latest = {name: self._latest[name] for name in bodies}
+        self._bodies = {self._latest[name]: body for name, body in bodies.items()}
+        self._lines.clear()
         refused: set[str] = set()
 
         def refuse(match: re.Match[str], error: _PlaceholderError) -> None:

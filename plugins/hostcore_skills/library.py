@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from hostcore import FileError, NotFoundError, Skill
@@ -23,12 +23,12 @@ class Library:
         self.latest: dict[str, Definition] = {}
         self.definitions: list[Definition] = []
         self._policy = env.policy
-        self._denied: dict[str, Definition] = {}
+        self.denied: dict[str, Definition] = {}
         self._scan = Scan(layers_of(env))
         for definition in self._scan if definitions is None else definitions:
             name = definition.skill.name
             if self._policy.denial("skill", *definition.names):
-                self._denied[name] = definition
+                self.denied[name] = definition
             else:
                 definition.previous = self.latest.get(name)
                 self.latest[name] = definition
@@ -44,17 +44,18 @@ class Library:
     def problems(self) -> list[FileError]:
         return [*self._scan.problems, *self.composer.errors.values()]
 
-    def get(self, name: str, hidden: bool = True) -> Skill:
-        """One skill, or the error that says why it cannot be had. A model gets no `hidden` one."""
+    def get(self, name: str, offered: Callable[[Skill], bool] | None = None) -> Skill:
+        """One skill, or the error that says why not. One that is not `offered` seems unknown."""
         if not isinstance(name, str):
             raise TypeError(f"A skill's name is text, not {name!r}.")
         definition = self.latest.get(name)
-        if not definition or (definition.skill.hidden and not hidden):
-            denied = self._denied.get(name)
+        if not definition or (offered and not offered(definition.skill)):
+            denied = self.denied.get(name)
             self._policy.enforce("skill", name, *(denied.names if denied else ()))
-            offered = (other for other, found in self.latest.items() if not found.skill.hidden)
-            hint = did_you_mean(name, offered) or " Choose one from the list of skills."
-            raise NotFoundError(f"No skill is named {name!r}.{hint}")
+            shown = (found.skill for found in self.latest.values() if not found.skill.hidden)
+            names = (skill.name for skill in filter(offered, shown))
+            hint = did_you_mean(name, names) or " Choose one from the list of skills."
+            raise NotFoundError(f"No skill is named {name[:200]!r}.{hint}")
         if not (skill := self._composed(definition)):
             raise self.composer.errors[definition]
         return skill

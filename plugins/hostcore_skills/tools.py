@@ -6,15 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from hostcore import HostcoreError, Skill, SkillError, ToolContext, ToolFailedError, tool
+from hostcore import HostcoreError, SkillError, ToolContext, ToolFailedError, tool
 from hostcore.text import one_line
 
 from .discovery import Scan, layers_of
 
 if TYPE_CHECKING:
     from hostcore import Env
-
-    from .resources import Resources
 
 _FILES_SHOWN = 200
 
@@ -28,22 +26,13 @@ def any_skill(env: Env) -> bool:
 
 
 @contextmanager
-def _without_paths(subject: str) -> Iterator[None]:
+def _as_tool_failure() -> Iterator[None]:
     try:
         yield
-    except SkillError as error:
-        raise ToolFailedError(f"{subject} {error.reason}") from None
+    except SkillError as error:  # From a strict listing. Its text has a path.
+        raise ToolFailedError(f"The user must mend a skill that {error.reason}") from None
     except HostcoreError as error:
         raise ToolFailedError(str(error)) from None
-
-
-def _offered(env: Env, name: str) -> tuple[Skill, Resources]:
-    from .library import Library
-    from .resources import Resources
-
-    with _without_paths(f"The skill {name!r} cannot be used until the user mends it. It"):
-        skill = Library(env).get(name, hidden=False)
-    return skill, Resources(env, skill)
 
 
 @tool(safe=True, available=any_skill)
@@ -53,12 +42,17 @@ def skill_load(context: ToolContext, name: str | None = None) -> str:
     Args:
         name: The skill to load. Leave it out to list the skills.
     """
-    if not name:
-        with _without_paths("The user must mend a skill that"):
+    from .catalog import Reader
+    from .resources import Resources
+
+    reader = Reader(context.env, context, for_model=True)
+    with _as_tool_failure():
+        if not name:
             return context.env.skill_catalog() or "There are no skills."
-    skill, resources = _offered(context.env, name)
-    section: str = context.env.skill_section(skill)
-    if not (paths := resources.paths()):
+        body = reader.text(name)
+    skill = reader.skill(name)
+    section: str = context.env.skill_section(skill._replace(body=body))
+    if not (paths := Resources(context.env, skill).paths()):
         return section
     lines = [f"- {one_line(path)}" for path in paths[:_FILES_SHOWN]]
     lines += [f"({len(paths) - _FILES_SHOWN:,} more)"] if paths[_FILES_SHOWN:] else []
@@ -73,6 +67,7 @@ def skill_read(context: ToolContext, name: str, path: str) -> str:
         name: The skill.
         path: The file, relative to the skill, such as references/api.md.
     """
-    _, resources = _offered(context.env, name)
-    with _without_paths(f"The file {path!r}"):
-        return resources.read(path)
+    from .catalog import Reader
+
+    with _as_tool_failure():
+        return Reader(context.env, context, for_model=True).text(name, path)

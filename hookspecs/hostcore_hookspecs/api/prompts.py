@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from ..errors import RefusedError
+
+if TYPE_CHECKING:
+    from .tools import ToolContext
 
 __all__ = ["Prompt", "PromptArgument", "PromptArgumentsError", "PromptMembers"]
 
@@ -44,11 +47,21 @@ class PromptMembers(Protocol):
     def prompt_catalog(self, names: Iterable[str] | None = None) -> str:
         """The prompts, or those of `names`, as Markdown. Empty for none."""
 
-    def prompt_render(self, name: str, arguments: str | list[str] | Mapping[str, str] = "") -> str:
+    def prompt_render(
+        self,
+        name: str,
+        arguments: str | list[str] | Mapping[str, str] = "",
+        *,
+        context: ToolContext | None = None,
+    ) -> str:
         """A prompt with its arguments filled in, from the text that a user typed or by name.
 
         A list holds words that are split already. In a mapping, `ARGUMENTS` holds typed text.
+        It is a use of the kind `prompt`, and blocks while result filters run.
         """
 
-    def system_prompt(self) -> list[str]:
-        """The packages', the user's and the project's AGENTS.md, or `system`, with prefill."""
+    def system_prompt(self, *, context: ToolContext | None = None) -> list[str]:
+        """The packages', the user's and the project's AGENTS.md, or `system`.
+
+        Each `{{skill}}` is filled in by `skill_prefill`, with `context`.
+        """

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from ..errors import FileError
 
-__all__ = ["Skill", "SkillError", "SkillMembers", "SkillPayload"]
+if TYPE_CHECKING:
+    from .tools import ToolContext
+
+__all__ = ["Skill", "SkillAccess", "SkillError", "SkillMembers", "SkillPayload"]
 
 
 class SkillError(FileError):
@@ -42,7 +45,12 @@ class SkillPayload(NamedTuple):
 
 
 class SkillMembers(Protocol):
-    """The Env members of the `skills` plugin. Each reads the disk anew."""
+    """The Env members of the `skills` plugin. Each reads the disk anew.
+
+    Those that take a `context` give a skill's text as a use of the kind `skill`, and block while
+    result filters run. With a `from_model` context, `skill_load` and `skill_read` refuse a hidden
+    skill, and no error names a folder. Other plugins also have the service `SkillAccess`.
+    """
 
     def skills(self) -> dict[str, Skill]:
         """The skills by name, composed. A bad one is left out and reported, unless `strict`."""
@@ -51,7 +59,11 @@ class SkillMembers(Protocol):
         """The skills that a model may load, or those of `names`, as Markdown. Empty for none."""
 
     def skill_load(
-        self, names: str | Iterable[str] | None = None, *, active: Collection[str] = ()
+        self,
+        names: str | Iterable[str] | None = None,
+        *,
+        active: Collection[str] = (),
+        context: ToolContext | None = None,
     ) -> SkillPayload | str:
         """The sections of all of `names` that are not `active`, or an error and none of them.
 
@@ -59,13 +71,40 @@ class SkillMembers(Protocol):
         """
 
     def skill_section(self, skill: Skill) -> str:
-        """One skill as it goes into a model's context."""
+        """A record as it would go into a model's context. No filter sees it: use `skill_load`."""
 
     def skill_resources(self, name: str) -> list[str]:
         """The relative paths of the files in a skill's folders."""
 
-    def skill_read(self, name: str, path: str) -> str:
+    def skill_read(self, name: str, path: str, *, context: ToolContext | None = None) -> str:
         """The text of one of `skill_resources`, from the last layer that has it."""
 
-    def skill_prefill(self, text: str, origin: Path | str = "The text") -> str:
+    def skill_prefill(
+        self, text: str, origin: Path | str = "The text", *, context: ToolContext | None = None
+    ) -> str:
         """`text` with each `{{skill}}` filled in. One that fails is reported at `origin`."""
+
+
+class SkillAccess(Protocol):
+    """The service for a plugin that offers skills to a model: `env.service(SkillAccess, None)`."""
+
+    tools: Collection[str]
+    """The names of the tools with which a model loads skills and reads their files."""
+
+    load_tool: str
+    """The one of `tools` that loads a skill. A call of it that names none lists them all."""
+
+    def skill_named(self, tool: str, args: Mapping[str, Any]) -> str | None:
+        """The skill that a call asks for; None if it names none, or is not of one of `tools`."""
+
+    def read(
+        self,
+        name: str,
+        path: str | None,
+        context: ToolContext,
+        published: Callable[[str], bool] | None = None,
+    ) -> str:
+        """A skill's instructions, or its file at `path`, for a model. It blocks, as `skill_read`.
+
+        A skill that is hidden, or whose name is not `published`, is refused as an unknown one is.
+        """
