@@ -14,15 +14,14 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from hostcore._env.env import Env as Env
-    from hostcore._env.sync import SyncEnv as SyncEnv
+    from hostcore._env.env import SyncEnv as SyncEnv
     from hostcore._settings.documents import Source as Source
     from hostcore._settings.store import SettingsStore as SettingsStore
     from hostcore._settings.store import SettingsView as SettingsView
     from hostcore_hookspecs._exports import *
 else:
     _HOMES = {
-        "Env": "hostcore._env.env",
-        "SyncEnv": "hostcore._env.sync",
+        **dict.fromkeys(("Env", "SyncEnv"), "hostcore._env.env"),
         "Source": "hostcore._settings.documents",
         **dict.fromkeys(("SettingsStore", "SettingsView"), "hostcore._settings.store"),
         **{n: f"hostcore_hookspecs.{home}" for home in EXPORTS for n in EXPORTS[home].split()},

@@ -1,9 +1,14 @@
 """Where the `hostcore` program starts."""
 
 import gc
+import sys
+
+from hostcore import __version__
 
 
 def main() -> None:
+    if sys.argv[1:] == ["--version"]:  # Without importing what every other command needs.
+        return print(f"hostcore {__version__}")
     # Start-up makes many objects and no garbage, and neither does exit need to look for any.
     gc.set_threshold(100_000)
     try:

@@ -1,7 +1,6 @@
 """Subscriptions to named events."""
 
-from __future__ import annotations
-
+import asyncio
 import inspect
 import itertools
 import logging
@@ -38,8 +37,6 @@ class Listeners:
 
 def on_this_loop(callback: Callable[[Any], object]) -> Callable[[Any], object]:
     """`callback`, for any thread to call. It runs on the event loop that is running now, if any."""
-    import asyncio
-
     try:
         loop = asyncio.get_running_loop()
     except RuntimeError:

@@ -1,7 +1,5 @@
 """The one reader and the one writer of hostcore's files."""
 
-from __future__ import annotations
-
 import marshal
 import os
 import re
@@ -17,22 +15,9 @@ from typing import Any
 from hostcore_hookspecs.errors import FileError
 
 __all__ = [
-    "ABANDONED_SECONDS",
-    "BOM",
-    "LOCK_NAME",
-    "MAX_BYTES",
-    "CacheFile",
-    "Memo",
-    "clean",
-    "inside",
-    "listing",
-    "locked",
-    "make_folder",
-    "read_text",
-    "read_verbatim",
-    "update_file",
-    "write_atomic",
-]
+    "ABANDONED_SECONDS", "BOM", "LOCK_NAME", "MAX_BYTES", "CacheFile", "Memo", "clean", "inside",
+    "listing", "locked", "make_folder", "read_text", "read_verbatim", "update_file", "write_atomic",
+]  # fmt: skip
 
 MAX_BYTES = 16 * 1024 * 1024
 LOCK_NAME = ".hostcore.lock"

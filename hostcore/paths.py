@@ -1,45 +1,21 @@
 """The folders in which hostcore keeps things."""
 
-from __future__ import annotations
-
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from hostcore._shield import python_path
 from hostcore_hookspecs.errors import HostcoreError
+from hostcore_hookspecs.records import Paths
 
 __all__ = [
-    "PACKAGE_FOLDER",
-    "PROJECT_FOLDER",
-    "SETTINGS_NAMES",
-    "Paths",
-    "absolute",
-    "find_project",
-    "local_folder",
-    "user_folders",
-    "variables_for_python",
-]
+    "PACKAGE_FOLDER", "PROJECT_FOLDER", "SETTINGS_NAMES", "Paths", "absolute", "find_project",
+    "local_folder", "user_folders", "variables_for_python",
+]  # fmt: skip
 
 PROJECT_FOLDER = ".hostcore"
 SETTINGS_NAMES = ("settings.yaml", "settings.yml", "settings.json")
 PACKAGE_FOLDER = Path(__file__).parent
-
-
-class Paths(NamedTuple):
-    """An Env's folders. All but `harness` are None where the Env does without them.
-
-    `local` is the part of the user folder that is private to this project. None of the folders
-    need exist yet.
-    """
-
-    harness: Path
-    project: Path | None = None
-    user: Path | None = None
-    local: Path | None = None
-    cache: Path | None = None
-    data: Path | None = None
 
 
 def absolute(path: str | os.PathLike[str], base: Path | None = None) -> Path:

@@ -1,9 +1,9 @@
 """JSON Schema validation, which never fetches a `$ref`."""
 
-from __future__ import annotations
-
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from hostcore.tree import MAX_DEPTH
@@ -22,6 +22,15 @@ class Fault(NamedTuple):
     message: str
 
 
+def _pattern(_: object, pattern: str, value: object, __: object) -> Iterator[Exception]:
+    """A pattern that only JavaScript can read, such as `\\p{L}`, goes unchecked."""
+    from jsonschema import ValidationError
+
+    with suppress(re.error):
+        if isinstance(value, str) and not re.search(pattern, value):
+            yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+
 class Validator:
     """A checked schema. With `mask`, messages show that word in place of the value."""
 
@@ -29,13 +38,14 @@ class Validator:
         from jsonschema import Draft202012Validator, SchemaError, validators
         from referencing import Registry
 
-        dialect = validators.validator_for(schema, Draft202012Validator)
+        dialect: Any = validators.validator_for(schema, Draft202012Validator)
         try:
-            dialect.check_schema(dict(schema))
+            dialect.check_schema(dict(schema), format_checker=None)
         except (SchemaError, RecursionError) as error:
             reason = getattr(error, "message", "it nests too deeply")
             raise HostcoreError(f"the JSON Schema is not valid: {reason}") from error
-        self._compiled = dialect(dict(schema), registry=Registry())
+        lenient = validators.extend(dialect, {"pattern": _pattern})  # type: ignore[no-untyped-call]
+        self._compiled = lenient(dict(schema), registry=Registry())
         self._mask = mask
 
     def is_valid(self, value: Any) -> bool:

@@ -1,24 +1,19 @@
 """Questions for the user, put on the terminal itself, since standard input may be a pipe."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import os
 import sys
 import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import click
 
-from hostcore import schemas
+from hostcore import schemas, threads
 from hostcore.text import inert, one_line
-
-if TYPE_CHECKING:
-    from hostcore_hookspecs.api.tools import Question
+from hostcore_hookspecs.api.tools import Question
 
 __all__ = ["Terminal", "browse", "open_browser"]
 
@@ -30,10 +25,10 @@ class Terminal:
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
-        self._reading: Future[bytes] | None = None
+        self._reading: asyncio.Task[bytes] | None = None
 
     @classmethod
-    def open(cls) -> Terminal | None:
+    def open(cls) -> Self | None:
         """None unless the user can both see a question and answer it."""
         if not sys.stderr.isatty():
             return None
@@ -57,19 +52,16 @@ class Terminal:
         click.echo(prompt, nl=False, err=True)
         # A read cannot be stopped, so one left by a question that timed out serves the next.
         if self._reading is None or self._reading.done():
-            self._reading = Future()
-            self._reading.set_running_or_notify_cancel()
-            threading.Thread(target=self._read, args=[self._reading], daemon=True).start()
-        if line := await asyncio.wrap_future(self._reading):
+            self._reading = asyncio.create_task(threads.in_thread(self._read))
+        if line := await asyncio.shield(self._reading):
             return os.fsdecode(line).strip()
         click.echo(err=True)
         return None
 
-    def _read(self, into: Future[bytes]) -> None:
-        try:
-            into.set_result(os.read(self._descriptor, 65536))
-        except OSError:
-            into.set_result(b"")
+    def _read(self) -> bytes:
+        with suppress(OSError):
+            return os.read(self._descriptor, 65536)
+        return b""
 
     async def answer(self, question: Question) -> Any:
         click.echo(inert("\n".join(filter(None, (question.message, question.url)))), err=True)
@@ -91,9 +83,8 @@ class Terminal:
         """The default, or else None, for an empty line."""
         validator = schemas.validator(schema)
         choices = "/".join(map(str, schema.get("enum", ())))
-        hint = choices or {"boolean": "y/n"}.get(
-            str(schema.get("type")), schema.get("type", "JSON")
-        )
+        kind = schema.get("type", "JSON")
+        hint = choices or ("y/n" if kind == "boolean" else kind)
         while text := await self.line(f"{one_line(f'{label} [{hint}]')}: "):
             data: Any = _YES_OR_NO.get(text.lower(), text)
             with suppress(ValueError):

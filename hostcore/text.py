@@ -1,7 +1,5 @@
 """Helpers for text: wording, placeholders, and keeping other people's text inert."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """Threads for sync code. An executor's would keep the process alive behind a call that hangs."""
 
-from __future__ import annotations
-
 import asyncio
 import contextvars
 import inspect

@@ -1,7 +1,5 @@
 """Trees of plain data and the key paths into them. Nothing here changes its arguments."""
 
-from __future__ import annotations
-
 import json
 import math
 import os
@@ -12,25 +10,10 @@ from typing import Any, TypeAlias
 from hostcore_hookspecs.errors import SettingsError
 
 __all__ = [
-    "MAX_DEPTH",
-    "MISSING",
-    "Key",
-    "KeyPath",
-    "Tree",
-    "blocker",
-    "changes",
-    "checked_text",
-    "detached",
-    "format_key",
-    "get_in",
-    "leaves",
-    "merge",
-    "parse_key",
-    "plain",
-    "related",
-    "same",
+    "MAX_DEPTH", "MISSING", "Key", "KeyPath", "Tree", "blocker", "changes", "checked_text",
+    "detached", "format_key", "get_in", "leaves", "merge", "parse_key", "plain", "related", "same",
     "set_in",
-]
+]  # fmt: skip
 
 Tree: TypeAlias = dict[str, Any]
 KeyPath: TypeAlias = tuple[str, ...]

@@ -1,4 +1,4 @@
-"""The kinds of declaration: what each hook may return, and the names that its result claims.
+"""The rules for a plugin's hooks: how they are written, what they return, and what that claims.
 
 The host applies these rules, and so need not know any kind itself.
 """
@@ -13,9 +13,21 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import pluggy
+
 from .errors import PluginError
-from .hooks import AWAITED_HOOKS, hookimpl, is_static
-from .records import DEFAULT_COMMAND, Check, Command, Events, Extension, Policy, Service, Setting
+from .hooks import API_VERSION, AWAITED_HOOKS, SPECS, hookimpl, is_static
+from .records import (
+    DEFAULT_COMMAND,
+    Check,
+    Command,
+    Events,
+    Extension,
+    PluginRoot,
+    Policy,
+    Service,
+    Setting,
+)
 
 Claim: TypeAlias = tuple[str, str]
 
@@ -208,7 +220,60 @@ def _extension_claims(extension: Extension) -> Iterator[Claim]:
     return ((kind, name) for kind, group in names.items() for name in group)
 
 
-def check_implementation(
+def requirements(code: object) -> list[str]:
+    """The plugins that `code` requires. Raises if it requires a newer hostcore."""
+    version, own = getattr(code, "hostcore_api", API_VERSION), API_VERSION
+    if not isinstance(version, int):
+        raise PluginError(f"its hostcore_api is {version!r}. Give a number, such as {own}.")
+    if version > own:
+        raise PluginError(
+            f"it was written for hook version {version}, and this hostcore has version {own}. "
+            "Upgrade hostcore."
+        )
+    names = getattr(code, "hostcore_requires", ())
+    names = [names] if isinstance(names, str) else names
+    if not (isinstance(names, list | tuple | set) and all(isinstance(n, str) for n in names)):
+        raise PluginError("its hostcore_requires must be a list of plugin names.")
+    return list(names)
+
+
+def register(
+    manager: pluggy.PluginManager, code: object, name: str, root: PluginRoot
+) -> dict[str, pluggy.HookImpl]:
+    """The hooks of a plugin's `code`, by name. Raises, with a clause that says what is wrong."""
+    implemented: set[str] = set()
+    for attribute in dir(code):
+        if (options := manager.parse_hookimpl_opts(code, attribute)) is None:
+            if attribute in SPECS and inspect.isroutine(inspect.getattr_static(code, attribute)):
+                raise PluginError(
+                    f"its {attribute} lacks @hookimpl, and would never be called. Add it."
+                )
+        elif (hook := options.get("specname") or attribute) in implemented:
+            raise PluginError(f"it implements {hook} twice. Merge the two.")
+        elif hook in SPECS:
+            _check_implementation(SPECS[hook], getattr(code, attribute), options)
+            implemented.add(hook)
+        elif not options.get("optionalhook"):
+            from difflib import get_close_matches
+
+            near = " or ".join(map(repr, get_close_matches(hook, SPECS)))
+            raise PluginError(f"there is no hook named {hook}.{near and f' Did you mean {near}?'}")
+    if "hostcore_policy" in implemented and root != "overlay":
+        raise PluginError(
+            "only overlays may implement hostcore_policy. Register it in the entry-point group "
+            "hostcore.overlays."
+        )
+    if other := manager.get_name(code):
+        raise PluginError(f"it is the same object as the plugin {other!r}. Keep one.")
+    try:
+        manager.register(code, name)
+    except pluggy.PluginValidationError as error:
+        raise PluginError(" ".join(str(error).split())) from None
+    impls = {hook: reversed(getattr(manager.hook, hook).get_hookimpls()) for hook in implemented}
+    return {hook: next(i for i in impls[hook] if i.plugin is code) for hook in sorted(impls)}
+
+
+def _check_implementation(
     spec: Callable[..., Any], function: Callable[..., Any], options: Mapping[str, object]
 ) -> None:
     """Refuse what pluggy would let through. Raises, with a clause that says what is wrong."""

@@ -8,14 +8,21 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from .errors import FileError
+
 __all__ = [
     "DEFAULT_COMMAND",
     "Check",
     "Command",
+    "Denial",
     "Events",
     "Extension",
     "Finding",
     "Folder",
+    "LayerInfo",
+    "Lock",
+    "Origin",
+    "Paths",
     "PluginInfo",
     "PluginRoot",
     "PluginStatus",
@@ -55,7 +62,7 @@ class Setting:
     project: bool = False
     secret: bool = False
     files: str | None = None
-    view: Callable[[Any, Mapping[str, Any], Any], SettingView] | None = None
+    view: Callable[[Paths, Mapping[str, Any], Any], SettingView] | None = None
 
 
 class SettingView:
@@ -84,6 +91,64 @@ class Policy:
     deny_mcp: Sequence[str] = ()
     deny_plugins: Sequence[str] = ()
     deny_skills: Sequence[str] = ()
+
+
+class Lock(NamedTuple):
+    """One locked value."""
+
+    path: tuple[str, ...]
+    value: Any
+    overlay: str
+
+
+class Denial(NamedTuple):
+    """The rule that denies something."""
+
+    overlay: str
+    rule: str
+    pattern: str
+
+    def __str__(self) -> str:
+        return f"denied by the overlay {self.overlay!r} ({self.rule}: {self.pattern})"
+
+
+class Origin(NamedTuple):
+    """One layer's value for a key. `ignored` marks a value that the layer may not set."""
+
+    layer: str
+    value: Any
+    file: Path | None
+    line: int | None
+    ignored: bool = False
+
+
+class LayerInfo(NamedTuple):
+    """One file or memory source. `data` is shared, holds secrets, and must not be changed."""
+
+    name: str
+    label: str
+    file: Path | None
+    read_only: bool
+    error: FileError | None
+    data: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return f"<LayerInfo {self.label}>"
+
+
+class Paths(NamedTuple):
+    """An Env's folders. All but `harness` are None where the Env does without them.
+
+    `local` is the part of the user folder that is private to this project. None of the folders
+    need exist yet.
+    """
+
+    harness: Path
+    project: Path | None = None
+    user: Path | None = None
+    local: Path | None = None
+    cache: Path | None = None
+    data: Path | None = None
 
 
 class Command(NamedTuple):

@@ -1,28 +1,100 @@
-"""All that opening an Env does before any start hook: loading plugins, policy and settings."""
+"""All that opening an Env does before any start hook: its options, plugins, policy and settings."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from hostcore import _shield
 from hostcore._listeners import log
-from hostcore._loading.discovery import Candidate, given, in_claim_order
-from hostcore._loading.index import Index
+from hostcore._loading.discovery import Candidate, Index, given, in_claim_order
 from hostcore._loading.plugin import Plugin
 from hostcore._loading.registry import Claims, Registry
-from hostcore._loading.user_files import CodeFolders, ToolFiles
+from hostcore._loading.user_files import UserFiles
 from hostcore.host_commands import HOST_COMMANDS
-from hostcore.text import normalise
+from hostcore.paths import PACKAGE_FOLDER, Paths, absolute, local_folder, user_folders
+from hostcore.text import did_you_mean, normalise
 from hostcore.tree import format_key, leaves
 from hostcore_hookspecs.declarations import Claim, claims_of
-from hostcore_hookspecs.errors import PluginError, PolicyError
+from hostcore_hookspecs.errors import HostcoreError, PluginError, PolicyError
 from hostcore_hookspecs.records import Events, Extension, PluginRoot, Setting
 
-from .options import HOST_OPTIONS, HOST_SWITCHES, completed, paths_for, with_host_defaults
 from .policy import Policies
 from .settings import HOST_SETTINGS, EnvSettings
+
+HOST_SWITCHES = ("providers", "tools")
+
+_EMPTY: tuple[object, ...] = ([], {}, ())
+_PATH = (str, os.PathLike)
+# Each option's default, its types, and those in words.
+HOST_OPTIONS: dict[str, tuple[Any, Any, str]] = {
+    "settings": ({}, Mapping, "a mapping"),
+    **dict.fromkeys(("settings_dir", "dir"), (None, _PATH, "a non-empty path")),
+    "plugins": ([], (list, tuple), "a list of modules or objects"),
+    "tool_dirs": (None, (list, tuple), "a list of folders"),
+    **dict.fromkeys(("themes", "auth"), (True, bool, "True or False")),
+    **dict.fromkeys(("strict", "lazy"), (False, bool, "True or False")),
+    "client_name": (None, str, "text"),
+    "init": ({}, Mapping, "a mapping of switches"),
+}
+
+
+def project_folder(path: str | os.PathLike[str]) -> Path:
+    if not isinstance(path, _PATH) or path == "":
+        raise TypeError(f"Env.open takes the project's folder, not {path!r}.")
+    folder = Path(os.path.realpath(absolute(path)))
+    if not os.path.isdir(folder):
+        raise HostcoreError(f"{folder} is not a folder. Give the folder of an existing project.")
+    if not os.access(folder, os.X_OK):
+        raise HostcoreError(f"{folder} may not be entered. Give another project, as with -C DIR.")
+    return folder
+
+
+def with_host_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
+    """`given`, checked and in one spelling, so that options which mean the same are equal."""
+    options = {name: copy(default) for name, (default, _, _) in HOST_OPTIONS.items()}
+    for name, value in given.items():
+        _, kind, wanted = HOST_OPTIONS.get(name, (None, object, ""))
+        if value is None and kind not in (bool, object):
+            continue
+        if not isinstance(value, kind) or (kind is _PATH and value == ""):
+            raise TypeError(f"Env.open's {name}= takes {wanted}, not a {type(value).__name__}.")
+        options[name] = list(value) if isinstance(value, tuple) else value
+    chosen = options["settings_dir"] if "settings_dir" in given else user_folders()[0]
+    options["settings_dir"] = chosen and absolute(chosen)
+    options["dir"] = absolute(options["dir"] or PACKAGE_FOLDER)
+    return options
+
+
+def completed(options: Mapping[str, Any], extensions: Sequence[Extension]) -> dict[str, Any]:
+    """`options` with the plugins' defaults. Anything that nobody declared is a `TypeError`."""
+    defaults = {name: value for e in extensions for name, value in e.options.items()}
+    switches = [name for extension in extensions for name in extension.init]
+    on = dict.fromkeys((*HOST_SWITCHES, *switches), True)
+    for name in options.keys() - HOST_OPTIONS.keys() - defaults.keys():
+        known = [*HOST_OPTIONS, *defaults]
+        raise TypeError(f"Env.open has no option {name!r}.{did_you_mean(name, known)}")
+    for name, value in options["init"].items():
+        if name not in on or not isinstance(value, bool):
+            raise TypeError(f"init= takes True or False for {', '.join(on)}; not {name}={value!r}.")
+    # An empty list and an empty mapping say the same, so neither changes an empty default.
+    empty = {n: v for n, v in defaults.items() if v in _EMPTY and options.get(n) in _EMPTY}
+    return {**defaults, **options, **empty, "init": {**on, **options["init"]}}
+
+
+def paths_for(project: Path | None, options: Mapping[str, Any]) -> Paths:
+    harness, chosen = options["dir"], options["settings_dir"]
+    if not harness.is_dir():
+        raise HostcoreError(f"dir= names {harness}, which is not a folder. Correct the path.")
+    if chosen is None:
+        return Paths(harness, project)
+    usual = user_folders()
+    user, cache, data = usual if chosen == usual[0] else user_folders(chosen)
+    return Paths(harness, project, user, project and local_folder(user, project), cache, data)
+
 
 Selection: TypeAlias = Callable[[Sequence[Candidate], Index], Sequence[Candidate]]
 """Narrows the installed plugins, and then the user's files, for help texts and for tests."""
@@ -97,9 +169,8 @@ class Boot:
         self.policies = Policies((p.name, policy) for p, policy in registry.records("policy"))
         self.settings = EnvSettings(registry, self.paths, self.options, self.policies)
         self.store = self.settings.store
-        self.folders = CodeFolders(self.paths, self.options, self.store)
-        self.tool_files = ToolFiles(self.folders.tools)
-        registry.add(select(self.folders.candidates(), index))
+        self.user_files = UserFiles(self.paths, self.options, self.store)
+        registry.add(select(self.user_files.candidates(), index))
         registry.add(in_claim_order(map(given, self.options["plugins"])))
         self.exclude(registry.plugins)
 
@@ -171,7 +242,7 @@ class Boot:
 
     def problems(self) -> Iterator[str]:
         """What has been left out or ignored, each with its fix."""
-        yield from self.folders.skipped
+        yield from self.user_files.skipped
         yield from self.plugin_problems(self.registry.plugins)
         yield from map(str, self.store.errors)
         yield from self.ignored_keys()
@@ -191,10 +262,8 @@ class Boot:
     def ignored_keys(self) -> Iterator[str]:
         for document in self.store.stack.documents():
             if allowed := document.source.filter:
-                data = self.store.schema.coerce(document.mounted)
-                keys = [
-                    format_key(path) for path, v in leaves(data) if v != {} and not allowed(path)
-                ]
+                found = leaves(self.store.schema.coerce(document.mounted))
+                keys = [format_key(path) for path, v in found if v != {} and not allowed(path)]
                 if keys:
                     more = f" and {len(keys) - _MOST_KEYS} more" if len(keys) > _MOST_KEYS else ""
                     yield (

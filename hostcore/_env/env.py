@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
 import os
 import sys
 import threading
@@ -21,6 +22,7 @@ from hostcore.paths import Paths
 from hostcore.text import did_you_mean, expand
 from hostcore.tree import MISSING
 from hostcore_hookspecs.api import EVENT_NAMES
+from hostcore_hookspecs.blocking import Proxy, run_blocking, unproxied
 from hostcore_hookspecs.declarations import checked_extension, records_from
 from hostcore_hookspecs.errors import HostcoreError, NotFoundError, PluginError
 from hostcore_hookspecs.hooks import Deferred
@@ -33,24 +35,26 @@ from .boot import (
     Selection,
     only,
     process_extensions,
+    project_folder,
     reserved_claims,
+    with_host_defaults,
 )
-from .options import project_folder, with_host_defaults
 from .policy import Policies
 from .runtime import EnvEvents, Lifetime, Members, process_events
 
 if TYPE_CHECKING:
     from hostcore_hookspecs._members import BuiltInMembers
 
-    from .sync import SyncEnv
+    from ._sync_members import SyncMembers
 else:
-    BuiltInMembers = object
+    BuiltInMembers = SyncMembers = object
 
 _T = TypeVar("_T")
 _Store = SettingsStore
 
 _live: WeakSet[Env] = WeakSet()
 _shared: dict[tuple[asyncio.AbstractEventLoop, Path, Path], Env] = {}
+_unclosed: set[SyncEnv] = set()
 _extending = threading.RLock()
 
 
@@ -168,10 +172,8 @@ class Env(BuiltInMembers):
         owner = f"the Env.extend call at {caller.f_code.co_filename}, line {caller.f_lineno}"
         handle = Events(*([events] if isinstance(events, str) else events))
         try:
-            extension = Extension(dict(methods or {}), dict(getters or {}), handle)
-            added = ProcessExtension(
-                owner, checked_extension(extension), records_from("setting", settings)
-            )
+            extension = checked_extension(Extension(methods or {}, getters or {}, handle))
+            added = ProcessExtension(owner, extension, records_from("setting", settings))
             for setting in added.settings:
                 check_setting(setting)
         except HostcoreError as error:
@@ -216,7 +218,7 @@ class Env(BuiltInMembers):
             Folder("project", "Project", self.folder),
             Folder("harness", "Harness", paths.harness),
             *([Folder("settings", "User settings", paths.user)] if paths.user else []),
-            *(Folder("tools", "Tools", folder) for folder in self._boot.folders.tools),
+            *(Folder("tools", "Tools", folder) for folder in self._boot.user_files.tools),
         ]
 
     @property
@@ -268,7 +270,7 @@ class Env(BuiltInMembers):
         """Follow edits in the folders of tool files. True if `declared("tool")` may differ now."""
         if self.closed:
             return False
-        added = self._boot.tool_files.rescan(self._registry, self._boot.exclude)
+        added = self._boot.user_files.rescan(self._registry, self._boot.exclude)
         for problem in self._boot.plugin_problems(added) if added else ():
             self.report(problem)
         return added is not None
@@ -303,9 +305,7 @@ class Env(BuiltInMembers):
             return self._members.service(name)
         if default is not MISSING:
             return default
-        raise NotFoundError(
-            f"No active plugin provides the service {name}. See `hostcore plugins`."
-        )
+        raise NotFoundError(f"No active plugin provides {name}. See `hostcore plugins`.")
 
     def report(self, problem: str) -> None:
         """Tell the user what was left out or ignored. It is logged once, and kept in `problems`."""
@@ -486,11 +486,8 @@ class Opening(Coroutine[Any, Any, Env]):
         key = (asyncio.get_running_loop(), folder, options["settings_dir"])
 
         def join() -> Env | None:
-            if (
-                (shared := _shared.get(key))
-                and not shared.closed
-                and self._may_share(shared, options)
-            ):
+            shared = _shared.get(key)
+            if shared and not shared.closed and self._may_share(shared, options):
                 shared._lifetime.holders += 1
                 return shared
             return None
@@ -510,9 +507,7 @@ class Opening(Coroutine[Any, Any, Env]):
 
     def blocking(self) -> SyncEnv:
         """The Env, opened on the background loop, for use without `await`."""
-        from .sync import open_sync
-
-        return open_sync(self.open)
+        return SyncEnv(unproxied(run_blocking(self.open)))
 
     def _may_share(self, env: Env, options: Mapping[str, Any]) -> bool:
         """Whether `options` change nothing. One that `env` lacks may be a new plugin's."""
@@ -521,3 +516,50 @@ class Opening(Coroutine[Any, Any, Env]):
         complete = env._boot.completed
         is_known = options.keys() <= env._boot.options.keys()
         return is_known and complete(options) == complete(with_host_defaults({}))
+
+
+class SyncEnv(Proxy, SyncMembers):
+    """An `Env` whose members are used without `await`, from any thread."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        # Safe from any thread, and read too often to pay for a trip to the loop.
+        vars(self).update(settings=env.settings, folder=env.folder)
+        self._process = os.getpid()
+        self._closing = asyncio.Lock()
+        _unclosed.add(self)
+
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def ready(self) -> Self:
+        """This Env, once its settings are whole."""
+        return self
+
+    def close(self) -> None:
+        """Let go of the Env, once however often this is called."""
+        run_blocking(self._close)
+
+    async def _close(self) -> None:
+        async with self._closing:
+            if self in _unclosed or self._target.closed:
+                await self._target.close()
+                _unclosed.discard(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+@atexit.register
+def _close_the_rest() -> None:
+    for env in [env for env in _unclosed if env._process == os.getpid()]:
+        try:
+            env._target.settings_store.save()
+            env.close()
+        except Exception as error:
+            log.error("Closing %r at exit failed: %s", env, error)

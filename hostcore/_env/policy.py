@@ -1,12 +1,10 @@
 """The overlays' policies, added up."""
 
-from __future__ import annotations
-
 import fnmatch
 import re
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from hostcore.text import normalise
 from hostcore.tree import (
@@ -24,26 +22,7 @@ from hostcore.tree import (
 )
 from hostcore_hookspecs.declarations import DENY_LISTS
 from hostcore_hookspecs.errors import PluginError, PolicyError
-from hostcore_hookspecs.records import Policy
-
-
-class Lock(NamedTuple):
-    """One locked value."""
-
-    path: KeyPath
-    value: Any
-    overlay: str
-
-
-class Denial(NamedTuple):
-    """The rule that denies something."""
-
-    overlay: str
-    rule: str
-    pattern: str
-
-    def __str__(self) -> str:
-        return f"denied by the overlay {self.overlay!r} ({self.rule}: {self.pattern})"
+from hostcore_hookspecs.records import Denial, Lock, Policy
 
 
 class Policies:

@@ -1,7 +1,5 @@
 """The parts of a running Env: its members and services, its events, and its lifetime."""
 
-from __future__ import annotations
-
 import asyncio
 import inspect
 import threading

@@ -1,7 +1,5 @@
 """An Env's settings: the host's own keys, the layers, and the rules that hold over them."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, reduce
@@ -10,14 +8,13 @@ from typing import Any
 
 from hostcore._loading.plugin import Plugin
 from hostcore._loading.registry import Registry
-from hostcore._settings.documents import Document, Source
+from hostcore._settings.documents import Source
 from hostcore._settings.layers import Rules
 from hostcore._settings.schema import Schema
 from hostcore._settings.store import SettingsStore
 from hostcore.files import inside
-from hostcore.masking import scrubbed
 from hostcore.paths import PACKAGE_FOLDER, PROJECT_FOLDER, SETTINGS_NAMES, Paths
-from hostcore.tree import MISSING, KeyPath, Tree, format_key, get_in, merge
+from hostcore.tree import MISSING, KeyPath, format_key, get_in, merge
 from hostcore_hookspecs.errors import PolicyError
 from hostcore_hookspecs.records import Setting
 
@@ -44,8 +41,8 @@ HOST_SETTINGS = (
 )
 
 
-class EnvSettings(Rules):
-    """An Env's store and its rules. It starts with the layers that decide which plugins load."""
+class EnvSettings:
+    """An Env's store, and its layers. It starts with the layers that decide which plugins load."""
 
     def __init__(
         self, registry: Registry, paths: Paths, options: Mapping[str, Any], policies: Policies
@@ -74,7 +71,8 @@ class EnvSettings(Rules):
                 subject = f"The overlay {lock.overlay!r} locks {format_key(lock.path)}"
                 raise PolicyError(f"{subject} to null, which holds nothing. Lock it to a value.")
         viewed = {s.key: s.view for s in self.schema.settings.values() if s.view}
-        self._views = {k: view(paths, self._options, self._policies) for k, view in viewed.items()}
+        views = {k: view(paths, self._options, self._policies) for k, view in viewed.items()}
+        rules = Rules(self.schema, views, self._policies, self._options["auth"])
         manifests = [plugin.manifest for plugin in self._registry.active()]
         themed = [Path(each.folder) for each in manifests if each.themed and each.folder]
         layers = [
@@ -87,7 +85,7 @@ class EnvSettings(Rules):
             *(() if declared is None else self._project()),
             *self._folder(paths.local, "local"),
         ]
-        self.store.arrange([*layers, *self._top], self)
+        self.store.arrange([*layers, *self._top], rules)
 
     def _defaults(self, noun: str) -> Iterator[Source]:
         for plugin, (data, file) in self._registry.records("defaults"):
@@ -148,26 +146,3 @@ class EnvSettings(Rules):
             document.adopt(None, {})
             document.error = fault
             self.store.changed()
-
-    def admit(self, document: Document) -> Tree:
-        tree = self.schema.as_written(self.schema.coerce(document.mounted), cache(document.spelt))
-        return tree if self._options["auth"] else self.schema.without_credentials(tree)
-
-    def derive(self, merged: Tree) -> Tree:
-        return {**merged, **{key: view.read(merged) for key, view in self._views.items()}}
-
-    def locate(self, path: KeyPath, merged: Tree) -> KeyPath:
-        return view.locate(path, merged) if path and (view := self._views.get(path[0])) else path
-
-    def authorise(self, path: KeyPath, value: Any, merged: Tree) -> Any:
-        if path and (view := self._views.get(path[0])):
-            value = view.to_store(path, value, merged)
-        if isinstance(value, dict | str):
-            value = self.schema.coerce(value, path)
-        return self._policies.unlocked(path, value)
-
-    def masked(self, path: KeyPath, value: Any) -> Any:
-        return scrubbed(value, path, self.schema.is_secret)
-
-    def lockers(self, path: KeyPath) -> list[str]:
-        return list(dict.fromkeys(lock.overlay for lock in self._policies.locks_on(path)))

@@ -1,7 +1,5 @@
 """One plugin in one Env: its status, its declarations, and its code, imported on first need."""
 
-from __future__ import annotations
-
 import inspect
 import os
 import sys
@@ -19,16 +17,16 @@ import pluggy
 from hostcore import formats
 from hostcore._settings.schema import check_setting
 from hostcore.stdout import stdout_to_stderr
-from hostcore.text import did_you_mean, normalise
+from hostcore.text import normalise
 from hostcore.tree import plain
 from hostcore_hookspecs import declarations, hooks
 from hostcore_hookspecs.declarations import HOOK_OF
 from hostcore_hookspecs.errors import HostcoreError, PluginError
+from hostcore_hookspecs.freezing import Address, NotIndexableError, callables_in, freeze, thaw
 from hostcore_hookspecs.records import PluginInfo, PluginStatus
 
-from . import importing
-from .discovery import Candidate
-from .index import Address, Index, NotIndexableError, PluginManifest, callables_in, freeze, thaw
+from . import discovery
+from .discovery import Candidate, Index, PluginManifest
 
 
 class Plugin:
@@ -96,10 +94,11 @@ class Plugin:
         if self._broken:
             raise self._broken
         with self.running("importing it", breaks=True):
-            plugin, folder = importing.load(self.candidate.target)
+            plugin, folder = discovery.load(self.candidate.target)
         with self.running("", breaks=True):
-            self.manifest = self.manifest._replace(folder=folder, requires=_requirements(plugin))
-            return _register(self._manager, plugin, self)
+            requires = sorted(map(normalise, declarations.requirements(plugin)))
+            self.manifest = self.manifest._replace(folder=folder, requires=requires)
+            return declarations.register(self._manager, plugin, self.name, self.root)
 
     def declared(self, kind: str) -> list[Any]:
         """What a declaration hook itself returns."""
@@ -156,7 +155,7 @@ class Plugin:
         folder, roots = self.manifest.folder, []
         if indexable and all(hooks.is_static(self._hooks[HOOK_OF[k]].function) for k in kinds):
             imported = [*islice(reversed(sys.modules), max(len(sys.modules) - modules_before, 0))]
-            roots = importing.source_roots(str(self.candidate.target), imported)
+            roots = discovery.source_roots(str(self.candidate.target), imported)
         self.manifest = PluginManifest(
             hooks=list(self._hooks),
             requires=self.manifest.requires,
@@ -164,7 +163,7 @@ class Plugin:
             folder=folder,
             themed=bool(folder and os.path.isdir(os.path.join(folder, "themes"))),
             roots=roots,
-            stamp=importing.stamp(roots) if roots else None,
+            stamp=discovery.stamp(roots) if roots else None,
         )
 
     def records(self, kind: str) -> list[Any]:
@@ -202,64 +201,12 @@ class Plugin:
     def remember(self) -> None:
         """Put a static plugin that has just been imported into the index."""
         stamp = self.manifest.stamp
-        if self._is_from_index or not (stamp and importing.predates_this_process(stamp)):
+        if self._is_from_index or not (stamp and discovery.predates_this_process(stamp)):
             return
         with suppress(NotIndexableError):
             frozen = {kind: freeze(kind, group) for kind, group in self._records.items() if group}
             claims = [(kind, str.__str__(name)) for kind, name in self.manifest.claims]
             self._index.put(self.candidate, self.manifest._replace(claims=claims, frozen=frozen))
-
-
-def _register(
-    manager: pluggy.PluginManager, code: object, plugin: Plugin
-) -> dict[str, pluggy.HookImpl]:
-    """The hooks of a plugin's `code`, by name. Raises, with a clause that says what is wrong."""
-    implemented: set[str] = set()
-    for attribute in dir(code):
-        if (options := manager.parse_hookimpl_opts(code, attribute)) is None:
-            if attribute in hooks.SPECS and inspect.isroutine(
-                inspect.getattr_static(code, attribute)
-            ):
-                raise PluginError(
-                    f"its {attribute} lacks @hookimpl, and would never be called. Add it."
-                )
-        elif (hook := options.get("specname") or attribute) in implemented:
-            raise PluginError(f"it implements {hook} twice. Merge the two.")
-        elif hook in hooks.SPECS:
-            declarations.check_implementation(hooks.SPECS[hook], getattr(code, attribute), options)
-            implemented.add(hook)
-        elif not options.get("optionalhook"):
-            raise PluginError(f"there is no hook named {hook}.{did_you_mean(hook, hooks.SPECS)}")
-    if "hostcore_policy" in implemented and plugin.root != "overlay":
-        raise PluginError(
-            "only overlays may implement hostcore_policy. Register it in the entry-point group "
-            "hostcore.overlays."
-        )
-    if other := manager.get_name(code):
-        raise PluginError(f"it is the same object as the plugin {other!r}. Keep one.")
-    try:
-        manager.register(code, plugin.name)
-    except pluggy.PluginValidationError as error:
-        raise PluginError(" ".join(str(error).split())) from None
-    impls = {hook: reversed(getattr(manager.hook, hook).get_hookimpls()) for hook in implemented}
-    return {hook: next(i for i in impls[hook] if i.plugin is code) for hook in sorted(impls)}
-
-
-def _requirements(code: object) -> list[str]:
-    """The plugins that `code` requires. Raises if it requires a newer hostcore."""
-    version, own = getattr(code, "hostcore_api", hooks.API_VERSION), hooks.API_VERSION
-    if not isinstance(version, int):
-        raise PluginError(f"its hostcore_api is {version!r}. Give a number, such as {own}.")
-    if version > own:
-        raise PluginError(
-            f"it was written for hook version {version}, and this hostcore has version {own}. "
-            "Upgrade hostcore."
-        )
-    names = getattr(code, "hostcore_requires", ())
-    names = [names] if isinstance(names, str) else names
-    if not (isinstance(names, list | tuple | set) and all(isinstance(n, str) for n in names)):
-        raise PluginError("its hostcore_requires must be a list of plugin names.")
-    return sorted(map(normalise, names))
 
 
 def _read(defaults: Mapping[str, Any] | Path) -> tuple[dict[str, Any], Path | None]:
@@ -275,7 +222,7 @@ def _describe(step: str, error: BaseException) -> str:
     if isinstance(error, HostcoreError):
         return f"{step}: {error}" if step else str(error)
     frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename[0] != "<"]
-    foreign = [f for f in frames if not f.filename.startswith(importing.HOST_ROOTS[0] + os.sep)]
+    foreign = [f for f in frames if not f.filename.startswith(discovery.HOST_ROOTS[0] + os.sep)]
     located = foreign and not isinstance(error, ImportError | SyntaxError)
     place = f" ({foreign[-1].filename}, line {foreign[-1].lineno})" if located else ""
     return f"{step} raised {type(error).__name__}: {error}{place}."

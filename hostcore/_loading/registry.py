@@ -1,7 +1,5 @@
 """The registry: which plugins are active, and which names each one owns."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -17,8 +15,7 @@ from hostcore_hookspecs.declarations import HOOK_OF, Claim
 from hostcore_hookspecs.errors import ExtensionConflict, PluginError
 from hostcore_hookspecs.records import PluginStatus
 
-from .discovery import Candidate
-from .index import Index
+from .discovery import Candidate, Index
 from .plugin import Plugin
 
 
@@ -49,14 +46,11 @@ class Claims:
         path = parse_key(claim[1])
         return next((o for key, o in self._settings.get(path[0], ()) if overlap(key, path)), None)
 
-    def take(self, claims: Sequence[Claim], claimant: str, yields: bool = False) -> None:
-        """Take all of `claims`, or raise `ExtensionConflict` and take none.
-
-        A claimant that `yields` leaves the built-ins' newer names free for another.
-        """
+    def take(self, claims: Sequence[Claim], claimant: str, root: str = "") -> None:
+        """Take all of `claims`, or raise `ExtensionConflict` and take none."""
         self.check(claims, claimant)
         for claim in claims:
-            if not (yields and claim in YIELDED_CLAIMS):
+            if not (root == "built-in" and claim in YIELDED_CLAIMS):
                 self._owners[claim] = claimant
             if claim[0] == "setting":
                 path = parse_key(claim[1])
@@ -164,8 +158,7 @@ class Registry:
             claims, losers = reserved(), {}
             for plugin in self.active():
                 try:
-                    is_built_in = plugin.root == "built-in"
-                    claims.take(plugin.manifest.claims, plugin.candidate.label, is_built_in)
+                    claims.take(plugin.manifest.claims, plugin.candidate.label, plugin.root)
                 except ExtensionConflict as conflict:
                     losers[plugin] = conflict
             winners = [plugin for plugin in self.active() if plugin not in losers]

@@ -1,9 +1,7 @@
 """The user's plugin files: their folders, and following edits while an Env runs."""
 
-from __future__ import annotations
-
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,13 +11,19 @@ from hostcore.paths import PACKAGE_FOLDER, Paths, absolute
 from hostcore.text import expand
 from hostcore_hookspecs.errors import SettingsError
 
-from . import importing
+from . import discovery
 from .discovery import Candidate, files_in, in_claim_order
 from .plugin import Plugin
 from .registry import Registry
 
+_TOOLS = "tools/"
 
-class CodeFolders:
+
+def _only_tools(plugin: Plugin) -> bool:
+    return {*plugin.manifest.hooks} <= {"hostcore_tools"}
+
+
+class UserFiles:
     """The folders of plugin files, from the trusted layers. `skipped` tells of bad entries."""
 
     def __init__(self, paths: Paths, options: Mapping[str, Any], store: SettingsStore) -> None:
@@ -32,8 +36,9 @@ class CodeFolders:
         self._by_prefix = {
             "": self._folders("plugins", "plugin_dirs"),
             "providers/": self._folders("providers") if is_on("providers", True) else [],
-            "tools/": self.tools,
+            _TOOLS: self.tools,
         }
+        self._stamps = dict(self._scan())  # Before the files first run, so that no edit is missed.
 
     def candidates(self) -> list[Candidate]:
         return in_claim_order(
@@ -57,23 +62,8 @@ class CodeFolders:
             except SettingsError as error:
                 self.skipped.append(f"{self._store.giver(key).label}: {error}")
 
-
-PREFIX = "tools/"
-
-
-def _only_tools(plugin: Plugin) -> bool:
-    return {*plugin.manifest.hooks} <= {"hostcore_tools"}
-
-
-class ToolFiles:
-    """The state of the tool files, taken before they first run so that no edit is missed."""
-
-    def __init__(self, folders: Sequence[Path]) -> None:
-        self._folders = folders
-        self._stamps = dict(self._scan())
-
     def _scan(self) -> Iterator[tuple[str, tuple[int, ...]]]:
-        for folder in self._folders:
+        for folder in self.tools:
             with suppress(OSError):
                 for entry in [entry for entry in os.scandir(folder) if entry.name.endswith(".py")]:
                     with suppress(OSError):
@@ -91,8 +81,8 @@ class ToolFiles:
         # Any tool file may import a helper file.
         helpers = {Path(file).parent for file in changed if Path(file).name.startswith("_")}
         for folder in helpers:
-            importing.forget_folder(folder)
-        tool_files = [p for p in registry.plugins if p.root == "user" and p.name.startswith(PREFIX)]
+            discovery.forget_folder(folder)
+        tool_files = [p for p in registry.plugins if p.root == "user" and p.name.startswith(_TOOLS)]
         for plugin in tool_files:
             file = Path(str(plugin.candidate.target))
             is_stale = str(file) in changed or file.parent in helpers
@@ -100,7 +90,7 @@ class ToolFiles:
             if plugin.status == "failed" or (is_stale and _only_tools(plugin)):
                 registry.remove(plugin)
         present = {plugin.candidate.target for plugin in registry.plugins if plugin.root == "user"}
-        found = (c for folder in self._folders for c in files_in(folder, PREFIX))
+        found = (c for folder in self.tools for c in files_in(folder, _TOOLS))
         added = registry.add(in_claim_order(c for c in found if c.target not in present))
         exclude(added)
         for plugin in added:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -18,6 +19,7 @@ from hostcore_hookspecs.errors import FileError
 StrPath: TypeAlias = str | os.PathLike[str]
 
 
+@dataclass(eq=False, kw_only=True)
 class Source:
     """One layer of a `SettingsStore`. Make one with `file`, `glob`, `folder` or `memory`.
 
@@ -28,53 +30,35 @@ class Source:
     followed out of the folder `within`. A new `private` file is readable by its owner alone.
     """
 
-    def __init__(
-        self,
-        *,
-        name: str = "",
-        mount: Key = (),
-        read_only: bool = False,
-        filter: Callable[[KeyPath], bool] | None = None,
-        catch_all: bool = False,
-        required: bool = False,
-        within: Path | None = None,
-        private: bool = True,
-    ) -> None:
-        self.name = name
-        self.mount = parse_key(mount)
-        self.read_only = read_only
-        self.filter = filter
-        self.catch_all = catch_all
-        self.required = required
-        self.within = within
-        self.private = private
-        self.data: Tree = {}
-        self.origin: Path | None = None
-        self.paths: tuple[Path, ...] = ()
-        self.patterns: tuple[str, ...] = ()
+    name: str = ""
+    mount: Key = ()
+    read_only: bool = False
+    filter: Callable[[KeyPath], bool] | None = None
+    catch_all: bool = False
+    required: bool = False
+    within: Path | None = None
+    private: bool = True
+    data: Tree = field(default_factory=dict, repr=False)
+    origin: Path | None = None
+    paths: tuple[Path, ...] = ()
+    patterns: tuple[str, ...] = ()
 
     @classmethod
     def memory(cls, data: Mapping[str, Any] | None = None, **options: Any) -> Source:
         """A private copy of `data`, never saved."""
-        source = cls(**options)
-        source.data = plain(data or {})
-        return source
+        return cls(data=plain(data or {}), **options)
 
     @classmethod
     def file(cls, path: StrPath, *other_names: StrPath, **options: Any) -> Source:
         """A YAML or JSON file. If it may have `other_names`, at most one of them may exist."""
-        source = cls(**options)
-        source.paths = tuple(map(absolute, (path, *other_names)))
-        return source
+        return cls(paths=tuple(map(absolute, (path, *other_names))), **options)
 
     @classmethod
     def glob(cls, folder: StrPath, *patterns: str, **options: Any) -> Source:
         """The files of `folder` that match, in name order, as they come and go."""
-        source = cls.file(folder, **options)
-        source.patterns = patterns
-        if source.catch_all:
+        if options.get("catch_all"):
             raise TypeError("A set of files cannot be the catch-all: name one file for new keys.")
-        return source
+        return cls.file(folder, patterns=patterns, **options)
 
     @classmethod
     def folder(cls, folder: StrPath, **options: Any) -> Source:
@@ -117,7 +101,7 @@ class Document:
         self.source = source
         self.paths = paths
         self.path = paths[0] if paths else None
-        self.mount = source.mount
+        self.mount = parse_key(source.mount)
         if self.path and self.mount[-1:] == ("*",):
             self.mount = (*self.mount[:-1], self.path.stem)
         self.data = source.data

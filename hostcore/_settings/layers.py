@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import reduce
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, reduce
 from typing import Any, NamedTuple
 
+from hostcore.masking import scrubbed
 from hostcore.tree import (
     MISSING,
     KeyPath,
@@ -22,39 +22,35 @@ from hostcore.tree import (
     set_in,
 )
 from hostcore_hookspecs.errors import FileError, SettingsError
+from hostcore_hookspecs.records import LayerInfo, Origin, SettingView
 
 from .documents import Document
 from .schema import Schema
 
 
-class Rules:
-    """The rules of a store used alone, which allow everything. An Env brings its own."""
+class Rules(NamedTuple):
+    """What holds over a store. One that is used alone has no `policy`, and masks nothing."""
 
-    schema = Schema()
+    schema: Schema = Schema()
+    views: Mapping[str, SettingView] = {}
+    policy: Any = None
+    auth: bool = True
 
     def admit(self, document: Document) -> Tree:
         """A layer's mounted data, as it should count."""
-        return document.mounted
-
-    def derive(self, merged: Tree) -> Tree:
-        """The merged layers, as they should read."""
-        return merged
-
-    def locate(self, path: KeyPath, merged: Tree) -> KeyPath:
-        """The path that an alias stands for."""
-        return path
+        tree = self.schema.as_written(self.schema.coerce(document.mounted), cache(document.spelt))
+        return tree if self.auth else self.schema.without_credentials(tree)
 
     def authorise(self, path: KeyPath, value: Any, merged: Tree) -> Any:
         """What to write in place of `value`. Raises to refuse the write."""
-        return value
+        if path and path[0] in self.views:
+            value = self.views[path[0]].to_store(path, value, merged)
+        if isinstance(value, dict | str):
+            value = self.schema.coerce(value, path)
+        return self.policy.unlocked(path, value) if self.policy else value
 
     def masked(self, path: KeyPath, value: Any) -> Any:
-        """`value` as it may be shown."""
-        return value
-
-    def lockers(self, path: KeyPath) -> list[str]:
-        """Who locks `path`, or a key above or inside it."""
-        return []
+        return scrubbed(value, path, self.schema.is_secret) if self.policy else value
 
 
 class Layer(NamedTuple):
@@ -63,9 +59,12 @@ class Layer(NamedTuple):
     document: Document
     data: Tree
 
+    def info(self) -> LayerInfo:
+        (file, data), source = self, self.document.source
+        return LayerInfo(source.name, file.label, file.path, source.read_only, file.error, data)
+
     def __repr__(self) -> str:
-        """Without the data, which holds secrets."""
-        return f"<Layer {self.document.label}>"
+        return repr(self.info())  # Without the data, which holds secrets.
 
 
 def route(
@@ -152,37 +151,6 @@ def _no_owner(leaf: KeyPath, scope: str | None, any_writable: bool) -> str:
     if not any_writable:
         return f"There is no writable {scope!r} layer here to hold {key}. Choose another scope."
     return f"The {scope} layer may not set {key}. Choose another scope, such as user or local."
-
-
-class Origin(NamedTuple):
-    """One layer's value for a key. `ignored` marks a value that the layer may not set."""
-
-    layer: str
-    value: Any
-    file: Path | None
-    line: int | None
-    ignored: bool = False
-
-
-class LayerInfo(NamedTuple):
-    """One file or memory source. `data` is shared, holds secrets, and must not be changed."""
-
-    name: str
-    label: str
-    file: Path | None
-    read_only: bool
-    error: FileError | None
-    data: Tree
-
-    @classmethod
-    def of(cls, layer: Layer) -> LayerInfo:
-        document, source = layer.document, layer.document.source
-        return cls(
-            source.name, document.label, document.path, source.read_only, document.error, layer.data
-        )
-
-    def __repr__(self) -> str:
-        return f"<LayerInfo {self.label}>"
 
 
 def _filtered(tree: Tree, keep: Callable[[KeyPath], bool], above: KeyPath = ()) -> Tree:

@@ -1,7 +1,5 @@
 """The declared settings: their defaults, their checks, and who may set and see them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import reduce

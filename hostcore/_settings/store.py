@@ -25,14 +25,16 @@ from hostcore.tree import (
     plain,
 )
 from hostcore_hookspecs.errors import CloseError, FileError, SettingsError
+from hostcore_hookspecs.records import LayerInfo, Origin
 
 from .documents import Document, EscapeError, Source
-from .layers import LayerInfo, Origin, Rules, Stack
+from .layers import Rules, Stack
 from .schema import Schema
 
 Notice: TypeAlias = Literal["loaded", "saved", "updated", "error"]
 
 POLL_SECONDS = 1.0
+COALESCE_SECONDS = 0.05
 
 _open_stores: set[SettingsStore] = set()
 
@@ -107,14 +109,16 @@ class SettingsStore:
         """All settings as shared data, which must not be changed."""
         with self._lock:
             if self._tree is None:
-                self._tree = self.stack.rules.derive(self.stack.merged())
+                merged, views = self.stack.merged(), self.stack.rules.views
+                self._tree = {**merged, **{key: view.read(merged) for key, view in views.items()}}
             return self._tree
 
     def _path(self, key: Key) -> KeyPath:
         path = parse_key(key)
         if not all(isinstance(name, str) for name in path):
             raise SettingsError(f"Settings keys are text, and {path!r} is not. Use str(key).")
-        return self.stack.rules.locate(path, self.stack.merged())
+        view = self.stack.rules.views.get(path[0]) if path else None
+        return view.locate(path, self.stack.merged()) if view else path
 
     def get(self, key: Key, default: Any = None) -> Any:
         """A detached copy of the value at a dotted key or path."""
@@ -182,21 +186,22 @@ class SettingsStore:
     def layers(self) -> list[LayerInfo]:
         """What each file and memory source gives, before any of it is merged; the lowest first."""
         with self._lock:
-            return [LayerInfo.of(layer) for layer in self.stack.layers()]
+            return [layer.info() for layer in self.stack.layers()]
 
     def giver(self, key: Key) -> LayerInfo:
         """The last layer that gives a key, or else the nearest key above it."""
         with self._lock:
-            return LayerInfo.of(self.stack.giver(self._path(key)))
+            return self.stack.giver(self._path(key)).info()
 
     def faults(self) -> list[FileError]:
         """The wrong values, each as an error of the file that gives it."""
         with self._lock:
             return [fault for _, fault in self.stack.faults()]
 
-    def lockers(self, key: Key) -> list[str]:
-        """The overlays that lock a key, or one above or inside it."""
-        return self.stack.rules.lockers(parse_key(key))
+    @property
+    def policy(self) -> Any:
+        """The Env's `policy`, whose locks hold here; None for a store that is used alone."""
+        return self.stack.rules.policy
 
     @property
     def schema(self) -> Schema:
@@ -456,13 +461,10 @@ class SettingsView(MutableMapping[str, Any]):
         return repr(self._store.masked(self._path, self._tree()))
 
 
-COALESCE_SECONDS = 0.05
-
-
 class Worker:
-    """Runs `work` every `interval` seconds, and shortly after each `wake`.
+    """The thread that runs `work` every `interval` seconds, and shortly after each `wake`.
 
-    A thread, not a task: a store also serves programs with no event loop, or with several.
+    Not a task, since a store also serves programs with no event loop, or with several.
     """
 
     def __init__(self, work: Callable[[], None], interval: float | None) -> None:

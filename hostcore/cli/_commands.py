@@ -1,18 +1,23 @@
 """What commands are made with: one run's session, and the decorators that give a command an Env."""
 
-from __future__ import annotations
-
+import asyncio
 import inspect
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property, partial, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import click
 
+from hostcore._env import boot as booting
+from hostcore._env.boot import Boot
+from hostcore._env.env import Env, boot, start
+from hostcore._loading.discovery import Candidate, Index, mentions
+from hostcore._settings.store import SettingsStore
 from hostcore.paths import find_project
 from hostcore.stdout import stdout_to_stderr
 from hostcore_hookspecs.api import YIELDED_CLAIMS
@@ -21,15 +26,6 @@ from hostcore_hookspecs.hooks import resolve
 from hostcore_hookspecs.records import Command
 
 from ._output import Output
-
-if TYPE_CHECKING:
-    from pathlib import Path
-
-    from hostcore._env.boot import Boot, Selection
-    from hostcore._env.env import Env
-    from hostcore._loading.discovery import Candidate
-    from hostcore._loading.index import Index
-    from hostcore._settings.store import SettingsStore
 
 
 @contextmanager
@@ -48,12 +44,6 @@ def _without_input() -> Iterator[None]:
         os.close(saved)
 
 
-def _boot(project: Path | None, options: dict[str, Any], select: Selection | None = None) -> Boot:
-    from hostcore._env.env import boot
-
-    return boot(project, options, select)
-
-
 class Session:
     """One run of the program: its project, and a boot that is done once and only if needed."""
 
@@ -62,36 +52,28 @@ class Session:
         self.only_help = only_help
         self.command_owner: str | None = None
         self.failure: HostcoreError | None = None
+        self._begun: Boot | None = None
 
     @property
     def project(self) -> Path:
-        from hostcore._env.options import project_folder as checked
-
         try:
-            return checked(self.directory or find_project(Path.cwd()))
+            return booting.project_folder(self.directory or find_project(Path.cwd()))
         except FileNotFoundError:
             raise HostcoreError("The working directory is gone. Change it, or use -C.") from None
 
     def early_boot(self) -> Boot:
-        """A new boot that has imported the overlays and no other plugin."""
+        """A boot that has imported the overlays and no other plugin, for the caller to keep."""
+        begun, self._begun = self._begun, None
         with _without_input():
-            return _boot(self.project, {"lazy": True, "client_name": "cli"})
+            return begun or boot(self.project, {"lazy": True, "client_name": "cli"})
 
     @cached_property
-    def _begun(self) -> Boot:
-        return self.early_boot()
-
-    @cached_property
-    def boot(self) -> Boot:
-        begun = self._begun
-        del self._begun  # A boot that fails cannot be completed again.
+    def booted(self) -> Boot:
         with _without_input():
-            return begun.complete()
+            return self.early_boot().complete()
 
     async def open(self) -> Env:
-        from hostcore._env.env import start
-
-        env = await start(self.boot, self.early_boot)
+        env = await start(self.booted, self.early_boot)
         owner = env._registry.named(self.command_owner or "")
         if owner and owner.status != "active":
             await env.close()
@@ -103,20 +85,16 @@ class Session:
     @cached_property
     def commands(self) -> dict[str, tuple[str, Command]]:
         """The plugins' commands by name, each with its plugin's name."""
-        from hostcore._env.boot import only
-
         try:
+            # Help must not wait for plugins that add no command.
+            booted = boot(self.project, {}, _with_commands) if self.only_help else self.booted
             if self.only_help:
-                # Help must not wait for plugins that add no command.
-                boot = _boot(self.project, {}, _with_commands)
-                boot.complete(check_values=False, check_requires=False)
-            else:
-                boot = self.boot
+                booted.complete(check_values=False, check_requires=False)
         except HostcoreError as error:
             # Help and `doctor` must work when start-up does not. Opening an Env fails again.
             self.failure = error
-            boot = _boot(None, {"settings_dir": None}, only("built-in")).complete()
-        return {command.name: (p.key, command) for p, command in boot.registry.records("command")}
+            booted = boot(None, {"settings_dir": None}, booting.only("built-in")).complete()
+        return {record.name: (p.key, record) for p, record in booted.registry.records("command")}
 
     def command(self, name: str) -> click.Command | None:
         """A plugin's command, such as `tools` or `plugins new`. This imports its plugin."""
@@ -126,11 +104,12 @@ class Session:
                 raise self.failure
             return None
         self.command_owner, record = found
-        return cast("click.Command", resolve(record.command))
+        return cast(click.Command, resolve(record.command))
 
     def _built_in_command(self, name: str) -> tuple[str, Command] | None:
         """Found before any package runs, since one that hangs is what `doctor` must report."""
         with suppress(HostcoreError):
+            self._begun = self.early_boot()
             for plugin in self._begun.registry.active():
                 if plugin.root == "built-in":
                     plugin.declare()
@@ -146,8 +125,6 @@ class Session:
 
 
 def _with_commands(candidates: Sequence[Candidate], index: Index) -> list[Candidate]:
-    from hostcore._loading.importing import mentions
-
     def has_commands(candidate: Candidate) -> bool:
         if manifest := index.get(candidate):
             return "hostcore_commands" in manifest.hooks
@@ -192,28 +169,28 @@ def data_command(function: Callable[..., Output | None]) -> Callable[..., None]:
     return session_command(wraps(function)(lambda _, **arguments: function(**arguments)))
 
 
+def _session() -> Session:
+    return click.get_current_context().ensure_object(Session)
+
+
 def project_folder() -> Path:
     """The running command's project, for a command that opens no Env."""
-    return click.get_current_context().ensure_object(Session).project
+    return _session().project
 
 
 async def open_env() -> Env:
     """Open the Env of the running command's project. The caller owes its `close`."""
-    return await click.get_current_context().ensure_object(Session).open()
+    return await _session().open()
 
 
 def open_settings() -> SettingsStore:
     """The project's settings without an Env. They open even with a wrong value, to mend it."""
-    session = click.get_current_context().ensure_object(Session)
-    return session.early_boot().complete(check_values=False).store
+    return _session().early_boot().complete(check_values=False).store
 
 
 @contextmanager
 def _interruptible() -> Iterator[None]:
     """asyncio answers Ctrl-C by cancelling this task, which code that blocks never notices."""
-    import asyncio
-    import signal
-
     task, cancel = asyncio.current_task(), signal.getsignal(signal.SIGINT)
     if not isinstance(cancel, partial):  # Not asyncio's: ignored, or on another thread.
         yield
@@ -241,17 +218,14 @@ def env_command(function: Callable[..., Any]) -> Callable[..., None]:
     """
 
     @wraps(function)
-    def run(session: Session, /, **arguments: Any) -> Output | None:
-        import asyncio
-
+    def run(session: Session, /, **arguments: Any) -> Any:
         async def use_env() -> Any:
             with _interruptible():
                 async with await session.open() as env:
                     result = function(env, **arguments)
                     return await result if inspect.isawaitable(result) else result
 
-        output: Output | None = asyncio.run(use_env())
-        return output
+        return asyncio.run(use_env())
 
     return session_command(run)
 

@@ -1,26 +1,111 @@
-"""The `hostcore` program: its options, its commands, and how it fails."""
-
-from __future__ import annotations
+"""The `hostcore` program: its options, its one command of its own, and how it fails."""
 
 import logging
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 from click.exceptions import NoArgsIsHelpError
 
 from hostcore import __version__, _shield, stdout
+from hostcore._env.env import Env
 from hostcore._listeners import log
 from hostcore.host_commands import HOST_COMMANDS
-from hostcore.text import did_you_mean, inert
-from hostcore_hookspecs.errors import HostcoreError
+from hostcore.text import did_you_mean, inert, normalise
+from hostcore_hookspecs.declarations import headline
+from hostcore_hookspecs.errors import HostcoreError, NotFoundError, PolicyError
 from hostcore_hookspecs.records import DEFAULT_COMMAND
 
-from ._commands import Session, format_option, verbose_option
-from ._output import make_way, style, width_of, wrapped
-from ._plugins import plugins
+from ._commands import (
+    CatalogGroup,
+    Session,
+    env_command,
+    format_option,
+    session_command,
+    verbose_option,
+)
+from ._output import Listing, Output, make_way, style, width_of, wrapped
+
+
+class _Group(CatalogGroup):
+    """The `plugins` group, which a plugin's command named `plugins NAME` joins."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted({*self.commands, *ctx.ensure_object(Session).summaries("plugins")})
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        own = self.commands.get(cmd_name)
+        return own or ctx.ensure_object(Session).command(f"plugins {cmd_name}")
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        _, command, rest = super().resolve_command(ctx, args)
+        return args[0] if command else None, command, rest
+
+
+@click.group("plugins", cls=_Group)
+def plugins() -> None:
+    """List, switch, write and check plugins."""
+
+
+def _detail(row: Mapping[str, Any]) -> object:
+    return (row["reason"] or "").split("failed to load: ")[-1] or headline(row["contributions"])
+
+
+@plugins.command("list")
+@env_command
+def list_plugins(env: Env) -> Listing:
+    """Show each plugin's origin, status and contributions."""
+    rows = [
+        {**plugin._asdict(), "origin": plugin.distribution or plugin.file}
+        for plugin in env.plugins()
+    ]
+    for row in rows:
+        del row["load_seconds"]
+    return Listing(rows, ["name", "distribution", "version", "root", "status", ("gives", _detail)])
+
+
+@plugins.command("enable", help="Load the plugin NAME from now on.")
+@click.argument("name")
+@click.option(
+    "--scope",
+    type=click.Choice(["user", "local"]),
+    help="Everywhere, or for this project alone. By default, where it is set already, else user.",
+)
+@session_command
+def switch(session: Session, name: str, scope: str | None) -> Output:
+    # Only overlays are imported, so this works whatever the plugin does when it is.
+    boot, on = session.early_boot(), click.get_current_context().info_name == "enable"
+    plugin = boot.registry.named(normalise(name))
+    if plugin is None:
+        near = did_you_mean(name, (plugin.name for plugin in boot.registry.plugins))
+        raise NotFoundError(f"No plugin is named {name!r}; `hostcore plugins` lists them.{near}")
+    if plugin.root == "overlay" and not on:
+        raise PolicyError(
+            f"{plugin.name} is an overlay, which no setting switches off. To remove it, uninstall "
+            f"{plugin.candidate.distribution}."
+        )
+    if plugin.is_always_on and not on:
+        raise PolicyError(f"Policy depends on {plugin.name}, so no setting switches it off.")
+    if on and plugin.status == "denied":
+        raise PolicyError(f"The plugin {plugin.name!r} is {plugin.reason}. Ask its maintainers.")
+    written = boot.store.get("plugins")
+    keys = written if isinstance(written, dict) else ()
+    spellings = [key for key in keys if normalise(key) == plugin.key]
+    with boot.store:
+        for key in spellings or [plugin.name]:
+            boot.store.set(("plugins", key), on, scope=scope)
+    state = "enabled" if on else "disabled"
+    note = "" if boot.switches()[plugin.key] is on else "A later layer overrides that here."
+    return Output({"name": plugin.name, "enabled": on}, f"{plugin.name} is {state}.", note=note)
+
+
+_DISABLE = "Stop loading the plugin NAME."
+plugins.add_command(click.Command("disable", None, switch.callback, switch.params, _DISABLE))
 
 
 class _Program(click.Group):
@@ -55,7 +140,7 @@ class _Program(click.Group):
 
 
 def _inactive(session: Session) -> str:
-    found = () if session.only_help else session.boot.registry.plugins
+    found = () if session.only_help else session.booted.registry.plugins
     inactive = ", ".join(f"{p.name} ({p.status})" for p in found if p.status != "active")
     return inert(inactive and f" Not active, as `hostcore plugins` explains: {inactive}.")
 
@@ -85,17 +170,16 @@ def _set_directory(context: click.Context, _: object, value: Path | None) -> Non
 @click.pass_context
 def program(context: click.Context, output_format: str) -> None:
     """The registry of what an LLM agent may use. Alone, shows this project's catalog."""
-    if context.invoked_subcommand is None:
+    if (name := context.invoked_subcommand) is None:
         session = context.ensure_object(Session)
         if default := session.command(DEFAULT_COMMAND):
             context.invoke(default, output_format=output_format)
         else:
-            states = (f"{p.name} is {p.status}." for p in session.boot.registry.plugins if p.reason)
+            found = session.booted.registry.plugins
+            states = [f"{p.name} is {p.status}." for p in found if p.status != "active"]
             click.echo(inert("\n".join([context.get_help(), "", *states])))
     elif output_format == "json":
-        context.fail(
-            f"Write --format after the command: {context.invoked_subcommand} --format json"
-        )
+        context.fail(f"Write --format after the command: {name} --format json")
 
 
 class _Diagnostics(logging.Handler):
@@ -114,15 +198,12 @@ class _Diagnostics(logging.Handler):
         if record.levelno >= logging.WARNING:
             fatal = record.levelno == logging.CRITICAL
             label, colour = ("error:", "red") if fatal else ("warning:", "yellow")
-            text = f"{record.getMessage()} {self._cause(error)}".strip()
+            cause, hint = str(error or ""), "" if self._verbose else " (--verbose shows where)"
+            if error and not isinstance(error, HostcoreError):
+                cause = f"{type(error).__name__}: {error}{hint}"
+            text = f"{record.getMessage()} {cause}".strip()
             lines = wrapped(f"{label} {inert(text)}", width_of(sys.stderr))
             click.echo(make_way() + style(label, fg=colour) + lines.removeprefix(label), err=True)
-
-    def _cause(self, error: BaseException | None) -> str:
-        if error is None or isinstance(error, HostcoreError):
-            return str(error or "")
-        hint = "" if self._verbose else " (--verbose shows where)"
-        return f"{type(error).__name__}: {error}{hint}"
 
 
 def main() -> NoReturn:

@@ -1,7 +1,5 @@
 """A command's result: as JSON, as plain text for a pipe, or fitted to a terminal."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

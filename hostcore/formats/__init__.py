@@ -1,7 +1,5 @@
 """YAML and JSON, read as people save them and edited without disturbing the rest of the file."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +8,11 @@ from hostcore.tree import KeyPath, Tree, changes, format_key, same
 from hostcore_hookspecs.errors import FileError
 
 from ._front_matter import Document
+from ._json import as_yaml, parse_json, rewrite_json
 
 __all__ = [
-    "Document",
-    "dump_yaml",
-    "line_of",
-    "parse",
-    "parse_mapping",
-    "read_mapping",
-    "rewrite",
-]
+    "Document", "dump_yaml", "line_of", "parse", "parse_mapping", "read_mapping", "rewrite",
+]  # fmt: skip
 
 
 def _is_json(path: Path | str) -> bool:
@@ -32,8 +25,6 @@ def parse(text: str, path: Path | str, *, numerals: bool = False) -> Any:
     With `numerals`, a number whose spelling would be lost is a `Numeral`.
     """
     if _is_json(path):
-        from ._json import parse_json
-
         return parse_json(clean(text), path, numerals)
     from ._yaml import compose
 
@@ -58,7 +49,6 @@ def read_mapping(path: Path) -> Tree:
 
 def line_of(text: str | None, path: Path | str, key: KeyPath) -> int | None:
     """The line of `text` on which `key`, or the nearest key above it, is written."""
-    from ._json import as_yaml
     from ._yaml import compose
 
     text = clean(text or "")
@@ -80,11 +70,9 @@ def rewrite(text: str | None, path: Path, before: Tree, after: Tree) -> str:
     """`text`, which holds `before`, changed as little as possible to hold `after`."""
     text = text or ""
     if _is_json(path):
-        from ._json import rewrite_json
-
         result = rewrite_json(clean(text), path, before, after)
     else:
-        from ._yaml_edit import rewrite_yaml
+        from ._yaml import rewrite_yaml
 
         result = rewrite_yaml(clean(text), path, before, after)
     try:

@@ -1,7 +1,5 @@
 """JSON, with the comments and trailing commas that editors allow."""
 
-from __future__ import annotations
-
 import json
 import re
 from functools import partial

@@ -1,7 +1,5 @@
 """Numbers whose spelling may matter, such as the 3.10 in `args: [--python, 3.10]`."""
 
-from __future__ import annotations
-
 from types import SimpleNamespace
 from typing import Any
 

@@ -242,7 +242,7 @@ def brief(value: Any) -> str:
 
 def explanation(store: SettingsStore, path: KeyPath) -> list[dict[str, Any]]:
     value = store.get(path)
-    locks = ", ".join(store.lockers(path))
+    locks = ", ".join(dict.fromkeys(lock.overlay for lock in store.policy.locks_on(path)))
     rows, decided = [], False
     for origin in store.explain(path):
         merges = isinstance(value, dict) and isinstance(origin.value, dict)

@@ -7,8 +7,7 @@ import click
 import pytest
 
 from hostcore import resolve
-from hostcore.cli._main import program
-from hostcore.cli._plugins import plugins
+from hostcore.cli._main import plugins, program
 from support.manual import CHECKOUT, PAGES, Command, calls, steps, undocumented
 
 TEXTS = {**PAGES, **{f.parent.name: f.read_text() for f in CHECKOUT.glob("examples/*/README.md")}}

@@ -1,27 +1,19 @@
-"""`SyncEnv`: one generic proxy over one background event loop."""
+"""The blocking form of the contract's Protocols: one generic proxy over one background loop.
 
-from __future__ import annotations
+`_members.pyi` spells out its types.
+"""
 
 import asyncio
-import atexit
 import inspect
 import os
 import threading
 from collections.abc import Callable, Iterator
 from functools import cache, wraps
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
-from hostcore._listeners import log
-from hostcore._settings.store import SettingsStore
-from hostcore_hookspecs.errors import HostcoreError
-
-if TYPE_CHECKING:
-    from ._sync_members import SyncMembers
-else:
-    SyncMembers = object
+from .errors import HostcoreError
 
 _start_lock = threading.Lock()
-_unclosed: set[SyncEnv] = set()
 
 
 @cache
@@ -32,7 +24,7 @@ def _loop_of(process: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
-def _run(action: Callable[[], Any]) -> Any:
+def run_blocking(action: Callable[[], Any]) -> Any:
     """Do `action` on the background loop, await what it gives, and hand that over."""
     with _start_lock:
         loop = _loop_of(os.getpid())
@@ -73,7 +65,8 @@ def _without_waiting(result: Any) -> Any:
 
 @cache
 def _has_async_members(kind: type) -> bool:
-    return kind is not SettingsStore and any(
+    """Whether it needs a proxy. One with `close_sync` has blocking members of its own."""
+    return not hasattr(kind, "close_sync") and any(
         inspect.iscoroutinefunction(member)
         or inspect.isasyncgenfunction(member)
         or name == "__anext__"
@@ -90,15 +83,15 @@ def _proxied(value: Any) -> Any:
     return [_proxied(item) for item in value] if is_list else Proxy(value)
 
 
-def _target(value: Any) -> Any:
+def unproxied(value: Any) -> Any:
     return value._target if isinstance(value, Proxy) else value
 
 
 def _blocking(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def call(*args: Any, **kwargs: Any) -> Any:
-        named = {name: _target(value) for name, value in kwargs.items()}
-        return _run(lambda: method(*map(_target, args), **named))
+        named = {name: unproxied(value) for name, value in kwargs.items()}
+        return run_blocking(lambda: method(*map(unproxied, args), **named))
 
     return call
 
@@ -112,7 +105,7 @@ class Proxy:
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
-            value = _run(lambda: getattr(self._target, name))
+            value = run_blocking(lambda: getattr(self._target, name))
             if inspect.isroutine(value):
                 value = vars(self)[name] = _blocking(value)
             return value
@@ -121,7 +114,7 @@ class Proxy:
             if name[0] == "_":
                 vars(self)[name] = value
             else:
-                _run(lambda: setattr(self._target, name, _target(value)))
+                run_blocking(lambda: setattr(self._target, name, unproxied(value)))
 
     def __dir__(self) -> list[str]:
         return dir(self._target)
@@ -130,7 +123,7 @@ class Proxy:
         return repr(self._target)
 
     def __eq__(self, other: object) -> bool:
-        return bool(self._target == _target(other))
+        return bool(self._target == unproxied(other))
 
     def __hash__(self) -> int:
         return hash(self._target)
@@ -139,63 +132,12 @@ class Proxy:
         iterator = aiter(self._target)
         try:
             while True:
-                yield _run(lambda: anext(iterator))
+                yield run_blocking(lambda: anext(iterator))
         except StopAsyncIteration:
             return
 
     def __enter__(self) -> Any:
-        return _run(self._target.__aenter__)
+        return run_blocking(self._target.__aenter__)
 
     def __exit__(self, *error: object) -> Any:
-        return _run(lambda: self._target.__aexit__(*error))
-
-
-class SyncEnv(Proxy, SyncMembers):
-    """An `Env` whose members are used without `await`, from any thread."""
-
-    def __init__(self, env: Any) -> None:
-        super().__init__(env)
-        # Safe from any thread, and read too often to pay for a trip to the loop.
-        vars(self).update(settings=env.settings, folder=env.folder)
-        self._process = os.getpid()
-        self._closing = asyncio.Lock()
-        _unclosed.add(self)
-
-    __hash__ = object.__hash__
-
-    def __eq__(self, other: object) -> bool:
-        return self is other
-
-    def ready(self) -> Self:
-        """This Env, once its settings are whole."""
-        return self
-
-    def close(self) -> None:
-        """Let go of the Env, once however often this is called."""
-        _run(self._close)
-
-    async def _close(self) -> None:
-        async with self._closing:
-            if self in _unclosed or self._target.closed:
-                await self._target.close()
-                _unclosed.discard(self)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-
-def open_sync(open_env: Callable[[], Any]) -> SyncEnv:
-    return SyncEnv(_target(_run(open_env)))
-
-
-@atexit.register
-def _close_the_rest() -> None:
-    for env in [env for env in _unclosed if env._process == os.getpid()]:
-        try:
-            env._target.settings_store.save()
-            env.close()
-        except Exception as error:
-            log.error("Closing %r at exit failed: %s", env, error)
+        return run_blocking(lambda: self._target.__aexit__(*error))

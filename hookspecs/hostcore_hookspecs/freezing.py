@@ -1,82 +1,16 @@
-"""The index of static plugins, which keeps records' data and replaces callables by addresses.
-
-Missing or broken, it changes no answer.
-"""
+"""The contract's records as bytes, for the index: data is kept, and callables become `Deferred`."""
 
 from __future__ import annotations
 
 import copy
 import io
-import os
 import pickle
-import sys
-import zlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from hostcore.files import CacheFile, Memo
-from hostcore_hookspecs.declarations import Claim
-from hostcore_hookspecs.hooks import Deferred
-from hostcore_hookspecs.records import Events
-
-from . import discovery, importing
-from .discovery import Candidate
-
-
-class PluginManifest(NamedTuple):
-    """A plugin's hooks, claims and records. A static one has the `stamp` of its `roots`' files."""
-
-    hooks: Sequence[str] = ()
-    requires: Sequence[str] = ()
-    claims: Sequence[Claim] = ()
-    folder: str | None = None
-    themed: bool = False
-    roots: Sequence[str] = ()
-    stamp: list[tuple[str, int, int]] | None = None
-    prepared_by: Mapping[str, object] = {}
-    frozen: Mapping[str, bytes] = {}
-
-
-class Index:
-    """The cache of entry points and manifests, for one interpreter and set of distributions."""
-
-    def __init__(self, cache: Path | None, search_path: list[str]) -> None:
-        interpreter = [sys.executable, sys.version, sys.flags.optimize, search_path]
-        name = f"index-{zlib.crc32(os.fsencode(repr(interpreter))):08x}"
-        installed = discovery.installation_stamp(search_path)
-        key = [interpreter, installed, importing.stamp(importing.HOST_ROOTS)]
-        self._file = CacheFile(cache and cache / name, key)
-        stored = self._file.read()
-        found = map(Candidate._make, stored[0]) if stored else discovery.installed(search_path)
-        self.candidates = list(found)
-        self._entries: dict[object, tuple[Any, ...]] = stored[1] if stored else {}
-        self._dirty = not stored
-        self.checked = Memo(CacheFile(cache and cache / "checked", interpreter[1]), 1000)
-        """The schemas and values that were found right, so that a warm start needs no validator."""
-
-    def get(self, candidate: Candidate) -> PluginManifest | None:
-        """The candidate's manifest, if its files are as they were."""
-        fields = self._entries.get(candidate.target)
-        manifest = PluginManifest(*fields) if fields else None
-        return manifest if manifest and importing.stamp(manifest.roots) == manifest.stamp else None
-
-    def put(self, candidate: Candidate, manifest: PluginManifest) -> None:
-        self._entries[candidate.target] = tuple(manifest)
-        self._dirty = True
-
-    def drop(self, candidate: Candidate) -> None:
-        if isinstance(candidate.target, str) and candidate.target in self._entries:
-            del self._entries[candidate.target]
-            self._dirty = True
-            self.save()
-
-    def save(self) -> None:
-        self.checked.save()
-        if self._dirty:
-            self._dirty = False
-            self._file.write([list(map(tuple, self.candidates)), self._entries])
-
+from .hooks import Deferred
+from .records import Events
 
 Address: TypeAlias = tuple[object, ...]
 
