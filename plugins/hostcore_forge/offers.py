@@ -87,6 +87,9 @@ class Offers:
     def ids_in(self, scope: Scope) -> set[str]:
         return {id for id, offer in self._by_id.items() if offer.scope == scope}
 
+    def ids_of(self, tool: str) -> set[str]:
+        return {id for id, offer in self._by_id.items() if tool in (id, offer.stored.name)}
+
     def withdraw(self, ids: Iterable[str]) -> list[Tool]:
         offers = [self._by_id.pop(id) for id in ids if id in self._by_id]
         self.shared_withdrawals += sum(offer.scope == SHARED for offer in offers)

@@ -169,7 +169,8 @@ class Registry(Forge):
         write = self.restrictions.lift if status == "active" else self.restrictions.restrict
         written = await write(tool, change)
         if written is None:
-            self.offers.withdraw([tool])
+            self.database.holds.wrote()  # Or a recent read would let it run for another second.
+            self.offers.withdraw(self.offers.ids_of(tool))
             return states.removed()
         self.told_missing.discard(written.id)
         return (await self._offered(written)).state

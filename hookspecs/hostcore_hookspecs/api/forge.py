@@ -186,6 +186,7 @@ class Forge(Protocol):
     ) -> ForgeState:
         """Write a state, only over `if_state` if that is given. Gives the state that holds.
 
+        For a tool that has been removed, that is `demoted`, with the reason `removed`.
         `request` is JSON kept beside the state: left out it stays, and None clears it.
         """
 

@@ -55,11 +55,10 @@ class Reads:
         return self.find(tool) or unknown(tool, self._values(f"SELECT DISTINCT name FROM {TOOLS}"))
 
     def find_unless_removed(self, tool: str) -> ForgedTool | None:
-        """None for the id of a tool that was removed. One that never existed is an error."""
+        """None for a tool that was removed. One that never existed is an error."""
         if found := self.find(tool):
             return found
-        is_known = self._values(f"SELECT 1 FROM {AUDIT} WHERE tool_id = :tool LIMIT 1", tool=tool)
-        return None if is_known else self.require(tool)
+        return None if self.audit(tool, limit=1) else self.require(tool)
 
     def listed(
         self, tier: ForgeTier | None, session_id: str | None, agent_id: str | None

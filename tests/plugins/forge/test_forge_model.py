@@ -79,7 +79,7 @@ def test_the_registry_agrees_with_a_plain_model(sandbox, database):
             with database.failing() if broken else nullcontext():
                 error = outcome(forges[env].set_state, self.owner + key, status, set_by=set_by)
                 if key not in self.model:
-                    assert error is NotFoundError
+                    assert error is (None if key in self.remembered else NotFoundError)
                 elif error:
                     assert (error, broken) == (ForgeStorageError, True)
                 if key in self.model and not (broken and status == "active"):

@@ -5,7 +5,14 @@ import threading
 import pytest
 import sqlalchemy
 
-from hostcore import ForgeError, ForgeStorageError, ToolContext, ToolNotFoundError, ToolRefusedError
+from hostcore import (
+    ForgeError,
+    ForgeStorageError,
+    NotFoundError,
+    ToolContext,
+    ToolNotFoundError,
+    ToolRefusedError,
+)
 from support import eventually
 from support.forge import composed, doubler
 
@@ -132,6 +139,42 @@ async def test_the_request_is_kept_until_it_is_named(env):
     await forge.remove("double")
     for write in (forge.reactivate, forge.suspend):
         assert (await write(tool.id))[:2] == ("demoted", "removed")
+
+
+@pytest.mark.parametrize("by", ["id", "name"])
+@pytest.mark.parametrize("remover", ["env", "sql"])
+async def test_a_state_change_on_a_tool_removed_elsewhere_gives_removed(
+    open_env, database, by, remover
+):
+    other, withdrawn = await open_env(database), []
+    env = await open_env(database)
+    env.on_event("TOOL_REMOVED", lambda event: withdrawn.append(event["tool"].name))
+    forge = env.forge
+    changes = {
+        "suspend": lambda tool, seen: forge.suspend(tool, "why"),
+        "demote": lambda tool, seen: forge.demote(tool, "why"),
+        "reactivate": lambda tool, seen: forge.reactivate(tool),
+        "library": lambda tool, seen: forge.set_state(tool, "suspended", set_by="library"),
+        "conditional": lambda tool, seen: forge.set_state(tool, "active", if_state=seen),
+    }
+    for name, change in changes.items():
+        tool = await other.forge.register(doubler(name))
+        assert await env.tool_call(name, {"n": 1}) == 2
+        assert (await env.tool_info(name)).name == name
+        if remover == "env":
+            await other.forge.remove(name)
+        else:
+            database.sql("DELETE FROM hostcore_forge_tools")
+        entries = await forge.audit()
+
+        assert (await change(getattr(tool, by), tool.state))[:2] == ("demoted", "removed")
+        with pytest.raises(ToolNotFoundError):
+            await env.tool_call(name, {"n": 1})
+        assert (await forge.list(), await forge.audit()) == ([], entries)
+        with pytest.raises(NotFoundError):
+            await change("never", tool.state)
+    await eventually(lambda: withdrawn == list(changes))
+    assert (await forge.register(doubler("suspend"))).state.status == "active"
 
 
 async def test_what_others_do_is_honoured_within_the_stated_time(sandbox, env, database):
