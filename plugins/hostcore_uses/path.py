@@ -262,7 +262,9 @@ class Use:
             return error
         # A class that makes its text from other fields would show the old one.
         is_plain = error.args == (str(error),) and type(error).__str__ in _PLAIN_TEXTS
-        copy = type(error).__new__(type(error)) if is_plain else HostcoreError()
+        is_refusal = self.rule or isinstance(error, RefusedError)
+        kind = type(error) if is_plain else RefusedError if is_refusal else HostcoreError
+        copy = kind.__new__(kind)
         vars(copy).update(vars(error), **({"result": result} if carried else {}))
         copy.args = (text,)
         return copy
