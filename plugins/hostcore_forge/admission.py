@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from hostcore import EnvClosedError, ForgedTool, ForgeError, ToolContext, ToolError
+from hostcore import EnvClosedError, ForgedTool, ForgeError, ToolContext, ToolError, ToolMembers
 from hostcore_hookspecs.api.forge import ForgeTier
 
 from .definitions import checked, tools_used
@@ -102,7 +102,7 @@ class Admission:
             subject = f"{definition['name']!r} cannot call {name!r}"
             if name == FORGE_TOOL.name:
                 raise ForgeError(f"{subject}: a forged tool may not forge.")
-            if not hasattr(self._env, "tool_info"):
+            if self._env.service(ToolMembers, None) is None:
                 raise ForgeError(f"{subject} while the plugin 'tools' is disabled. Enable it.")
             try:
                 await self._env.tool_info(name, context)

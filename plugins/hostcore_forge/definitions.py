@@ -8,13 +8,13 @@ from collections.abc import Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from hostcore import ForgeError, HostcoreError, schemas
+from hostcore import ForgeError, schemas
 from hostcore.text import did_you_mean
 
 from .references import check_references
 
 if TYPE_CHECKING:
-    from hostcore.schemas import Validator
+    from jsonschema_rs import Validator
 
 MAX_CHARACTERS = 1_000_000
 _NAME = "[A-Za-z_][A-Za-z0-9_-]{0,63}"
@@ -74,9 +74,19 @@ SCHEMA = {
 }
 
 
+def compiled(schema: Mapping[str, Any], mask: str | None = None) -> Validator:
+    """A validator from jsonschema-rs, which also checks each call's arguments.
+
+    Models write these schemas, and with Python's patterns a careless one could stall the loop.
+    """
+    from jsonschema_rs import validator_for
+
+    return validator_for(dict(schema), mask=mask, offline=True)
+
+
 @cache
 def _validator() -> Validator:
-    return schemas.validator(SCHEMA, mask="its value")
+    return compiled(SCHEMA, mask="its value")
 
 
 def tools_used(definition: Mapping[str, Any]) -> list[str]:
@@ -125,7 +135,7 @@ def checked(given: object) -> dict[str, Any]:
         definition: dict[str, Any] = json.loads(text.encode())
         schemas.check_data([definition])
         _check(definition)
-    except (TypeError, ValueError, RecursionError, HostcoreError) as error:
+    except (TypeError, ValueError, RecursionError) as error:
         name = f" of {given['name']!r:.80}" if "name" in given else ""
         end = "" if str(error).endswith((".", "?")) else "."
         raise ForgeError(f"The definition{name} is not valid: {error}{end}") from None
@@ -140,9 +150,10 @@ def _check(definition: dict[str, Any]) -> None:
         raise ValueError(problem)
     for field in ("input_schema", "output_schema"):
         try:
-            schemas.validator(definition.get(field, {}))
-        except HostcoreError as error:
-            raise ValueError(f"{field}: {error}") from None
+            compiled(definition.get(field, {}))
+        except Exception as error:  # The library's errors share no base class.
+            reason = getattr(error, "message", error)
+            raise ValueError(f"{field}: the JSON Schema is not valid: {reason}") from None
     if definition["name"] in tools_used(definition):
         raise ValueError("it would call itself. Break the cycle")
     if "steps" in definition:

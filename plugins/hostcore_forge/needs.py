@@ -16,6 +16,7 @@ from hostcore import (
     Tool,
     ToolContext,
     ToolInfo,
+    ToolMembers,
     ToolNotFoundError,
 )
 
@@ -56,6 +57,7 @@ class Survey:
 
     def __init__(self, env: Env, registry: Registry) -> None:
         self._env = env
+        self._tools = env.service(ToolMembers, None)
         self._database = registry.database
         self._restrictions = registry.restrictions
         self._told = registry.told_missing
@@ -65,10 +67,10 @@ class Survey:
 
     async def unforged_tool(self, name: str, is_forged: bool = False) -> ToolInfo | Tool | None:
         """The tool of that name from any other plugin, even if it is secret or one provider's."""
-        if not hasattr(self._env, "tool_info"):
+        if self._tools is None:
             return None
         try:
-            return await self._env.tool_info(name, _ASKING[is_forged])
+            return await self._tools.tool_info(name, _ASKING[is_forged])
         except ToolNotFoundError:
             return self._provider_tools.get(name)
 

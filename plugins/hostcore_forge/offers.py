@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hostcore import ForgedTool, Tool, ToolContext
+from hostcore import ForgedTool, Tool, ToolContext, ToolMembers
 from hostcore.tree import same
 
 from . import forged_tools
@@ -101,5 +101,5 @@ class Offers:
         return self.withdraw(list(self._by_id))
 
     def _announce(self, added: Iterable[Tool] = (), removed: Iterable[Tool] = ()) -> None:
-        if (added or removed) and hasattr(self._env, "tools_changed"):
-            self._env.tools_changed(forged_tools, added, removed)
+        if (added or removed) and (tools := self._env.service(ToolMembers, None)):
+            tools.tools_changed(forged_tools, added, removed)

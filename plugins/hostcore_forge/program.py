@@ -16,11 +16,11 @@ from hostcore import (
     schemas,
 )
 
-from .definitions import arguments_schema
+from .definitions import arguments_schema, compiled
 from .references import Filling, UnresolvedError, step_id
 
 if TYPE_CHECKING:
-    from hostcore.schemas import Validator
+    from jsonschema_rs import Validator
 
     from .interpreter import Interpreter
 
@@ -43,7 +43,7 @@ class Program:
 
     @cached_property
     def _output(self) -> Validator:
-        return schemas.validator(self._definition["output_schema"])
+        return compiled(self._definition["output_schema"])
 
     async def run(self, args: Mapping[str, Any], call: CallTool) -> Any:
         args = {**self._defaults, **args}
@@ -81,7 +81,7 @@ class Program:
 
     async def test(self, call: CallTool) -> None:
         """Raise `ForgeError` at the first test case that does not pass."""
-        arguments = schemas.validator(arguments_schema(self._definition))
+        arguments = compiled(arguments_schema(self._definition))
         cases = list(enumerate(self._definition["tests"], 1))
         for number, case in cases:
             for error in arguments.iter_errors(case["input"]):
@@ -93,7 +93,7 @@ class Program:
             except ToolError as error:
                 raise self._not_admitted(number, f"did not finish. {error}") from error
             # JSON's equality: 1 is 1.0, and is not true.
-            if not schemas.validator({"const": case["output"]}).is_valid(result):
+            if not compiled({"const": case["output"]}).is_valid(result):
                 got, wanted = (json.dumps(v, ensure_ascii=False) for v in (result, case["output"]))
                 raise self._not_admitted(number, f"gave {got:.500}, not {wanted:.500}.")
 

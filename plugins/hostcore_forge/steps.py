@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from hostcore import (
@@ -9,12 +10,13 @@ from hostcore import (
     ForgeStorageError,
     HostcoreError,
     MissingExtraError,
-    PolicyError,
-    ToolArgumentsError,
+    RefusedError,
+    ResultWithheldError,
     ToolCancelledError,
     ToolContext,
     ToolError,
     ToolFailedError,
+    ToolNotFoundError,
     ToolRefusedError,
     ToolTimeoutError,
 )
@@ -26,9 +28,9 @@ from .scopes import ids_of
 if TYPE_CHECKING:
     from hostcore import Env
 
-_PASSED_ON = (ToolError, PolicyError, EnvClosedError, MissingExtraError, ForgeStorageError)
-_REFUSALS = (ToolRefusedError, PolicyError, ToolArgumentsError)
-_CUT_SHORT = (ToolTimeoutError, ToolCancelledError)
+_PASSED_ON = (ToolError, RefusedError, EnvClosedError, MissingExtraError, ForgeStorageError)
+_REFUSALS = (RefusedError, ToolNotFoundError)
+_END_UNKNOWN = (ToolTimeoutError, ToolCancelledError, ResultWithheldError)
 
 
 class Steps:
@@ -44,8 +46,10 @@ class Steps:
         self._context = context
 
     async def call(self, name: str, args: Any) -> Any:
-        info = await self._env.tool_info(name, self._context)
-        call = self._tool_call if info.safe and not info.read_only else self._recorded
+        call = self._recorded
+        with suppress(*_REFUSALS):  # The call is refused too, and only a call is logged.
+            info = await self._env.tool_info(name, self._context)
+            call = self._tool_call if info.safe and not info.read_only else call
         result = self._env.tool_result(await call(name, args))
         if result.structured is not None or not result.content:
             return result.structured
@@ -61,7 +65,7 @@ class Steps:
         except BaseException as error:
             if isinstance(error, _REFUSALS) or not self.is_approved:
                 self._ledger.note_effect(effect._replace(outcome="refused"))
-            elif isinstance(error, Exception) and not isinstance(error, _CUT_SHORT):
+            elif isinstance(error, Exception) and not isinstance(error, _END_UNKNOWN):
                 self._ledger.note_effect(effect._replace(outcome="failed"))
             raise
         self._ledger.note_effect(effect._replace(outcome="succeeded"))
@@ -71,6 +75,10 @@ class Steps:
         """`tool_call`, with errors that still say failure or refusal at the outermost tool."""
         try:
             return await self._env.tool_call(name, args, self._context)
+        except ResultWithheldError as error:
+            raise ResultWithheldError(
+                f"The tool {self._caller[1]!r} stopped after its call of {name!r}. {error}"
+            ) from error
         except Exception as error:
             # `tool_call` wraps a tool's other errors, so those are a check hook's or a guard's.
             may_be_the_tools = self.is_approved and isinstance(error, HostcoreError)

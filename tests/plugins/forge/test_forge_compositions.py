@@ -227,3 +227,13 @@ async def test_models_forge_for_their_own_session_and_only_when_enabled(env, ope
     assert await env.tool_call("double", {"n": 8}, model) == 16
     assert "double" not in await env.tools()
     assert not (await env.tools(context=model))["double"].trusted
+
+
+async def test_schemas_take_ecmascripts_patterns_and_never_backtrack_for_ever(open_env):
+    env = await open_env()
+    env.tool_add("echo", lambda text: text)
+    schema = {"type": "string", "pattern": r"^(\p{L}+)+$"}
+    steps = [{"tool": "echo", "input": "$input"}]
+    await env.forge.register(composed("word", steps, {"text": "é"}, "é", output_schema=schema))
+    with pytest.raises(ToolFailedError, match="does not fit output_schema"):
+        await env.tool_call("word", {"text": "a" * 100 + "!"})

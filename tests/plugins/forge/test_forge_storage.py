@@ -218,6 +218,6 @@ async def test_reading_a_file_does_not_import_sqlalchemy(sandbox):
         with hostcore.Env.open_sync() as env:
             print("one" in env.tools(), len(env.forge.list()), env.forge.is_active("one"))
             print(env.forge.audit()[0].event, env.forge.effects("one"))
-        print("sqlalchemy" in sys.modules)
+        print("sqlalchemy" in sys.modules or "jsonschema" in sys.modules)
     """
     assert sandbox.python("-c", script).stdout == "True 1 True\nregister []\nFalse\n"
