@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import getitem, ne
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from unicodedata import normalize
@@ -14,7 +15,6 @@ from hostcore_hookspecs.errors import FileError
 
 if TYPE_CHECKING:
     from ._yaml import Node
-
 
 MAX_FRONT_MATTER = 64 * 1024
 
@@ -47,10 +47,14 @@ class Document:
         self._header = ""
         self.repaired: FileError | None = None
         end = self._read_header(text, opening.end()) if (opening := _OPENING.match(text)) else 0
-        known = memo and end and memo.get(self._header)
-        self.fields: dict[str, Any] = known or (end and self._root and self._root.value) or {}
-        if memo and not (known or self.repaired) and scrubbed(self.fields) == self.fields != {}:
-            memo.put(self._header, self.fields)
+        if not (parsed := memo and end and memo.get(text[:end])):
+            parsed = self._parsed() if end else ({}, {}, None)
+            kept: list[Any] = [parsed[0], *parsed[1].values()]
+            if memo and end and scrubbed(kept) == kept:
+                memo.put(text[:end], parsed)
+        self.fields: dict[str, Any] = parsed[0]
+        self._typed: dict[tuple[str | int, ...], str | None] = parsed[1]
+        self.repaired = parsed[2] and FileError(path, *parsed[2])
         content = len(text) - len(text[end:].lstrip())
         start = max(text.rfind("\n", end, content) + 1, end)
         self.body = text[start:].rstrip()
@@ -83,21 +87,31 @@ class Document:
             raise FileError(self._path, reason, root.line)
         return root
 
+    def _parsed(self) -> tuple[Any, dict[Any, str | None], Any]:
+        """As plain data: the fields, each value's text by its path, and what was repaired."""
+        root, typed = self._root, {}
+        nodes: list[tuple[tuple[str | int, ...], Node]] = [((), root)] if root else []
+        for path, node in nodes:
+            steps: Any = node.keys or range(len(node.children))
+            nodes += (((*path, s), child) for s, child in zip(steps, node.children, strict=True))
+            if not isinstance(node.value, str):
+                typed[path] = None if node.block else self._header[node.start : node.end].strip()
+            elif path[1:]:
+                typed[path] = node.value.strip()
+        repair = self.repaired and (self.repaired.reason, self.repaired.line)
+        return (root and root.value) or {}, typed, repair
+
     def _mend_spaces(self) -> None:
         """Text pasted from a web page has no-break spaces where YAML needs plain ones."""
         mended = re.sub(_LEAD, lambda lead: lead[0].replace("\xa0", " "), self._header)
-        for line, (was, now) in enumerate(
-            zip(self._header.split("\n"), mended.split("\n"), strict=True), 1
-        ):
-            if was != now and not self.repaired:
-                self.repaired = FileError(
-                    self._path, "has a no-break space. Use a plain one.", line
-                )
+        if mended != self._header:
+            line = mended.count("\n", 0, [*map(ne, mended, self._header)].index(True)) + 1
+            self.repaired = FileError(self._path, "has a no-break space. Use a plain one.", line)
         self._header = mended
 
     def line_of(self, key: str) -> int:
         """The line on which a field is written, or else the first."""
-        return self._root.line_of((key,)) if self._root and key in self.fields else 1
+        return self._root.line_of((key,)) if key in self.fields and self._root else 1
 
     def fault(self, key: str, reason: str) -> FileError:
         return FileError(self._path, reason, self.line_of(key))
@@ -109,32 +123,18 @@ class Document:
         """
         if not inner and isinstance(value := self.fields.get(key, ""), str):
             return value.strip()
-        if (node := self._node(key, *inner)) is None:
-            return ""
-        if isinstance(node.value, str):
-            return node.value.strip()
-        if node.block:
-            found = "a list" if node.keys is None else "a mapping"
+        if (typed := self._typed.get((key, *inner), "")) is None:
+            value = reduce(getitem, inner, self.fields[key])
+            found = "a list" if isinstance(value, list) else "a mapping"
             raise self.fault(key, f"gives {found} in {key}, where text belongs. Quote the text.")
-        return self._header[node.start : node.end].strip()
+        return typed
 
     def comment(self, key: str) -> str:
         """What YAML dropped from the end of a field's unquoted value as a comment."""
-        node = self._node(key)
-        return (
-            self._header[node.end :].partition("\n")[0].strip() if node and not node.style else ""
-        )
-
-    def _node(self, *path: str | int) -> Node | None:
-        node = self._root
-        for step in path:
-            if node is None:
-                break
-            children: dict[Any, Node] = dict(
-                zip(node.keys or range(len(node.children)), node.children, strict=True)
-            )
-            node = children.get(step)
-        return node
+        root = self._root
+        node = root and dict(zip(root.keys or (), root.children, strict=True)).get(key)
+        rest = self._header[node.end :] if node and not node.style else ""
+        return rest.partition("\n")[0].strip()
 
 
 def _quoted_if_prose(entry: re.Match[str]) -> str:
