@@ -13,12 +13,15 @@ from hostcore import Check, Extension, Service, Setting, hookimpl, static
 def hostcore_extend() -> Extension:
     from hostcore import PromptMembers
 
-    from .catalog import PromptCatalog, summary
-    from .records import checked
+    from .library import FrontMatterCache
+    from .service import PromptCatalog, checked, summary
 
     methods = ("prompts", "prompt_catalog", "prompt_render", "system_prompt")
     return Extension(
-        services=[Service(PromptMembers, PromptCatalog, methods=methods)],
+        services=[
+            Service(PromptMembers, PromptCatalog, methods=methods),
+            Service(FrontMatterCache),
+        ],
         options={"prompt_dirs": None},
         prepare={"prompt": checked},
         overview={"prompts": summary},
@@ -48,6 +51,6 @@ def hostcore_commands() -> list[Callable[..., Any]]:
 @hookimpl
 @static
 def hostcore_checks() -> list[Check]:
-    from .catalog import findings
+    from .service import findings
 
     return [Check("prompts", findings)]

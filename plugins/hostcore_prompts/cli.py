@@ -8,9 +8,8 @@ import click
 
 from hostcore.cli import CatalogGroup, Listing, Output, env_command
 
-from .catalog import using
-from .reading import ALL_ARGUMENTS, first_line
-from .rendering import render, usage
+from .library import ALL_ARGUMENTS, first_line
+from .service import render, usage, using
 
 if TYPE_CHECKING:
     from hostcore import Env, Prompt

@@ -1,31 +1,121 @@
-"""The prompts as one reading of the disk found them."""
+"""Prompts on disk: finding them layer by layer, and reading each Markdown file."""
 
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 from unicodedata import normalize
+from zlib import crc32
 
-from hostcore import FileError, NotFoundError, Prompt
+from hostcore import FileError, NotFoundError, Prompt, PromptArgument, __version__
 from hostcore.catalogs import TextLayer, text_layers
+from hostcore.files import CacheFile, Memo, inside, read_text
 from hostcore.formats import Document
 from hostcore.text import did_you_mean
-
-from .reading import prompt_from, read_markdown, require_inside
 
 if TYPE_CHECKING:
     from hostcore import Env
 
+
+MAX_FILE_BYTES = 1024 * 1024
 MAX_LEVELS = 4
 MAX_FOLDERS = 2000
 MAX_ROOT_CHARACTERS = 256_000_000
+MAX_CACHED = 100_000
+ALL_ARGUMENTS = "ARGUMENTS"
+
+_DESCRIPTION_WIDTH = 200
+
+
+def _require_inside(path: Path | str, project: Path | None) -> None:
+    if project and not inside(path, project):
+        raise FileError(path, "is a link that leaves the project. Copy its content in.")
+
+
+def read_markdown(file: Path, project: Path | None) -> str:
+    """The text of a file that exists, which may be a link only to somewhere in `project`."""
+    _require_inside(file, project)
+    if (text := read_text(file, MAX_FILE_BYTES)) is None:
+        problem = "is a link to nothing" if os.path.islink(file) else "has just been removed"
+        raise FileError(file, f"{problem}. Restore or remove it.")
+    return text
+
+
+def first_line(body: str) -> str:
+    """The description of a prompt that declares none."""
+    return body.partition("\n")[0].strip("# \t")[:_DESCRIPTION_WIDTH]
+
+
+def _prompt_from(document: Document, name: str, file: Path, source: str) -> Prompt:
+    if not document.body:
+        raise FileError(file, "has no text to send. Write some.", document.body_line)
+    return Prompt(
+        name,
+        document.text("description") or first_line(document.body),
+        document.body,
+        _arguments(document),
+        document.text("argument-hint") or document.text("argument_hint"),
+        file,
+        source,
+    )
+
+
+def _arguments(document: Document) -> tuple[PromptArgument, ...]:
+    declared = document.fields.get("arguments")
+    if isinstance(declared, list):
+        arguments = [_argument(document, index, item) for index, item in enumerate(declared)]
+    elif isinstance(declared, dict):
+        arguments = [_argument(document, name, item) for name, item in declared.items()]
+    else:
+        words = document.text("arguments").replace(",", " ").split() if declared else ()
+        arguments = list(map(PromptArgument, words))
+    seen = {ALL_ARGUMENTS}
+    for argument in arguments:
+        if argument.name in seen or not re.fullmatch(r"[^\W\d]\w*(-\w+)*", argument.name):
+            reason = (
+                f"cannot have the argument {argument.name!r}. Give each a name of its own that "
+                "starts with a letter, as in `arguments: [file, focus]`."
+            )
+            raise document.fault("arguments", reason)
+        seen.add(argument.name)
+    return tuple(arguments)
+
+
+def _argument(document: Document, place: str | int, item: object) -> PromptArgument:
+    """An item of a list, which names itself, or the value under a name in a mapping."""
+
+    def text(*inner: str) -> str:
+        return document.text("arguments", place, *inner)
+
+    if not isinstance(item, dict):
+        return PromptArgument(place, text()) if isinstance(place, str) else PromptArgument(text())
+    optional = "default" in item or text("required").lower() in ("false", "no", "off", "0")
+    name = place if isinstance(place, str) else text("name")
+    default = "" if item.get("default") is None else text("default")
+    return PromptArgument(name, text("description"), default if optional else None)
+
+
+class FrontMatterCache:
+    """A private service: parsed front matter, in one cache file for each folder of prompts."""
+
+    def __init__(self, env: Env) -> None:
+        self._folder = env.paths.cache and env.paths.cache / "prompts"
+        self._memos: dict[str, Memo] = {}
+
+    def of(self, root: str) -> Memo:
+        file = self._folder and self._folder / f"{crc32(os.fsencode(root)):08x}"
+        return self._memos.setdefault(root, Memo(CacheFile(file, __version__), MAX_CACHED))
 
 
 class Library:
-    """A bad file takes its name all the same: an earlier prompt must not be sent in its place."""
+    """The prompts of one scan.
+
+    A bad file takes its name all the same: an earlier prompt must not be sent in its place.
+    """
 
     def __init__(self, env: Env) -> None:
         self._latest: dict[str, Prompt | FileError] = {}
@@ -35,41 +125,45 @@ class Library:
             if isinstance(content := layer.content, Prompt):
                 self._latest[content.name] = content._replace(source=layer.source)
             elif isinstance(content, Path) and os.path.isdir(content):
-                self._read_root(layer, content)
+                memo = env.service(FrontMatterCache).of(str(content))
+                self._read_root(layer, content, memo)
+                memo.save()
 
     def all(self) -> dict[str, Prompt]:
+        """The good prompts by name."""
         entries = ((name, self._latest[name]) for name in sorted(self._latest))
         return {name: found for name, found in entries if isinstance(found, Prompt)}
 
     @property
     def problems(self) -> list[FileError]:
+        """The errors of the files and folders that are left out."""
         return [*self._unread, *(e for e in self._latest.values() if isinstance(e, FileError))]
 
     def get(self, name: str) -> Prompt:
         """One prompt, or the error that says why it cannot be had."""
         if (found := self._latest.get(name)) is None:
             hint = did_you_mean(name, self._latest) or " `hostcore prompts` lists them."
-            raise NotFoundError(f"No prompt is named {name!r}.{hint}")
+            raise NotFoundError(f"No prompt is named {name!r:.200}.{hint}")
         if isinstance(found, FileError):
             raise found
         return found
 
-    def _read_root(self, layer: TextLayer, root: Path) -> None:
+    def _read_root(self, layer: TextLayer, root: Path, memo: Memo) -> None:
         size = 0
         for entry, name in self._files(layer, root):
             file = Path(entry)
             try:
                 text = read_markdown(file, layer.within if entry.is_symlink() else None)
                 if (size := size + len(text)) > MAX_ROOT_CHARACTERS:
-                    self._overfull(root, f"{MAX_ROOT_CHARACTERS:,} characters")
+                    self._over_limit(root, f"{MAX_ROOT_CHARACTERS:,} characters")
                     return
-                document = Document(text, file)
+                document = Document(text, file, memo)
                 name = document.text("name") or name
-                self._latest[name] = prompt_from(document, name, file, layer.source)
+                self._latest[name] = _prompt_from(document, name, file, layer.source)
             except FileError as error:
                 self._latest[name] = error
 
-    def _overfull(self, root: Path, limit: str) -> None:
+    def _over_limit(self, root: Path, limit: str) -> None:
         reason = f"holds over {limit}, and the rest were not read. Remove some."
         self._unread.append(FileError(root, reason))
 
@@ -89,7 +183,7 @@ class Library:
                 else:
                     yield entry, normalize("NFC", ":".join((*above, stem)))
         if len(folders) > MAX_FOLDERS:
-            self._overfull(root, f"{MAX_FOLDERS:,} folders")
+            self._over_limit(root, f"{MAX_FOLDERS:,} folders")
 
     def _entries(self, layer: TextLayer, folder: Path, depth: int) -> list[os.DirEntry[str]]:
         real = os.path.realpath(folder)
@@ -97,7 +191,7 @@ class Library:
         if real in self._depths and self._depths[real] <= max(depth, MAX_LEVELS):
             return []
         try:
-            require_inside(folder, layer.within)
+            _require_inside(folder, layer.within)
             self._depths[real] = depth
             with os.scandir(folder) as found:
                 visible = [e for e in found if e.name[0] != "." and e.name != "node_modules"]

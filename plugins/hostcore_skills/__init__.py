@@ -14,14 +14,15 @@ def hostcore_extend() -> Extension:
     from hostcore import SkillMembers
     from hostcore_hookspecs.api.skills import SkillAccess
 
-    from .catalog import ModelAccess, SkillCatalog, summary
-    from .records import checked
+    from .discovery import FrontMatterCache
+    from .service import ModelAccess, SkillCatalog, checked, summary
 
     methods = [name for name in vars(SkillMembers) if name.startswith("skill")]
     return Extension(
         services=[
             Service(SkillMembers, SkillCatalog, methods=methods),
             Service(SkillAccess, ModelAccess),
+            Service(FrontMatterCache),
         ],
         options={"skill_dirs": None},
         prepare={"skill": checked},
@@ -55,6 +56,6 @@ def hostcore_commands() -> list[Callable[..., Any]]:
 @hookimpl
 @static
 def hostcore_checks() -> list[Check]:
-    from .catalog import findings
+    from .service import findings
 
     return [Check("skills", findings)]

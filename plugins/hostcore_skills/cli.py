@@ -1,19 +1,184 @@
-"""`hostcore skills`."""
+"""`hostcore skills`, and the linter behind `skills check`."""
 
 from __future__ import annotations
 
 import os
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from urllib.parse import unquote
 
 import click
 
-from hostcore import NotFoundError
+from hostcore import FileError, NotFoundError, Skill
+from hostcore.catalogs import TextLayer
 from hostcore.cli import CatalogGroup, Listing, Output, env_command
-from hostcore.text import count, one_line
+from hostcore.formats import Document
+from hostcore.text import count, did_you_mean, one_line
+
+from .discovery import SKILL_FILE, Definition, Resources, Scan, layers_of, read_document
+from .library import Library
+from .service import Reader
 
 if TYPE_CHECKING:
-    from hostcore import Env, Skill
+    from hostcore import Env
+
+
+ADVISED_LINES = 500
+
+_LONGEST = {"name": 64, "description": 1024, "compatibility": 500}
+_FIELDS = (*_LONGEST, "license", "metadata", "allowed-tools")
+_VENDOR_FIELDS = (
+    "agent",
+    "argument-hint",
+    "arguments",
+    "context",
+    "disable-model-invocation",
+    "hooks",
+    "model",
+    "user-invocable",
+)
+_CODE = r"(?ms)^ *```.*?(?:^ *```|\Z)|`[^`\n]*`"
+_LINK = r"\]\((?![a-zA-Z][\w+.-]*:|[#/<])([^\s()#?{}]++)[^\s()]*+\)"
+
+
+class Remark(NamedTuple):
+    """One breach of the Agent Skills rules, or one piece of advice."""
+
+    name: str
+    origin: str
+    level: Literal["error", "warning"]
+    file: str
+    line: int | None
+    message: str
+
+
+def lint(env: Env, folders: Sequence[Path] = ()) -> tuple[int, list[Remark]]:
+    """How many skills were checked, and what is wrong. With `folders`, only the skills there.
+
+    Those are layered over the Env's skills, so that they can include them.
+    """
+    given = [TextLayer(str(folder), folder) for folder in folders]
+    own = Scan(env, given or layers_of(env))
+    checked = list(own)
+    files = {os.path.realpath(d.skill.file) for d in checked if d.skill.file} if given else ()
+    below = (
+        d
+        for d in Scan(env, layers_of(env) if given else ())
+        if not d.skill.file or os.path.realpath(d.skill.file) not in files
+    )
+    library = Library(env, chain(below, checked))
+    allowed = set(library.definitions)
+    remarks = [_remark(None, "error", problem) for problem in own.problems]
+    for definition in checked:
+        if definition in allowed:
+            remarks += _remarks(library, definition)
+        elif given:
+            denial = env.policy.denial("skill", *definition.names)
+            fault = FileError(definition.place, f"is {denial}. Ask its maintainers if you need it.")
+            remarks.append(_remark(definition.skill, "error", fault))
+    return sum(bool(given) or definition in allowed for definition in checked), remarks
+
+
+def _remark(skill: Skill | None, level: Literal["error", "warning"], fault: FileError) -> Remark:
+    name, origin = (skill.name, skill.source) if skill else (Path(fault.path).name, "")
+    return Remark(name, origin, level, str(fault.path), fault.line, fault.reason)
+
+
+def _remarks(library: Library, definition: Definition) -> Iterator[Remark]:
+    skill, earlier = definition.skill, definition.previous
+    if library.composer.body(definition) is None:
+        yield _remark(skill, "error", library.composer.errors[definition])
+    if definition.error or not skill.file or not skill.front_matter:
+        return
+    document = read_document(skill.file)
+    errors = [*_file_errors(skill.file, document), *_field_errors(document)]
+    if earlier and earlier.skill.file and earlier.skill.file.parents[1] == skill.file.parents[1]:
+        errors.append(document.fault("name", f"has the name of {earlier.place}. Rename one."))
+    yield from (_remark(skill, "error", fault) for fault in errors)
+    advice = [*_advice(skill.file, document), *_dead_links(definition, document)]
+    yield from (_remark(skill, "warning", fault) for fault in advice)
+
+
+def _file_errors(file: Path, document: Document) -> Iterator[FileError]:
+    if file.name != SKILL_FILE:
+        yield FileError(file, f"is not spelt {SKILL_FILE}. Rename it.")
+    if document.repaired:
+        reason = (
+            "is not valid YAML, so other agents may skip the skill. Quote the value, and use "
+            "plain spaces."
+        )
+        yield FileError(file, reason, document.repaired.line)
+    name, folder = (
+        unicodedata.normalize("NFKC", n) for n in (document.text("name"), file.parent.name)
+    )
+    if not name:
+        yield document.fault("name", f"has no name. Add `name: {folder}`.")
+        return
+    if name != name.lower() or not all(word.isalnum() for word in name.split("-")):
+        reason = (
+            f"has the name {name!r}. Use lowercase letters and digits, joined by single hyphens."
+        )
+        yield document.fault("name", reason)
+    if name != folder:
+        yield document.fault(
+            "name", f"is named {name!r} in the folder {folder!r}. Make them equal."
+        )
+
+
+def _field_errors(document: Document) -> Iterator[FileError]:
+    for key, value in document.fields.items():
+        if key == "metadata":
+            if not isinstance(value, dict) or any(
+                isinstance(v, dict | list) for v in value.values()
+            ):
+                yield document.fault(key, "has metadata that is not text by name. Flatten it.")
+        elif key in _FIELDS:
+            if isinstance(value, dict | list):
+                yield document.fault(key, f"gives a collection as {key}. Write one quoted text.")
+            elif key in _LONGEST and (size := len(document.text(key))) > _LONGEST[key]:
+                reason = f"has a {key} of {size:,} characters. Shorten it to {_LONGEST[key]:,}."
+                yield document.fault(key, reason)
+        elif key not in _VENDOR_FIELDS:
+            hint = did_you_mean(key, (*_FIELDS, *_VENDOR_FIELDS)) or " Move it under `metadata`."
+            yield document.fault(key, f"has the unknown field {key!r}.{hint}")
+
+
+def _advice(file: Path, document: Document) -> Iterator[FileError]:
+    for key in (key for key in document.fields if key in _VENDOR_FIELDS):
+        yield document.fault(key, f"has {key}, which is not in the Agent Skills specification.")
+    if dropped := document.comment("description"):
+        reason = (
+            f"loses {dropped!r} from its description, as a comment. Quote the value to keep it."
+        )
+        yield document.fault("description", reason)
+    if not document.body:
+        yield FileError(file, "has no instructions. Write them below the front matter.")
+    if (lines := document.body.count("\n") + 1) > ADVISED_LINES:
+        reason = (
+            f"has a body of {lines:,} lines. Move what is past {ADVISED_LINES} into references/."
+        )
+        yield FileError(file, reason, document.body_line + ADVISED_LINES)
+
+
+def _dead_links(definition: Definition, document: Document) -> Iterator[FileError]:
+    folders = [folder for layer in definition.layers() for folder in layer.directories]
+    prose = re.sub(_CODE, lambda code: "\n" * code[0].count("\n"), document.body)
+    for number, line in enumerate(prose.split("\n"), document.body_line):
+        for link in map(unquote, re.findall(_LINK, line)):
+            if os.path.normpath(link).split(os.sep)[0] == "..":
+                reason = (
+                    f"links to {link}, outside its folder, where no model can read. Move it in."
+                )
+                yield FileError(definition.place, reason, number)
+            elif not any(os.path.exists(folder / link) for folder in folders):
+                reason = (
+                    f"links to {link}, which does not exist. Add the file, or correct the link."
+                )
+                yield FileError(definition.place, reason, number)
 
 
 def _row(skill: Skill) -> dict[str, Any]:
@@ -53,9 +218,6 @@ def list_skills(env: Env) -> Listing:
 @env_command
 def show(env: Env, name: str, resource: str | None) -> Output:
     """Print the skill NAME, composed, or its file RESOURCE."""
-    from .catalog import Reader
-    from .resources import Resources
-
     reader = Reader(env)
     text = reader.text(name, resource)
     if resource is not None:
@@ -80,10 +242,8 @@ def check(env: Env, paths: tuple[Path, ...]) -> Output:
     A path is a skill's folder, its SKILL.md, or a folder of skills. Exits with 1 if one breaks the
     Agent Skills rules.
     """
-    from . import lint
-
     folders = [Path(os.path.abspath(path if path.is_dir() else path.parent)) for path in paths]
-    checked, remarks = lint.check(env, folders)
+    checked, remarks = lint(env, folders)
     if paths and not checked and not remarks:
         raise NotFoundError(f"{', '.join(map(str, paths))}: no SKILL.md. Give a skill's folder.")
     errors = sum(remark.level == "error" for remark in remarks)

@@ -1,43 +1,136 @@
-"""Every definition of a skill, layer by layer, as the disk has it now."""
+"""Skills on disk: finding each SKILL.md layer by layer, reading it, and the files beside it."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from operator import attrgetter
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING
+from unicodedata import normalize
+from zlib import crc32
 
-from hostcore import FileError, Skill, SkillError
+from hostcore import FileError, NotFoundError, Skill, SkillError, __version__
 from hostcore.catalogs import TextLayer, text_layers
-from hostcore.files import inside
-
-from .definitions import LEAVES_PROJECT, SKILL_FILE, Definition, read_definition
+from hostcore.files import CacheFile, Memo, inside, read_text
+from hostcore.formats import Document
+from hostcore.text import did_you_mean
 
 if TYPE_CHECKING:
     from hostcore import Env
 
+
+SKILL_FILE = "SKILL.md"
+MAX_FILE_BYTES = 1024 * 1024
 MAX_ROOT_CHARACTERS = 256_000_000
 MAX_LEVELS = 4
 MAX_OTHER_FOLDERS = 2000
+MAX_LISTED = 10_000
+MAX_CACHED = 100_000
+LEAVES_PROJECT = "is a link that leaves the project. Copy its content into the project."
+
+
+class Definition:
+    """One layer's definition of a name: a `skill` that is not composed yet, or an `error`.
+
+    `names` are all that a deny rule may know it by, and `previous` is what it replaces.
+    """
+
+    __slots__ = ("body_line", "error", "names", "previous", "skill")
+
+    def __init__(
+        self, skill: Skill, *other_names: str, body_line: int = 1, error: FileError | None = None
+    ) -> None:
+        self.skill = skill
+        self.names = {normalize("NFC", name) for name in (skill.name, *other_names)}
+        self.body_line = body_line
+        self.error = SkillError(error.path, error.reason, error.line) if error else None
+        self.previous: Definition | None = None
+
+    @property
+    def place(self) -> Path | str:
+        return self.skill.file or f"The skill {self.skill.name!r} of {self.skill.source}"
+
+    def layers(self) -> list[Skill]:
+        """What this replaces, earliest first, and then itself."""
+        layers, definition = [self.skill], self
+        while definition.previous:
+            definition = definition.previous
+            layers.append(definition.skill)
+        return layers[::-1]
+
+
+def read_document(file: Path | str, memo: Memo | None = None) -> Document:
+    """A SKILL.md as front matter and body."""
+    if (text := read_text(file, MAX_FILE_BYTES)) is None:
+        raise FileError(file, "is a link to nothing. Correct or remove it.")
+    return Document(text, file, memo)
+
+
+def read_definition(
+    file: Path, layer: TextLayer, *other_names: str, memo: Memo | None = None
+) -> Definition:
+    """The definition in a SKILL.md. A bad file gives one that holds its error."""
+    folder = file.parent
+    name = normalize("NFC", folder.name)
+    other_names = (name, *other_names)
+    try:
+        if os.path.islink(file):
+            if layer.within and not inside(file, layer.within):
+                raise FileError(file, LEAVES_PROJECT)
+            other_names += (Path(os.path.realpath(file)).parent.name,)
+        document = read_document(file, memo)
+        if isinstance(document.fields.get("name"), list | dict):
+            raise document.fault("name", "has a name that is not text. Write `name: my-skill`.")
+        name = document.text("name") or name
+        if not (description := document.text("description")):
+            raise document.fault(
+                "description",
+                "has no description. Put `description: what it does, and when to use it` "
+                "between two lines of --- at the top.",
+            )
+        hidden = document.text("disable-model-invocation").lower() in ("true", "yes", "on", "1")
+    except FileError as error:
+        broken = Skill(name, "", "", file=file, source=layer.source)
+        return Definition(broken, *other_names, error=error)
+    skill = Skill(
+        name, description, document.body, (folder,), hidden, document.fields, file, layer.source
+    )
+    return Definition(skill, *other_names, body_line=document.body_line)
 
 
 def layers_of(env: Env) -> Iterator[TextLayer]:
+    """An Env's layers of skills, earliest first."""
     return text_layers(env, "skill", shared=(".agents", ".claude"))
 
 
 def is_skipped(name: str) -> bool:
+    """Whether a file or folder of that name is neither searched nor a resource."""
     return name[0] == "." or name in ("node_modules", "__pycache__")
+
+
+class FrontMatterCache:
+    """A private service: parsed front matter, in one cache file for each folder of skills."""
+
+    def __init__(self, env: Env) -> None:
+        self._folder = env.paths.cache and env.paths.cache / "skills"
+        self._memos: dict[str, Memo] = {}
+
+    def of(self, root: str) -> Memo:
+        file = self._folder and self._folder / f"{crc32(os.fsencode(root)):08x}"
+        return self._memos.setdefault(root, Memo(CacheFile(file, __version__), MAX_CACHED))
 
 
 class Scan:
     """One pass over the layers. A folder that two of them reach counts in the first."""
 
-    def __init__(self, layers: Iterable[TextLayer]) -> None:
+    def __init__(self, env: Env, layers: Iterable[TextLayer]) -> None:
         self.problems: list[FileError] = []
+        self._cache = env.service(FrontMatterCache)
         self._layers = layers
         self._depths: dict[str, int] = {}
-        self._allowance = 0
+        self._folders_left = 0
 
     def __iter__(self) -> Iterator[Definition]:
         for layer in self._layers:
@@ -46,16 +139,20 @@ class Scan:
                 skill = content._replace(source=layer.source, directories=folders)
                 yield Definition(skill, *(folder.name for folder in folders))
             elif isinstance(content, Path) and os.path.isdir(content):
-                yield from self._root(layer, str(content))
+                memo = self._cache.of(str(content))
+                try:
+                    yield from self._root(layer, str(content), memo)
+                finally:  # Also for a caller that stops at the first skill.
+                    memo.save()
 
-    def _root(self, layer: TextLayer, root: str) -> Iterator[Definition]:
-        self._allowance, size = MAX_OTHER_FOLDERS, 0
+    def _root(self, layer: TextLayer, root: str, memo: Memo) -> Iterator[Definition]:
+        self._folders_left, size = MAX_OTHER_FOLDERS, 0
         for file, real_name, level in self._files(layer, root):
             if level > MAX_LEVELS:
                 reason = f"lies over {MAX_LEVELS} folders deep. Move its folder up."
                 self.problems.append(SkillError(file, reason))
                 continue
-            definition = read_definition(Path(file), layer, real_name)
+            definition = read_definition(Path(file), layer, real_name, memo=memo)
             if (size := size + len(definition.skill.body)) > MAX_ROOT_CHARACTERS:
                 reason = f"holds over {MAX_ROOT_CHARACTERS:,} characters of skills. Remove some."
                 self.problems.append(SkillError(root, f"{reason} The rest were not read."))
@@ -92,14 +189,14 @@ class Scan:
                     folders.append((entry.path, inner, level + 1, is_link))
 
     def _entries(self, layer: TextLayer, folder: str) -> list[os.DirEntry[str]]:
-        self._allowance -= 1
-        if self._allowance == -1:
+        self._folders_left -= 1
+        if self._folders_left == -1:
             reason = (
                 f"holds over {MAX_OTHER_FOLDERS:,} folders that are not skills, and the rest of "
                 "those were not searched. Move them away."
             )
             self.problems.append(SkillError(str(layer.content), reason))
-        if self._allowance < 0:
+        if self._folders_left < 0:
             return []
         try:
             with os.scandir(folder) as found:
@@ -108,3 +205,64 @@ class Scan:
             reason = f"cannot be read ({error.strerror}). Check its access."
             self.problems.append(SkillError(folder, reason))
             return []
+
+
+class Resources:
+    """The files in a skill's folders, by relative path. None of its errors names a folder."""
+
+    def __init__(self, env: Env, skill: Skill) -> None:
+        self._policy = env.policy
+        self._name = skill.name
+        self._roots = [Path(os.path.realpath(folder)) for folder in skill.directories]
+        self._denied: dict[Path, bool] = {}
+
+    def paths(self) -> list[str]:
+        """Every file's path, sorted."""
+        found = (islice(self._walk(root), MAX_LISTED) for root in self._roots)
+        return sorted({path for paths in found for path in paths})
+
+    def read(self, path: str) -> str:
+        """A file's text, from the last layer that has it."""
+        for root in reversed(self._roots):
+            if file := self._file(root, path):
+                try:
+                    text = read_text(file, MAX_FILE_BYTES)
+                except FileError as error:
+                    place = f"{path} of the skill {self._name!r}"
+                    raise SkillError(place, error.reason, error.line) from None
+                if text is not None:
+                    return text
+        hint = did_you_mean(path, self.paths()) or " Give a path from its list of files."
+        raise NotFoundError(f"The skill {self._name!r} has no file {path!r}.{hint}")
+
+    def _walk(self, root: Path) -> Iterator[str]:
+        for folder, folders, names in islice(os.walk(root), MAX_LISTED):
+            folders[:] = sorted(name for name in folders if not is_skipped(name))
+            above = Path(folder).relative_to(root)
+            paths = ((above / name).as_posix() for name in sorted(names))
+            yield from (path for path in paths if self._file(root, path))
+
+    def _file(self, root: Path, path: str) -> Path | None:
+        """The real file at `path`, if it is a resource. Hidden files are not: they hold keys."""
+        if "\0" in path or PurePath(path).anchor or ".." in PurePath(path).parts:
+            return None
+        if not os.path.isfile(root / path):
+            return None
+        file = Path(os.path.realpath(root / path))
+        if not file.is_relative_to(root):
+            return None
+        inner = file.relative_to(root)
+        if any(map(is_skipped, inner.parts)) or str(inner).lower() == SKILL_FILE.lower():
+            return None
+        return None if any(self._is_denied(root / up) for up in inner.parents[:-1]) else file
+
+    def _is_denied(self, folder: Path) -> bool:
+        """Whether a folder inside this skill is itself a skill, and a denied one."""
+        if folder not in self._denied:
+            files = (folder / name for name in (SKILL_FILE, SKILL_FILE.lower()))
+            self._denied[folder] = any(
+                self._policy.denial("skill", *read_definition(f, TextLayer("", f, folder)).names)
+                for f in files
+                if os.path.lexists(f)
+            )
+        return self._denied[folder]

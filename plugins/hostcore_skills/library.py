@@ -1,30 +1,201 @@
-"""The skills as one reading of the disk found them, under policy."""
+"""The skills that one scan found, under policy, with each `{{name}}` filled in."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING
+from unicodedata import normalize
 
-from hostcore import FileError, NotFoundError, Skill
+from hostcore import FileError, NotFoundError, Skill, SkillError
 from hostcore.text import did_you_mean
 
-from .composition import Composer
-from .definitions import Definition
-from .discovery import Scan, layers_of
+from .discovery import Definition, Scan, layers_of
 
 if TYPE_CHECKING:
     from hostcore import Env
 
 
+MAX_DEPTH = 32
+MAX_CHARACTERS = 2_000_000
+MAX_TOTAL_CHARACTERS = 100_000_000
+
+_PLACEHOLDER = re.compile(r"\{\{([^{}\[\]\n]++)(?:\[([^{}\[\]\n]*+)\])?\}\}")
+_RANGE = re.compile(r" *L?([0-9]{1,9})(?: *[-\u2013] *L?([0-9]{1,9}))? *", re.IGNORECASE)
+_TOO_LONG = f"grows past {MAX_CHARACTERS:,} characters. Include less."
+_TOO_MUCH = f"takes what all skills include past {MAX_TOTAL_CHARACTERS:,} characters. Include less."
+
+
+def placeholders(text: str) -> list[str]:
+    """The names that `text` has in double braces, each once. They need not be skills'."""
+    return list(dict.fromkeys(normalize("NFC", match[1]) for match in _PLACEHOLDER.finditer(text)))
+
+
+class _PlaceholderError(Exception):
+    """Why a placeholder cannot be filled in, and the first such reason in its chain."""
+
+    def __init__(self, reason: str, cause: str | None = None) -> None:
+        self.reason = reason
+        self.cause = cause
+
+
+class Composer:
+    """The expander of `{{name}}` and `{{name[3-9]}}`. It does each body once, in any order.
+
+    `errors` holds every definition that was asked for, directly or not, and failed.
+    """
+
+    def __init__(self, latest: Mapping[str, Definition]) -> None:
+        self.errors: dict[Definition, SkillError] = {}
+        self._latest = latest
+        self._bodies: dict[Definition, str] = {}
+        self._depths: dict[Definition, int] = {}
+        self._lines: dict[Definition, list[str]] = {}
+        self._causes: dict[Definition, str] = {}
+        self._pending: dict[Definition, Iterator[tuple[re.Match[str], Definition]]] = {}
+        self._room = MAX_TOTAL_CHARACTERS
+
+    def body(self, definition: Definition) -> str | None:
+        """The expanded body, or None if `errors` says why there is none."""
+        if definition in self._bodies:
+            return self._bodies[definition]
+        if not definition.error and "{{" not in definition.skill.body:
+            return self._bodies.setdefault(definition, definition.skill.body)
+        # A stack of our own, since a chain of includes may be longer than Python's.
+        self._begin(definition)
+        while self._pending:
+            current, includes = next(reversed(self._pending.items()))
+            if not any(self._begin(target) for _, target in includes):
+                self._finish(current)
+                self._pending.popitem()
+        return self._bodies.get(definition)
+
+    def prefill(
+        self,
+        text: str,
+        origin: Path | str,
+        bodies: Mapping[str, str],
+        failed: Callable[[SkillError], None],
+    ) -> str:
+        """`text` with its placeholders filled in from `bodies`, which are by the skills' names.
+
+        A placeholder that fails stays, and goes to `failed`. The composer then has
+        those skills alone.
+        """
+        self._latest = {name: self._latest[name] for name in bodies}
+        self._bodies = {self._latest[name]: body for name, body in bodies.items()}
+        self._lines.clear()
+        refused: set[str] = set()
+
+        def refuse(match: re.Match[str], error: _PlaceholderError) -> None:
+            if error.reason not in refused and len(refused) < MAX_DEPTH:
+                refused.add(error.reason)
+                failed(SkillError(origin, error.reason, text.count("\n", 0, match.start()) + 1))
+
+        return self._filled(text, None, refuse)
+
+    def _begin(self, definition: Definition) -> bool:
+        if definition in self._bodies or definition in self.errors or definition in self._pending:
+            return False
+        if definition.error:
+            self.errors[definition] = definition.error
+            return False
+        self._pending[definition] = self._includes(definition.skill.body, definition)
+        return True
+
+    def _includes(
+        self, text: str, owner: Definition | None
+    ) -> Iterator[tuple[re.Match[str], Definition]]:
+        for match in _PLACEHOLDER.finditer(text):
+            name = normalize("NFC", match[1])
+            is_own = owner and name == owner.skill.name
+            if target := owner.previous if owner and is_own else self._latest.get(name):
+                yield match, target
+
+    def _finish(self, definition: Definition) -> None:
+        text = definition.skill.body
+
+        def fail(match: re.Match[str], error: _PlaceholderError) -> None:
+            self._causes[definition] = error.cause or f"{definition.skill.name!r} {error.reason}"
+            line = definition.body_line + text.count("\n", 0, match.start())
+            raise SkillError(definition.place, error.reason, line)
+
+        room = self._room
+        try:
+            self._bodies[definition] = self._filled(text, definition, fail)
+        except SkillError as error:
+            self.errors[definition] = error
+            self._room = room
+
+    def _filled(
+        self,
+        text: str,
+        owner: Definition | None,
+        fail: Callable[[re.Match[str], _PlaceholderError], None],
+    ) -> str:
+        pieces, position, size, depth = [], 0, len(text), 0
+        for match, target in self._includes(text, owner):
+            try:
+                piece = self._piece(match, target)
+            except _PlaceholderError as error:
+                fail(match, error)
+                continue
+            size += len(piece) - len(match[0])
+            if size > MAX_CHARACTERS or len(piece) > self._room:
+                fail(match, _PlaceholderError(_TOO_LONG if size > MAX_CHARACTERS else _TOO_MUCH))
+                break
+            self._room -= len(piece)
+            depth = max(depth, self._depths.get(target, 0) + 1)
+            pieces += [text[position : match.start()], piece]
+            position = match.end()
+        if owner:
+            self._depths[owner] = depth
+        return "".join([*pieces, text[position:]])
+
+    def _piece(self, match: re.Match[str], target: Definition) -> str:
+        name = target.skill.name
+        if target in self._pending:
+            raise _PlaceholderError(f"closes a cycle: {self._cycle(target)}. Remove one include.")
+        if error := self.errors.get(target):
+            cause = self._causes.get(target) or f"{name!r} {error.reason}"
+            raise _PlaceholderError(f"includes {match[0]}, which fails: {cause}", cause)
+        if self._depths.get(target, 0) >= MAX_DEPTH:
+            raise _PlaceholderError(f"nests includes deeper than {MAX_DEPTH} levels. Flatten them.")
+        if match[2] is None:
+            return self._bodies[target]
+        if target not in self._lines:
+            body = self._bodies[target]
+            self._lines[target] = body.split("\n") if body else []
+        lines = self._lines[target]
+        if not (bounds := _RANGE.fullmatch(match[2])):
+            raise _PlaceholderError(f"has no line range in {match[0]}. Write it as [3-9].")
+        first, last = int(bounds[1]), int(bounds[2] or bounds[1])
+        if not 1 <= first <= last <= len(lines):
+            raise _PlaceholderError(
+                f"has a bad range in {match[0]}. Give rising line numbers from 1 to {len(lines)}, "
+                f"the length of the body of {name!r}."
+            )
+        return "\n".join(lines[first - 1 : last])
+
+    def _cycle(self, start: Definition) -> str:
+        nearest = list(islice(reversed(self._pending), 8))
+        between = nearest[: nearest.index(start)] if start in nearest else nearest
+        names = [definition.skill.name for definition in reversed(between)]
+        gap = [] if start in nearest else ["..."]
+        return " -> ".join([start.skill.name, *gap, *names, start.skill.name])
+
+
 class Library:
-    """A denied definition is dropped here, before anything can include or read it."""
+    """The skills of one scan. A denied one is set aside, so nothing can include or read it."""
 
     def __init__(self, env: Env, definitions: Iterable[Definition] | None = None) -> None:
         self.latest: dict[str, Definition] = {}
         self.definitions: list[Definition] = []
         self._policy = env.policy
         self.denied: dict[str, Definition] = {}
-        self._scan = Scan(layers_of(env))
+        self._scan = Scan(env, layers_of(env))
         for definition in self._scan if definitions is None else definitions:
             name = definition.skill.name
             if self._policy.denial("skill", *definition.names):
@@ -36,12 +207,13 @@ class Library:
         self.composer = Composer(self.latest)
 
     def all(self) -> dict[str, Skill]:
-        """The good skills by name. `problems` then tells of the others."""
+        """The good skills by name. `problems` then has the others' errors."""
         composed = ((name, self._composed(self.latest[name])) for name in sorted(self.latest))
         return {name: skill for name, skill in composed if skill}
 
     @property
     def problems(self) -> list[FileError]:
+        """What the scan could not read, and the skills asked for so far that failed."""
         return [*self._scan.problems, *self.composer.errors.values()]
 
     def get(self, name: str, offered: Callable[[Skill], bool] | None = None) -> Skill:

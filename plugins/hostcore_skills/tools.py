@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from hostcore import HostcoreError, SkillError, ToolContext, ToolFailedError, tool
 from hostcore.text import one_line
 
-from .discovery import Scan, layers_of
+from .discovery import Resources, Scan, layers_of
+from .service import Reader
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -18,10 +19,10 @@ _FILES_SHOWN = 200
 
 
 def any_skill(env: Env) -> bool:
-    """Asked at every listing and call, so it reads no further than the first skill."""
+    """Whether a model has a skill to load. Every listing and call asks, so it stops at one."""
     return any(
         not (found.error or found.skill.hidden or env.policy.denial("skill", *found.names))
-        for found in Scan(layers_of(env))
+        for found in Scan(env, layers_of(env))
     )
 
 
@@ -42,9 +43,6 @@ def skill_load(context: ToolContext, name: str | None = None) -> str:
     Args:
         name: The skill to load. Leave it out to list the skills.
     """
-    from .catalog import Reader
-    from .resources import Resources
-
     reader = Reader(context.env, context, for_model=True)
     with _as_tool_failure():
         if not name:
@@ -67,7 +65,5 @@ def skill_read(context: ToolContext, name: str, path: str) -> str:
         name: The skill.
         path: The file, relative to the skill, such as references/api.md.
     """
-    from .catalog import Reader
-
     with _as_tool_failure():
         return Reader(context.env, context, for_model=True).text(name, path)

@@ -80,7 +80,8 @@ def test_a_warm_listing_imports_nothing_heavy(sandbox):
         "pydantic",
         "rich",
         "hostcore_tools.",
-        "hostcore_skills.lint",
+        "hostcore_uses.",
+        "ruamel",
         "hostcore_prompts.",
     ):
         assert f" {module}" not in imported

@@ -1,7 +1,8 @@
-"""The Env's skill members."""
+"""The skills plugin's services, and the one way by which a skill's text reaches a caller."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from hostcore import (
     Finding,
     HostcoreError,
+    PluginError,
     PolicyError,
     Skill,
     SkillError,
@@ -19,16 +21,35 @@ from hostcore import (
 from hostcore.catalogs import markdown_catalog
 from hostcore.text import count, one_line
 
-from .composition import placeholders
-from .library import Library
+from .discovery import Resources
+from .library import Library, placeholders
 
 if TYPE_CHECKING:
     from hostcore import Env, ToolContext
+
+
+def checked(skill: Skill | Path) -> Skill | Path:
+    """What a plugin declares, checked now so that a bad record fails it and not every listing."""
+    if not isinstance(skill, Skill):
+        return skill
+    if not all(isinstance(text, str) for text in skill[:3]):
+        raise PluginError(f"The skill {skill.name!r} needs text as its name, description and body.")
+    # One path as text would be read letter by letter, and its first is the root folder.
+    if not isinstance(skill.directories, list | tuple) or not all(
+        isinstance(folder, str | Path) and os.path.isabs(folder) for folder in skill.directories
+    ):
+        raise PluginError(
+            f"The skill {skill.name!r} needs a list of absolute paths as its directories, such as "
+            "[Path(__file__).parent / 'files']."
+        )
+    return skill
+
 
 _NOTED = 3
 
 
 def section(skill: Skill) -> str:
+    """A skill as it goes into a model's context."""
     from html import escape
 
     if not isinstance(getattr(skill, "name", None), str):
@@ -77,6 +98,7 @@ class Reader:
         return self.library.get(name, lambda skill: not self._rule_against(skill))
 
     def has(self, name: str) -> bool:
+        """Whether `skill` would succeed."""
         try:
             return bool(self.skill(name))
         except (HostcoreError, TypeError):
@@ -85,8 +107,6 @@ class Reader:
     def text(self, name: str, path: str | None = None) -> str:
         """A skill's instructions, or its file at `path`, as the result filters leave them."""
         from hostcore import Uses
-
-        from .resources import Resources
 
         args = None if path is None else {"path": path}
         with self._env.service(Uses).begin("skill", name, args, self._context) as use:
@@ -183,8 +203,6 @@ class SkillCatalog:
     skill_section = staticmethod(section)
 
     def skill_resources(self, name: str) -> list[str]:
-        from .resources import Resources
-
         return Resources(self._env, Library(self._env).get(name)).paths()
 
     def skill_read(self, name: str, path: str, *, context: ToolContext | None = None) -> str:
@@ -212,6 +230,7 @@ class SkillCatalog:
 
 
 async def summary(env: Env) -> Summary:
+    """The overview's line on skills."""
     skills = env.skills()
     notes = [
         f"{skill.name} from {skill.source} replaces the one from {skill.replaces[-1]}"
@@ -224,6 +243,7 @@ async def summary(env: Env) -> Summary:
 
 
 def findings(env: Env) -> list[Finding]:
+    """What `hostcore doctor` says of skills."""
     library = Library(env)
     good = Finding(f"{count(len(library.all()), 'skill')}.", level="ok")
     fix = "`hostcore skills check` lists all that is wrong."
