@@ -1,36 +1,140 @@
-"""Letting a definition in: its name, its place, the tools that it calls, and its tests."""
+"""Admitting a definition: its name, its place, the tools that it calls, and its tests."""
 
 from __future__ import annotations
 
 import os
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hostcore import EnvClosedError, ForgedTool, ForgeError, ToolContext, ToolError, ToolMembers
+from hostcore import (
+    EnvClosedError,
+    ForgedTool,
+    ForgeError,
+    ForgeLimitError,
+    ToolContext,
+    ToolError,
+    ToolMembers,
+)
 from hostcore_hookspecs.api.forge import ForgeTier
 
 from .definitions import checked, tools_used
-from .forging import FORGE_TOOL
-from .placement import Placement
-from .program import Program
-from .scopes import check_ids, make_scope, room_in, scope_of
+from .scopes import Scope, check_ids, limit_of, make_scope, scope_of
+from .source import FORGE_TOOL
 from .states import now
-from .steps import Steps
 
 if TYPE_CHECKING:
     from hostcore import Env
 
-    from .registry import Registry
+    from .calls import Runner
+    from .database import RestrictionWriter
+    from .source import ForgedToolSource, PublishedTools
+    from .storage.reads import Reads
+    from .storage.writes import Changes
+
+
+class Placement(NamedTuple):
+    """A request to store a definition in a scope; with `replace`, over the tool that is there."""
+
+    definition: Mapping[str, Any]
+    scope: Scope
+    limit: int | None
+    id: str | None
+    replace: bool
+
+    def check(self, reads: Reads) -> ForgedTool | None:
+        """Raise if it may not be stored. Gives the tool that it would replace."""
+        name, existing = self.definition["name"], self._existing(reads)
+        if existing is None:
+            _check_place(reads, None, name, tools_used(self.definition), self.scope, self.limit)
+        elif self.replace:
+            _check_place(reads, existing.id, name, tools_used(self.definition), scope_of(existing))
+        else:
+            raise ForgeError(f"A forged tool has the id {self.id!r}. Use upsert to replace it.")
+        return existing
+
+    def store(self, changes: Changes, id: str) -> ForgedTool:
+        if existing := self.check(changes):
+            return changes.replace(existing, self.definition)
+        return changes.add(id, self.definition, self.scope)
+
+    def _existing(self, reads: Reads) -> ForgedTool | None:
+        if self.id:
+            return next(iter(reads.where("id = :id", id=self.id)), None)
+        if not self.replace:
+            return None
+        place = self.scope.tier, self.scope.session_id
+        rivals = reads.rivals(self.definition["name"], self.scope)
+        return next((tool for tool in rivals if (tool.tier, tool.session_id) == place), None)
+
+
+def check_promotion(reads: Reads, tool: ForgedTool, scope: Scope, limit: int | None) -> None:
+    """Raise if `tool` may not move to `scope`."""
+    used = tools_used(tool.definition)
+    _check_place(reads, tool.id, tool.name, used, scope, limit)
+    for name in used:
+        is_forged = reads.named(name, tool.session_id, tool.agent_id)
+        if is_forged and not reads.named(name, None, scope.agent_id):
+            raise ForgeError(
+                f"{tool.name!r} calls the forged tool {name!r}, which {scope} cannot reach. "
+                "Promote that one first."
+            )
+
+
+def _check_place(
+    reads: Reads,
+    id: str | None,
+    name: str,
+    used: list[str],
+    scope: Scope,
+    limit: int | None = None,
+) -> None:
+    """Raise for a name that is taken, a scope that is full, or a cycle of calls."""
+
+    def others(named: str) -> list[ForgedTool]:
+        return [tool for tool in reads.rivals(named, scope) if tool.id != id]
+
+    for rival in others(name):
+        raise ForgeError(
+            f"A forged tool named {name!r} exists, as {rival.id} in {scope_of(rival)}. "
+            "Choose another name, or replace or remove that one."
+        )
+    if limit is not None and reads.count(scope) >= limit:
+        raise ForgeLimitError(
+            f"There is no room for {name!r}: {scope} may have {limit} forged tools. "
+            f"Remove one, or raise forge.max_{scope.tier}_tools."
+        )
+    paths, seen = [[name, callee] for callee in used], set()
+    while paths:
+        path = paths.pop()
+        if path[-1] == name:
+            raise ForgeError(f"{name!r} would call itself: {' -> '.join(path)}. Break the cycle.")
+        if path[-1] not in seen:
+            seen.add(path[-1])
+            for tool in others(path[-1]):
+                paths += [[*path, callee] for callee in tools_used(tool.definition)]
+
 
 _HOUR = 3600
 
 
 class Admission:
-    def __init__(self, env: Env, registry: Registry) -> None:
+    """Checks a new definition, runs its tests, and stores it if they pass."""
+
+    def __init__(
+        self,
+        env: Env,
+        runner: Runner,
+        restrictions: RestrictionWriter,
+        published: PublishedTools,
+        source: ForgedToolSource,
+    ) -> None:
         self._env = env
-        self._registry = registry
-        self._worker = registry.database.worker
+        self._runner = runner
+        self._restrictions = restrictions
+        self._published = published
+        self._source = source
+        self._worker = runner.database.worker
         self._next_expiry = 0.0
 
     async def admit(
@@ -52,10 +156,10 @@ class Admission:
         check_ids(id, session_id, agent_id)
         definition = checked(given)
         # Or an older clean-up or removal, when it is retried, would take the new tool.
-        await self._registry.restrictions.store()
+        await self._restrictions.store()
         await self._expire_sessions()
         await self._check_name(definition["name"])
-        wanted = Placement(definition, scope, room_in(self._env, scope), id, replace)
+        wanted = Placement(definition, scope, limit_of(self._env, scope), id, replace)
         # Tests have effects, so what would be refused after them is refused before them too.
         existing = await self._worker.read(wanted.check)
         id = existing.id if existing else id or os.urandom(8).hex()
@@ -68,19 +172,10 @@ class Admission:
             session_id=scope.session_id or context.session_id,
             agent_id=scope.agent_id or context.agent_id,
         )
-        await self._test(id, definition, context)
+        await self._runner.test(id, definition, context)
         if scope.session_id:  # Before the write, which goes on if this call is cancelled.
-            self._registry.sessions_with_tools.add(scope.session_id)
-        return await self._worker.change(lambda changes: changes.put(wanted, id))
-
-    async def _test(self, id: str, definition: Mapping[str, Any], context: ToolContext) -> None:
-        ledger = self._registry.ledger
-        steps = Steps(self._env, ledger, id, definition["name"], context)
-        try:
-            await Program(definition, self._registry.interpreter).test(steps.call)
-        finally:
-            if ledger.unwritten:
-                await ledger.store()
+            self._source.sessions_with_tools.add(scope.session_id)
+        return await self._worker.change(lambda changes: wanted.store(changes, id))
 
     async def _expire_sessions(self) -> None:
         """Delete what sessions that were never cleaned up have left, such as after a crash."""
@@ -89,12 +184,12 @@ class Admission:
             return
         since = now(days_ago=days)
         if await self._worker.read(lambda reads: reads.idle_sessions(since)):
-            self._registry.offers.withdraw(await self._worker.change(lambda c: c.expire(since)))
+            self._published.withdraw(await self._worker.change(lambda c: c.expire(since)))
         self._next_expiry = time.monotonic() + _HOUR
 
     async def _check_name(self, name: str) -> None:
         self._env.policy.enforce("tool", name)
-        if name == FORGE_TOOL.name or await self._registry.survey().unforged_tool(name):
+        if name == FORGE_TOOL.name or await self._source.dependency_check().unforged_tool(name):
             raise ForgeError(f"A tool named {name!r} exists. Choose another name.")
 
     async def _check_tools(self, definition: Mapping[str, Any], context: ToolContext) -> None:

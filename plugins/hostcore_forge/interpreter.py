@@ -8,21 +8,23 @@ import keyword
 import os
 import signal
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from contextvars import ContextVar, copy_context
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from hostcore import EnvClosedError, MissingExtraError, ToolFailedError, ToolTimeoutError
 from hostcore.schemas import check_data
 
-from .program import FAILURES, CallTool
+from .states import FAILURES
 
 if TYPE_CHECKING:
     from pydantic_monty import Monty, MontyError, ResourceLimits
 
     from hostcore import Env
+
+CallTool: TypeAlias = Callable[[str, Any], Coroutine[Any, Any, Any]]
 
 MAX_RUNNING = 32
 _MAX_WORKERS = 16 * MAX_RUNNING
@@ -48,7 +50,7 @@ def _prelude(tools: list[str]) -> str:
 
 
 class Interpreter:
-    """Monty's sync pool on threads: its async one can abort a process that is exiting."""
+    """Runs code in Monty's sync pool, on threads. Its async pool can abort an exiting process."""
 
     def __init__(self, env: Env) -> None:
         self._settings = env.settings_store
@@ -76,7 +78,7 @@ class Interpreter:
         self, definition: Mapping[str, Any], args: Mapping[str, Any], call: CallTool
     ) -> Any:
         async def off_the_clock(name: str, values: Any) -> Any:
-            """A tool has a timeout of its own, and may wait for a person's approval or answer."""
+            """Call a tool with the code's clock stopped. The tool has a timeout of its own."""
             _has_turn.set(True)
             left = (deadline.when() or 0) - clock()
             self._reschedule(run, None)

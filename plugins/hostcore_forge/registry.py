@@ -1,9 +1,9 @@
-"""`env.forge`. The `Forge` protocol documents its members."""
+"""The registry of forged tools, `env.forge`."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -23,75 +23,60 @@ from hostcore.text import one_line
 from hostcore_hookspecs.api.forge import ForgeSetter, ForgeStatus, ForgeTier
 
 from . import scopes, states
-from .batches import Uses, new_effect
-from .database import FRESH_SECONDS, Database
-from .ledger import Ledger
-from .needs import Survey
-from .offers import Offers
-from .restrictions import Restrictions
+from .admission import Admission, check_promotion
+from .calls import Runner
+from .database import FRESH_SECONDS, Database, RestrictionWriter
 from .scopes import Scope, check_ids
+from .source import ForgedToolSource, PublishedTools
 from .states import MOST_DAYS, StateChange
-from .supply import Supply
+from .storage.batches import UseCounts, new_effect
+from .usage import UsageBuffer
 
 if TYPE_CHECKING:
     from hostcore import Env
 
-    from .admission import Admission
-    from .interpreter import Interpreter
-    from .storage.changes import Changes
+    from .storage.writes import Changes
 
 _YEAR = 365 * 24 * 3600
 _PRUNE_PAUSE = 0.1
 
 
 class Registry(Forge):
-    def __init__(self, env: Env) -> None:
+    """The `Forge` service of one Env. The Protocol documents its members."""
+
+    def __init__(self, env: Env, source_key: Callable[..., Any]) -> None:
         self._env = env
         self._retrying: asyncio.Task[None] | None = None
-        self.database = Database(env)
-        self.restrictions = Restrictions(env, self.database, self._retry_soon)
-        self.ledger = Ledger(env, self.database, self._judge, self._retry_soon)
-        self.offers = Offers(env, self)
-        self.supply = Supply(env, self)
-        # The tools that this Env has suspended for a missing step tool. It stores that once, so
-        # that it does not fight the processes which have the step tool.
-        self.told_missing: set[str] = set()
-        # The sessions that this Env has forged for. Ending any other needs no database.
-        self.sessions_with_tools: set[str] = set()
-
-    @cached_property
-    def interpreter(self) -> Interpreter:
-        from .interpreter import Interpreter
-
-        return Interpreter(self._env)
-
-    def survey(self) -> Survey:
-        return Survey(self._env, self)
+        self._database = Database(env)
+        self._restrictions = RestrictionWriter(env, self._database, self._retry_soon)
+        self._usage = UsageBuffer(env, self._database, self._suspend_or_promote, self._retry_soon)
+        self._runner = Runner(env, self._database, self._usage)
+        self._published = PublishedTools(env, self._runner, source_key)
+        self.source = ForgedToolSource(env, self._database, self._restrictions, self._published)
 
     @cached_property
     def _admission(self) -> Admission:
-        from .admission import Admission
-
-        return Admission(self._env, self)
+        return Admission(self._env, self._runner, self._restrictions, self._published, self.source)
 
     async def register(self, definition: Mapping[str, Any], **options: Any) -> ForgedTool:
-        return await self._offered(await self._admission.admit(definition, False, **options))
+        return await self._publish(await self._admission.admit(definition, False, **options))
 
     async def upsert(self, definition: Mapping[str, Any], **options: Any) -> ForgedTool:
-        return await self._offered(await self._admission.admit(definition, True, **options))
+        return await self._publish(await self._admission.admit(definition, True, **options))
 
-    async def _offered(self, tool: ForgedTool) -> ForgedTool:
-        tool, traits = await self.survey().settle(self.database.held(tool))
-        self.offers.update(tool, traits)
+    async def _publish(self, tool: ForgedTool) -> ForgedTool:
+        tool, flags = await self.source.dependency_check().check(self._database.restricted(tool))
+        self._published.update(tool, flags)
         return tool._replace(eligible=scopes.eligibility(self._env)(tool))
 
-    async def _as_it_holds(self, tools: Sequence[ForgedTool]) -> Sequence[ForgedTool]:
-        settled, eligible = await self.survey().settle_all(tools), scopes.eligibility(self._env)
-        return [tool._replace(eligible=True) if eligible(tool) else tool for tool, _ in settled]
+    async def _current(self, tools: Sequence[ForgedTool]) -> Sequence[ForgedTool]:
+        checked = await self.source.dependency_check().check_all(tools)
+        eligible = scopes.eligibility(self._env)
+        return [tool._replace(eligible=True) if eligible(tool) else tool for tool, _ in checked]
 
     async def get(self, tool: str) -> ForgedTool | None:
-        found = await self.database.find(tool)
-        return found and (await self._as_it_holds([found]))[0]
+        found = await self._database.find(tool)
+        return found and (await self._current([found]))[0]
 
     async def list(
         self,
@@ -102,22 +87,17 @@ class Registry(Forge):
     ) -> Sequence[ForgedTool]:
         check_ids(session_id, agent_id)
         wanted = tier and scopes.checked_tier(tier), session_id, agent_id
-        tools = await self.database.tools(lambda reads: reads.listed(*wanted))
-        return await self._as_it_holds(tools)
+        tools = await self._database.tools(lambda reads: reads.listed(*wanted))
+        return await self._current(tools)
 
     async def remove(self, tool: str) -> bool:
         check_ids(tool)
-        gone = await self.restrictions.remove(tool) or []
-        self.offers.withdraw(gone)
+        gone = await self._restrictions.remove(tool) or []
+        self._published.withdraw(gone)
         return bool(gone)
 
     async def cleanup_session(self, session_id: str) -> int:
-        scope = scopes.make_scope("session", session_id, None)
-        self.sessions_with_tools.discard(session_id)
-        removing = self.restrictions.remove_session(session_id)
-        self.supply.withdraw_scope(scope)
-        self.told_missing.difference_update(gone := await removing or [])
-        return len(gone)
+        return await self.source.remove_session(session_id)
 
     async def promote(
         self,
@@ -129,20 +109,21 @@ class Registry(Forge):
     ) -> ForgedTool:
         states.check_setter(by)
         eligible = scopes.eligibility(self._env)
-        limit = scopes.room_in(self._env, Scope("agent"))
+        limit = scopes.limit_of(self._env, Scope("agent"))
 
         def job(changes: Changes) -> ForgedTool:
-            found = self.database.held(changes.require(tool))
+            found = self._database.restricted(changes.require(tool))
             scope = scopes.next_scope(found, tier, agent_id)
             if by == "library" and scope.tier == "shared":
                 raise ForgeError(f"Only the host may share {found.name!r}.")
             if by == "library" and not eligible(found):
                 raise ForgeError(f"{found.name!r} is not eligible for promotion.")
-            return changes.move(found, scope, limit if scope.tier == "agent" else None, by)
+            check_promotion(changes, found, scope, limit if scope.tier == "agent" else None)
+            return changes.move(found, scope, by)
 
-        await self.restrictions.store()
-        await self.database.require(tool)  # Or a wrong name would make a database.
-        return await self._offered(await self.database.worker.change(job))
+        await self._restrictions.store()
+        await self._database.require(tool)  # Or a wrong name would make a database.
+        return await self._publish(await self._database.worker.change(job))
 
     async def suspend(self, tool: str, reason: str = "") -> ForgeState:
         return await self.set_state(tool, "suspended", reason)
@@ -166,25 +147,26 @@ class Registry(Forge):
         check_ids(tool)
         state = states.new_state(status, reason, set_by)
         change = StateChange(state, if_state, states.encoded_request(request))
-        write = self.restrictions.lift if status == "active" else self.restrictions.restrict
+        write = self._restrictions.lift if status == "active" else self._restrictions.restrict
         written = await write(tool, change)
         if written is None:
-            self.database.holds.wrote()  # Or a recent read would let it run for another second.
-            self.offers.withdraw(self.offers.ids_of(tool))
+            self._database.pending.wrote()  # Or a recent read would let it run for another second.
+            self._published.withdraw(self._published.ids_of(tool))
             return states.removed()
-        self.told_missing.discard(written.id)
-        return (await self._offered(written)).state
+        self._restrictions.reported_missing.discard(written.id)
+        return (await self._publish(written)).state
 
     async def state(self, tool: str, *, stored: bool = False) -> ForgeState | None:
         check_ids(tool)
         if stored:
-            found = await self.database.worker.read(lambda reads: reads.find(tool))
+            found = await self._database.worker.read(lambda reads: reads.find(tool))
             return found and found.state
         try:
             found = await self.get(tool)
         except ForgeStorageError:
-            if held := [hold for hold in self.database.holds.pending if hold.tool == tool]:
-                return held[-1].change.state
+            pending = self._database.pending.restrictions
+            if unstored := [each for each in pending if each.tool == tool]:
+                return unstored[-1].change.state
             raise
         return found and found.state
 
@@ -195,33 +177,33 @@ class Registry(Forge):
     async def record_use(self, tool: str, *, success: bool, seconds: float) -> None:
         if not 0 <= seconds < _YEAR:
             raise ForgeError(f"A use cannot take {seconds} seconds.")
-        found = await self.database.require(tool)
-        self.ledger.note_use(found.id, Uses.one(success, float(seconds)))
-        await self.ledger.store()
+        found = await self._database.require(tool)
+        self._usage.note_use(found.id, UseCounts.one(success, float(seconds)))
+        await self._usage.store()
 
     async def usage(self, tool: str) -> ForgeUsage | None:
-        found = await self.database.find(tool)
+        found = await self._database.find(tool)
         return found and found.usage
 
     async def record_effect(self, tool: str, action: str, *, success: bool = True) -> None:
-        found = await self.database.require(tool)
+        found = await self._database.require(tool)
         owner = found.session_id, found.agent_id
         effect = new_effect(found.id, found.name, one_line(action), *owner)
-        self.ledger.note_effect(effect._replace(outcome="succeeded" if success else "failed"))
-        await self.ledger.store()
+        self._usage.note_effect(effect._replace(outcome="succeeded" if success else "failed"))
+        await self._usage.store()
 
     async def effects(self, tool: str | None = None, *, limit: int = 0) -> Sequence[ForgeEffect]:
         check_ids(tool)
-        return await self.database.worker.read(lambda reads: reads.effects(tool, limit))
+        return await self._database.worker.read(lambda reads: reads.effects(tool, limit))
 
     async def audit(self, tool: str | None = None, *, limit: int = 0) -> Sequence[ForgeAuditEntry]:
         check_ids(tool)
-        return await self.database.worker.read(lambda reads: reads.audit(tool, limit))
+        return await self._database.worker.read(lambda reads: reads.audit(tool, limit))
 
     async def prune(self, *, days: float) -> int:
         if not 0 <= days <= MOST_DAYS:
             raise ForgeError(f"The logs cannot keep {days} days. Give 0 to {MOST_DAYS:,}.")
-        worker = self.database.worker
+        worker = self._database.worker
         if worker.is_unused:
             return 0
         before, total = states.now(days_ago=days), 0
@@ -232,25 +214,25 @@ class Registry(Forge):
         return total
 
     async def ready(self) -> None:
-        await self.database.worker.submit(lambda store: store.read(lambda reads: None))
+        await self._database.worker.submit(lambda store: store.read(lambda reads: None))
 
     @property
     def persistent(self) -> bool:
-        return self.database.location.key is not None
+        return self._database.location.key is not None
 
     async def flush(self) -> None:
         try:
-            await self.restrictions.store()
+            await self._restrictions.store()
         finally:
-            await self.ledger.flush()
+            await self._usage.flush()
 
-    async def _judge(self, tool: ForgedTool, failures_in_a_row: int) -> None:
+    async def _suspend_or_promote(self, tool: ForgedTool, failures_in_a_row: int) -> None:
         """Suspend or promote a tool whose uses have just been stored."""
         setting = self._env.settings_store.get
         if tool.state.status == "active" and failures_in_a_row >= setting("forge.max_failures"):
             reason = f"{failures_in_a_row} failures in a row"
             state = states.new_state("suspended", reason, "library")
-            await self.restrictions.restrict(tool.id, StateChange(state, if_state=tool.state))
+            await self._restrictions.restrict(tool.id, StateChange(state, if_state=tool.state))
         elif tool.tier == "session" and tool.agent_id and setting("forge.auto_promote"):
             if scopes.eligibility(self._env)(tool):
                 await self.promote(tool.id, "agent", by="library")
@@ -266,22 +248,21 @@ class Registry(Forge):
                 await self.flush()
             except HostcoreError as error:
                 self._env.report(f"The forge has writes that wait, and tries each second. {error}")
-            if not (self.ledger.unwritten or self.restrictions.failed()):
+            if not (self._usage.unwritten or self._restrictions.failed()):
                 self._retrying = None
                 return
 
     async def close(self) -> None:
-        if not self.database.is_located:
+        if not self._database.is_located:
             return
         async with AsyncExitStack() as closing:
-            closing.push_async_callback(self.database.worker.close)
-            closing.push_async_callback(self.ledger.close)
-            if "interpreter" in vars(self):
-                closing.callback(self.interpreter.close)
+            closing.push_async_callback(self._database.worker.close)
+            closing.push_async_callback(self._usage.close)
+            closing.callback(self._runner.close)
             try:
                 await self.flush()
             except ForgeStorageError as error:
-                if lost := ", ".join(map(str, self.restrictions.unstored())):
+                if lost := ", ".join(map(str, self._restrictions.unstored())):
                     raise ForgeStorageError(
                         f"The forge closed without storing {lost}. {error}"
                     ) from None

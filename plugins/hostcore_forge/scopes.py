@@ -102,7 +102,7 @@ def next_scope(tool: ForgedTool, tier: ForgeTier | None, agent_id: str | None) -
     return make_scope(tier, None, agent_id)
 
 
-def room_in(env: Env, scope: Scope) -> int | None:
+def limit_of(env: Env, scope: Scope) -> int | None:
     """The most tools that `scope` may have."""
     if scope.tier == "shared":
         return None
@@ -110,7 +110,7 @@ def room_in(env: Env, scope: Scope) -> int | None:
 
 
 def eligibility(env: Env) -> Callable[[ForgedTool], bool]:
-    """Says whether a tool's record has earned it a promotion."""
+    """A function that says whether a tool's record has earned it a promotion."""
     uses = env.settings_store.get("forge.promotion_uses")
     confidence = env.settings_store.get("forge.promotion_confidence")
     return lambda tool: (

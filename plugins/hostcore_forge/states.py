@@ -1,4 +1,4 @@
-"""The state rules: whose word may replace whose."""
+"""A forged tool's states, and the rules for who may change them."""
 
 from __future__ import annotations
 
@@ -6,13 +6,24 @@ import json
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from hostcore import ForgedTool, ForgeError, ForgeState, ToolRefusedError
+from hostcore import (
+    ForgedTool,
+    ForgeError,
+    ForgeState,
+    ToolArgumentsError,
+    ToolFailedError,
+    ToolRefusedError,
+    ToolTimeoutError,
+)
 from hostcore.text import one_line
 from hostcore_hookspecs.api.forge import ForgeSetter, ForgeStatus
 
 MAX_REASON_LENGTH = 1000
 MOST_DAYS = 36500
 MISSING_TOOL = "missing tool: "
+
+FAILURES = (ToolFailedError, ToolArgumentsError, ToolTimeoutError)
+"""What counts against a tool. Any other error is a refusal, which says nothing about it."""
 
 
 def now(days_ago: float = 0) -> str:
@@ -41,6 +52,7 @@ def encoded_request(request: Any) -> Any:
 
 
 def removed() -> ForgeState:
+    """The state that a removed tool reads as."""
     return new_state("demoted", "removed", "host")
 
 
@@ -54,7 +66,7 @@ def state_text(state: ForgeState) -> str:
 
 
 def waits_for_a_tool(state: ForgeState) -> bool:
-    """Whether this is the one restriction that the library lifts of its own accord."""
+    """Whether the library suspended the tool for a missing step tool, which it lifts by itself."""
     return _is_library_suspension(state) and state.reason.startswith(MISSING_TOOL)
 
 
@@ -70,6 +82,7 @@ class StateChange(NamedTuple):
     request: Any = ...
 
     def may_replace(self, current: ForgeState) -> bool:
+        """Whether `if_state` matches, and the library is not overruling the host."""
         if self.if_state and _identity(self.if_state) != _identity(current):
             return False
         return (

@@ -16,13 +16,9 @@ from hostcore import FileError, ForgeStorageError, MissingExtraError
 from hostcore.files import locked
 from hostcore.text import one_line
 
-from . import schema
-from .changes import Changes, Connected
-from .glance import read_at_rest
-from .location import Location
-from .reads import Reads
-from .tallies import Tallies
-from .versions import check_version, current_version
+from . import Location
+from .reads import Reads, check_version, current_version, read_without_locks
+from .writes import Changes, ConnectionReads, UsageWriter, stored_version, upgrade
 
 _T = TypeVar("_T")
 _SCHEMA_LOCK = 0x686F7374636F7265
@@ -87,16 +83,16 @@ class Store:
         file = self._file
         if file and file.exists():
             with self._engine.connect() as connection:
-                if schema.stored_version(connection) == current_version():
+                if stored_version(connection) == current_version():
                     return  # Without the lock file, which a read-only folder would refuse.
         with locked(file.with_name(f"{file.name}.lock")) if file else nullcontext():
             if file:
                 with suppress(FileExistsError):
                     file.touch(0o600, exist_ok=False)
             with self._engine.begin() as connection:
-                if schema.stored_version(connection) < current_version():
+                if stored_version(connection) < current_version():
                     self._lock_schema(connection)
-                    schema.upgrade(connection)
+                    upgrade(connection)
 
     def _lock_schema(self, connection: Connection) -> None:
         if self._is_sqlite:
@@ -108,11 +104,11 @@ class Store:
     def read(self, job: Callable[[Reads], _T]) -> _T:
         try:
             with self._transaction() as connection:
-                reads = Connected(connection)
+                reads = ConnectionReads(connection)
                 check_version(reads.version())  # A newer release may migrate it while this runs.
                 return job(reads)
         except ForgeStorageError:
-            if self._file and (answer := read_at_rest(self._file, job)):
+            if self._file and (answer := read_without_locks(self._file, job)):
                 return answer[0]
             raise
 
@@ -120,10 +116,10 @@ class Store:
         with self._transaction(synchronous="FULL") as connection:
             return job(Changes(connection))
 
-    def tally(self, job: Callable[[Tallies], _T]) -> _T:
+    def write_usage(self, job: Callable[[UsageWriter], _T]) -> _T:
         # Survives the process but does not wait for the disk, which would dominate every call.
         with self._transaction(synchronous="NORMAL") as connection:
-            return job(Tallies(connection))
+            return job(UsageWriter(connection))
 
     @contextmanager
     def _transaction(self, synchronous: str | None = None) -> Iterator[Connection]:
@@ -148,7 +144,7 @@ class Store:
             ) from None
 
     def _file_fault(self, error: Exception) -> str | None:
-        """SQLite has vague words for a disk that is read-only or full."""
+        """The system's reason if the disk is read-only or full, where SQLite's is vague."""
         if isinstance(cause := error.__cause__ or error, OSError):
             return cause.strerror
         if self._file and re.search("disk I/O error|unable to open|readonly", str(error)):

@@ -1,19 +1,91 @@
-"""Every read.
+"""Reading the database: its rows, its version, and every query.
 
-They are plain SQL, so that a process which only reads a SQLite file can run them without
+Queries are plain SQL, so that a process which only reads a SQLite file can run them without
 SQLAlchemy, whose import takes longer than the rest of a command.
 """
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from hostcore import ForgeAuditEntry, ForgedTool, ForgeEffect, ForgeError
+from hostcore import (
+    ForgeAuditEntry,
+    ForgedTool,
+    ForgeEffect,
+    ForgeError,
+    ForgeState,
+    ForgeStorageError,
+    ForgeUsage,
+)
 from hostcore_hookspecs.api.forge import ForgeTier
 
 from ..scopes import Scope, scope_of, unknown
-from .rows import AUDIT, COLUMNS, EFFECTS, META, TOOLS, decoded, tool_in
+
+if TYPE_CHECKING:
+    import sqlite3
+
+    from sqlalchemy import Connection
+
+
+META = "hostcore_forge_meta"
+TOOLS = "hostcore_forge_tools"
+AUDIT = "hostcore_forge_audit"
+EFFECTS = "hostcore_forge_effects"
+COLUMNS = (
+    *("id", "name", "tier", "session_id", "agent_id", "definition"),
+    *("status", "reason", "set_by", "state_at", "state_revision", "request"),
+    *("successes", "failures", "seconds", "last_used_at", "created_at", "revision"),
+)
+
+
+def decoded(text: str | None) -> Any:
+    """A column's JSON. What a newer release wrote in another form reads as None."""
+    try:
+        return json.loads(text) if text else None
+    except ValueError:
+        return None
+
+
+def tool_in(row: Sequence[Any]) -> ForgedTool:
+    """The tool in a row that starts with `COLUMNS`."""
+    id, name, tier, session_id, agent_id, definition, *state, request = row[:12]
+    successes, failures, seconds, last_used_at, created_at, revision = row[12:18]
+    uses = successes + failures
+    confidence = successes / uses if uses and state[0] != "demoted" else 0.0
+    definition = decoded(definition)
+    return ForgedTool(
+        id,
+        name,
+        tier,
+        session_id,
+        agent_id,
+        definition if isinstance(definition, dict) else {},
+        ForgeState._make([*state, decoded(request)]),
+        ForgeUsage(uses, successes, failures, seconds / (uses or 1), confidence, last_used_at),
+        created_at,
+        revision,
+    )
+
+
+MIGRATIONS: list[Callable[[Connection], None]] = []
+"""Step n takes a database from version n + 1 to the next. New databases skip them all."""
+
+
+def current_version() -> int:
+    return len(MIGRATIONS) + 1
+
+
+def check_version(version: int) -> None:
+    if version > current_version():
+        raise ForgeStorageError(
+            f"The forge's database has schema version {version}, and this hostcore knows only "
+            f"version {current_version()}. Upgrade hostcore; the database was left as it is."
+        )
+
 
 _OWNED_BY = {
     "session": "tier = 'session' AND session_id = :session_id",
@@ -30,6 +102,8 @@ _Rows: TypeAlias = Sequence[Sequence[Any]]
 
 
 class Reads:
+    """Every query, run through `execute` on any kind of connection."""
+
     def __init__(self, execute: Callable[[str, Mapping[str, Any]], _Rows]) -> None:
         self._execute = execute
 
@@ -55,7 +129,7 @@ class Reads:
         return self.find(tool) or unknown(tool, self._values(f"SELECT DISTINCT name FROM {TOOLS}"))
 
     def find_unless_removed(self, tool: str) -> ForgedTool | None:
-        """None for a tool that was removed. One that never existed is an error."""
+        """The tool, or None if it was removed. Raises for one that never existed."""
         if found := self.find(tool):
             return found
         return None if self.audit(tool, limit=1) else self.require(tool)
@@ -83,7 +157,7 @@ class Reads:
         return sum(number for _, number, _ in self.fingerprint(scope))
 
     def fingerprint(self, scope: Scope) -> set[tuple[Any, ...]]:
-        """Changes with a scope's tools, also when someone's own SQL demotes or deletes one."""
+        """A summary that changes with a scope's tools, also when someone's own SQL edits them."""
         summary = f"SELECT status, count(*), max(revision) FROM {TOOLS}"
         query = f"{summary} WHERE {_OWNED_BY[scope.tier]} GROUP BY status"
         return set(map(tuple, self._execute(query, scope._asdict())))
@@ -116,3 +190,60 @@ class Reads:
 
 NO_DATABASE = Reads(lambda query, values: [])
 """A database that nobody has made yet reads as an empty one."""
+
+
+_T = TypeVar("_T")
+
+
+def _answer(connection: sqlite3.Connection, job: Callable[[Reads], list[_T]]) -> list[_T]:
+    reads = Reads(lambda query, values: connection.execute(query, values).fetchall())
+    return job(reads) if reads.version() == current_version() else []
+
+
+class SqliteReader:
+    """Reads a SQLite file without SQLAlchemy.
+
+    An answer is a list of one result. It is empty if the job needs the `Store`, which can wait,
+    migrate and explain a failure.
+    """
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+        self._connection: sqlite3.Connection | None = None
+
+    def answer(self, job: Callable[[Reads], list[_T]]) -> list[_T]:
+        import sqlite3
+
+        with suppress(sqlite3.Error):
+            self._connection = self._connection or sqlite3.connect(self._file, timeout=0)
+            return _answer(self._connection, job)
+        return []
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+
+def read_without_locks(file: Path, job: Callable[[Reads], _T]) -> list[_T]:
+    """Read without locks, for a read-only or full disk, where SQLite cannot make its lock files.
+
+    Gives nothing if a writer was at work at any time meanwhile.
+    """
+    import sqlite3
+
+    with suppress(OSError, sqlite3.Error):
+        file = file.resolve()
+        if before := _file_stamp(file):
+            with closing(sqlite3.connect(f"{file.as_uri()}?immutable=1", uri=True)) as connection:
+                answer = _answer(connection, lambda reads: [job(reads)])
+            return answer if _file_stamp(file) == before else []
+    return []
+
+
+def _file_stamp(file: Path) -> tuple[int, int] | None:
+    """The file's time and size; None while a journal has data that a read without locks misses."""
+    journals = (Path(f"{file}-wal"), Path(f"{file}-journal"))
+    if any(journal.exists() and journal.stat().st_size for journal in journals):
+        return None
+    return file.stat().st_mtime_ns, file.stat().st_size

@@ -12,13 +12,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 from hostcore import ForgeStorageError
 
-from .location import Location
-from .reads import NO_DATABASE, Reads
+from . import Location
+from .reads import NO_DATABASE, Reads, SqliteReader
 
 if TYPE_CHECKING:
-    from .changes import Changes
     from .engine import Store
-    from .glance import Glance
+    from .writes import Changes
 
 _T = TypeVar("_T")
 _Shortcut: TypeAlias = Callable[[Reads], list[_T]]
@@ -32,7 +31,9 @@ class _Job(NamedTuple):
     given_at: float
 
 
-class Worker:
+class DatabaseThread:
+    """The thread that runs the database jobs of one Env, in the order given."""
+
     def __init__(self, location: Location, timeout: float, on_change: Callable[[], None]) -> None:
         self.location = location
         self._on_change = on_change
@@ -42,7 +43,7 @@ class Worker:
         self._waiting: set[asyncio.Future[Any]] = set()
         self._watchdog: asyncio.TimerHandle | None = None
         self._store: Store | None = None
-        self._glance: Glance | None = None
+        self._reader: SqliteReader | None = None
         self._busy_since: float | None = None
         self._slow_failure: tuple[float, ForgeStorageError] | None = None
         self._started = False
@@ -66,7 +67,7 @@ class Worker:
     def change_if(
         self, is_needed: Callable[[Reads], object], job: Callable[[Changes], _T]
     ) -> asyncio.Future[_T | None]:
-        """None where a read shows that there is nothing to do. A read-only disk allows that."""
+        """`change`, or None if a read shows that there is nothing to do, as on a read-only disk."""
         return self._write(
             lambda store: store.change(job) if store.read(is_needed) else None,
             lambda reads: [] if is_needed(reads) else [None],
@@ -89,7 +90,7 @@ class Worker:
         """Queue a job now. Its `shortcut` spares making a database, and importing SQLAlchemy."""
         if self._closed:
             # Agents clean their sessions up while the Env closes, which may be after this has.
-            late = Worker(self.location, self._timeout, self._on_change)
+            late = DatabaseThread(self.location, self._timeout, self._on_change)
             answer = late.submit(run, shortcut)
             late._jobs.put(None)
             return answer
@@ -110,7 +111,7 @@ class Worker:
         return future
 
     def _stall(self) -> ForgeStorageError | None:
-        """The drivers time out first, and say more, except when a server freezes."""
+        """An error if the running job is overdue, as when a frozen server defeats the timeouts."""
         since = self._busy_since
         if since is None or time.monotonic() - since < self._timeout + 2:
             return None
@@ -131,7 +132,7 @@ class Worker:
                 outcome = _outcome(lambda: self._run(job))
                 with suppress(RuntimeError):  # The loop has closed.
                     self._loop.call_soon_threadsafe(_settle, job.future, *outcome)
-        for opened in (self._glance, self._store):
+        for opened in (self._reader, self._store):
             if opened:
                 opened.close()
 
@@ -140,17 +141,15 @@ class Worker:
             return shortcut(NO_DATABASE)
         if self.location.file is None:
             return []
-        from .glance import Glance
-
-        self._glance = self._glance or Glance(self.location.file)
-        return self._glance.answer(shortcut)
+        self._reader = self._reader or SqliteReader(self.location.file)
+        return self._reader.answer(shortcut)
 
     def _run(self, job: _Job) -> Any:
         if self._store is None:
             if job.shortcut and (answer := self._without_store(job.shortcut)):
                 return answer[0]
-            if self._glance:
-                self._glance.close()
+            if self._reader:
+                self._reader.close()
             from .engine import Store
 
             self._store = Store(self.location, self._timeout)

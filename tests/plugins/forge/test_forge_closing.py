@@ -8,7 +8,7 @@ import time
 import pytest
 
 from hostcore import ForgeEffect, ForgeStorageError, ToolContext
-from hostcore_forge import ledger
+from hostcore_forge import usage
 from hostcore_forge.storage.engine import Store
 from support.forge import Arithmetic, doubler
 
@@ -123,14 +123,14 @@ async def test_counts_that_outlast_their_env_are_stored_once_by_a_later_one(
 async def test_writes_that_fail_for_long_cost_no_count_and_bounded_memory(
     open_env, new_database, monkeypatch
 ):
-    monkeypatch.setattr(ledger, "MOST_WAITING_EFFECTS", 3)
+    monkeypatch.setattr(usage, "MOST_WAITING_EFFECTS", 3)
     database = new_database("sqlite")
     env = await open_env(database)
     await env.forge.register(doubler())
 
     def records():
         gc.collect()
-        kinds = (ledger.Uses, ForgeEffect, ForgeStorageError)
+        kinds = (usage.UseCounts, ForgeEffect, ForgeStorageError)
         return sum(type(each) in kinds for each in gc.get_objects())
 
     before = records()

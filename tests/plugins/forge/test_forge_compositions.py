@@ -13,7 +13,7 @@ from hostcore import (
     ToolRefusedError,
     hookimpl,
 )
-from hostcore_forge.references import Filling
+from hostcore_forge.definitions import TemplateFiller
 from support.forge import coded, composed, doubler, inverter
 
 ANYTHING = {"type": "object"}
@@ -59,7 +59,7 @@ pieces = st.lists(st.sampled_from(["$", "{", "}", "input", ".", "x", "prev", " "
 
 @given(st.recursive(pieces | st.integers() | st.none(), st.lists), pieces)
 def test_values_are_never_read_as_references(value, text):
-    filling = Filling({"input": {"x": value, "text": text}, "prev": "leak"})
+    filling = TemplateFiller({"input": {"x": value, "text": text}, "prev": "leak"})
     assert filling.filled({"k": ["$input.x", "<${input.text}>"]}) == {"k": [value, f"<{text}>"]}
 
 

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from hostcore_forge.storage.glance import read_at_rest
+from hostcore_forge.storage.reads import read_without_locks
 from support import missing, need
 from support.forge import composed, doubler
 
@@ -80,7 +80,7 @@ async def test_a_read_without_locks_gives_nothing_that_a_writer_may_have_outdate
         return status(reads)
 
     with closing(sqlite3.connect(file, isolation_level=None)) as writer:
-        assert read_at_rest(file, status) == ["active"]
-        assert read_at_rest(file, status_and_a_write) == []
-        assert read_at_rest(file, status) == []
-    assert read_at_rest(file, status) == ["demoted"]
+        assert read_without_locks(file, status) == ["active"]
+        assert read_without_locks(file, status_and_a_write) == []
+        assert read_without_locks(file, status) == []
+    assert read_without_locks(file, status) == ["demoted"]

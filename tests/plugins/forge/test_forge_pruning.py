@@ -3,14 +3,14 @@ import asyncio
 import pytest
 
 from hostcore import ForgeError
-from hostcore_forge.storage import changes
+from hostcore_forge.storage import writes
 from support.forge import doubler
 
 
 @pytest.fixture
 async def env(env, database, monkeypatch):
     """With five old entries and five old effects, which take several batches."""
-    monkeypatch.setattr(changes, "PRUNED_AT_ONCE", 3)
+    monkeypatch.setattr(writes, "PRUNED_AT_ONCE", 3)
     await env.forge.register(doubler())
     for _ in range(2):
         await env.forge.suspend("double")

@@ -10,7 +10,7 @@ import pytest
 import sqlalchemy
 
 from hostcore import ForgeStorageError, MissingExtraError, ToolNotFoundError
-from hostcore_forge.storage import versions
+from hostcore_forge.storage import reads, writes
 from hostcore_forge.storage.engine import Store
 from support import free_port
 from support.forge import PASSWORD, Arithmetic, coded, doubler
@@ -65,7 +65,8 @@ async def test_a_migration_is_whole_or_not_at_all(open_env, database, monkeypatc
     await (await open_env(database)).forge.register(doubler())
     statements = ["ALTER TABLE hostcore_forge_tools ADD COLUMN colour TEXT", "NOT SQL"]
     step = lambda connection: [connection.exec_driver_sql(s) for s in statements]  # noqa: E731
-    monkeypatch.setattr(versions, "MIGRATIONS", [step])
+    for module in (reads, writes):
+        monkeypatch.setattr(module, "MIGRATIONS", [step])
     upgraded = await open_env(database)
     with pytest.raises(ForgeStorageError):
         await upgraded.forge.ready()
@@ -131,14 +132,14 @@ async def test_counts_wait_out_failing_writes(open_env, database):
 
 async def test_a_count_whose_confirmation_is_lost_is_not_made_twice(env, monkeypatch):
     await env.forge.register(doubler())
-    tally = Store.tally
+    write_usage = Store.write_usage
 
     def commit_and_lose_the_answer(store, job):
-        monkeypatch.setattr(Store, "tally", tally)
-        tally(store, job)
+        monkeypatch.setattr(Store, "write_usage", write_usage)
+        write_usage(store, job)
         raise ForgeStorageError("connection reset")
 
-    monkeypatch.setattr(Store, "tally", commit_and_lose_the_answer)
+    monkeypatch.setattr(Store, "write_usage", commit_and_lose_the_answer)
     for _ in range(2):
         await env.tool_call("double", {"n": 1})
     assert (await env.forge.usage("double")).uses == 2

@@ -1,4 +1,4 @@
-"""Uses and effects on their way to the database. What cannot be stored now is kept."""
+"""The buffer of uses and effect records that have yet to be stored."""
 
 from __future__ import annotations
 
@@ -10,32 +10,33 @@ from typing import TYPE_CHECKING
 from hostcore import FileError, ForgedTool, ForgeEffect, ForgeStorageError, HostcoreError
 from hostcore.text import count
 
-from . import unsent
-from .batches import Batch, Uses
 from .database import Database
+from .storage.batches import Batch, UseCounts, read_unsent, unsent_folder, write_unsent
 
 if TYPE_CHECKING:
     from hostcore import Env
 
+
 MOST_WAITING_EFFECTS = 10_000
 
 
-class Ledger:
-    """Concurrent calls share a batch. One that was sent stays as it is, so a retry counts once.
+class UsageBuffer:
+    """Uses and effects on their way to the database. What cannot be stored now is kept.
 
-    `judge` hears of each tool whose uses were stored, and of its failures in a row.
+    Concurrent calls share a batch. One that was sent stays as it is, so a retry counts once.
+    `on_stored` hears of each tool whose uses were stored, and of its failures in a row.
     """
 
     def __init__(
         self,
         env: Env,
         database: Database,
-        judge: Callable[[ForgedTool, int], Awaitable[None]],
+        on_stored: Callable[[ForgedTool, int], Awaitable[None]],
         on_unwritten: Callable[[], None],
     ) -> None:
         self._env = env
         self._database = database
-        self._judge = judge
+        self._on_stored = on_stored
         self._on_unwritten = on_unwritten
         self._sent: Batch | None = None
         self._open = Batch.first()
@@ -47,7 +48,7 @@ class Ledger:
     def unwritten(self) -> list[Batch]:
         return [batch for batch in (self._sent, self._open) if batch and not batch.is_empty]
 
-    def note_use(self, tool_id: str, use: Uses) -> None:
+    def note_use(self, tool_id: str, use: UseCounts) -> None:
         earlier = self._open.uses.get(tool_id)
         self._open.uses[tool_id] = earlier.then(use) if earlier else use
         self._on_unwritten()
@@ -64,7 +65,7 @@ class Ledger:
         self._on_unwritten()
 
     async def store(self) -> None:
-        """Now if the database allows, and else as soon as it does."""
+        """`flush`, but a database failure only leaves the batches for a retry."""
         with suppress(ForgeStorageError):
             await self.flush()
 
@@ -83,10 +84,10 @@ class Ledger:
         for tool, failures_in_a_row in counted:
             # A full agent, a taken name or a removal: the tool then stays as it is.
             with suppress(HostcoreError):
-                await self._judge(tool, failures_in_a_row)
+                await self._on_stored(tool, failures_in_a_row)
 
     def _add(self, batch: Batch) -> asyncio.Future[list[tuple[ForgedTool, int]]]:
-        return self._database.worker.submit(lambda store: store.tally(lambda t: t.add(batch)))
+        return self._database.worker.submit(lambda store: store.write_usage(lambda w: w.add(batch)))
 
     async def _send(self) -> list[tuple[ForgedTool, int]]:
         if self._sent is None:
@@ -104,11 +105,11 @@ class Ledger:
         worker = self._database.worker
         if worker.is_unused or worker.is_unresponsive:
             return
-        folder = unsent.folder_for(self._env.paths.data, worker.location)
+        folder = unsent_folder(self._env.paths.data, worker.location)
         # The writer's row stays, since another process may be storing the same file.
         for file in sorted(folder.glob("*.json")) if folder else ():
             try:
-                for batch in unsent.read(file):
+                for batch in read_unsent(file):
                     await self._add(batch)
                 file.unlink()
             except FileNotFoundError:
@@ -126,7 +127,7 @@ class Ledger:
             elif last.number > 1:
                 submit = self._database.worker.submit
                 with suppress(ForgeStorageError):
-                    await submit(lambda store: store.tally(lambda t: t.forget(last.writer)))
+                    await submit(lambda store: store.write_usage(lambda w: w.forget(last.writer)))
 
     def _keep(self, batches: list[Batch]) -> None:
         uses = sum(u.successes + u.failures for batch in batches for u in batch.uses.values())
@@ -135,7 +136,7 @@ class Ledger:
         what = " and ".join(count(number, noun) for noun, number in numbers.items() if number)
         # Never an error, which would tell a caller that calls failed whose effects have happened.
         fate = f"closed without storing {what}"
-        if folder := unsent.folder_for(self._env.paths.data, self._database.location):
+        if folder := unsent_folder(self._env.paths.data, self._database.location):
             with suppress(FileError):
-                fate = f"kept {what} in {unsent.write(folder, batches)}, to store later"
+                fate = f"kept {what} in {write_unsent(folder, batches)}, to store later"
         self._env.report(f"The forge {fate}. {self._failure or ''}")
