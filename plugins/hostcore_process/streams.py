@@ -6,6 +6,8 @@ import asyncio
 from collections.abc import Iterable
 from typing import cast
 
+from hostcore.masking import masked
+
 TAIL_BYTES = 64 * 1024
 MAX_OUTPUT_BYTES = 256 * 1024 * 1024
 _SHORTEST_CREDENTIAL = 8
@@ -39,13 +41,13 @@ class Stderr(asyncio.Protocol):
     def __init__(self, credentials: Iterable[str]) -> None:
         self.ended = asyncio.get_running_loop().create_future()
         self._kept = bytearray()
-        long_enough = (c for c in credentials if len(c) >= _SHORTEST_CREDENTIAL)
-        self._credentials = sorted((c.encode(errors="replace") for c in long_enough), key=len)[::-1]
+        self._credentials = [each for each in credentials if len(each) >= _SHORTEST_CREDENTIAL]
 
     def data_received(self, data: bytes) -> None:
         self._kept += data
-        for credential in self._credentials:
-            self._kept = self._kept.replace(credential, b"***")
+        if self._credentials:  # Before the cut, which could leave the end of one.
+            text = masked(self._kept.decode(errors="surrogateescape"), self._credentials, "***")
+            self._kept[:] = text.encode(errors="surrogateescape")
         del self._kept[:-TAIL_BYTES]
 
     def connection_lost(self, exc: Exception | None) -> None:

@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from hostcore import ProcessError
+from hostcore.masking import is_secret_name, secrets_in
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -37,8 +38,6 @@ LOAD_CODE = (
     *("LD_PRELOAD", "LD_AUDIT", "DYLD_INSERT_LIBRARIES", "BASH_ENV"),
     *("PERL5OPT", "PERL5LIB", "RUBYOPT", "RUBYLIB", "JAVA_TOOL_OPTIONS", "_JAVA_OPTIONS"),
 )
-_SENSITIVE_PARTS = ("TOKEN", "SECRET", "PASSWORD", "PASSWD", "PRIVATE_KEY", "API_KEY")
-_URL_PASSWORD = r"://[^\s/:]*:([^\s/]+)@"
 
 
 def is_windows(platform: str | None) -> bool:
@@ -112,13 +111,15 @@ class Variables:
         return bool(_any_of(self._blocklist(blocklist), is_windows(platform)).match(name))
 
     def looks_sensitive(self, name: str) -> bool:
-        return any(part in name.upper() for part in _SENSITIVE_PARTS)
+        return is_secret_name(name.upper())
 
     def credentials(self, variables: Mapping[str, str]) -> list[str]:
         """The values that must not show in an error."""
         listed = _any_of((*self._provider_keys(), *self._configured("block")), is_windows(None))
         whole = [v for n, v in variables.items() if listed.match(n) or self.looks_sensitive(n)]
-        return whole + re.findall(_URL_PASSWORD, "\n".join(variables.values()))
+        in_urls = secrets_in(*(value for value in variables.values() if "://" in value))
+        # Of `user:password`, the user's name may show.
+        return whole + [secret for secret in in_urls if secret.partition(":")[2] not in in_urls]
 
     def _warn(self, unnamed: list[str], usual: re.Pattern[str]) -> None:
         if names := sorted(n for n in unnamed if self.looks_sensitive(n) and not usual.match(n)):

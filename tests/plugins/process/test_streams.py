@@ -98,6 +98,13 @@ async def test_a_proxys_password_and_a_blocked_value_stay_out_of_the_last_words(
     assert (await child.wait()).stderr_tail == f"http://me:***@127.0.0.1:9/ *** {given['PLACE']}\n"
 
 
+async def test_a_credential_is_masked_across_writes_among_any_bytes_and_in_a_url(env):
+    script = r"""printf '\377 caf\303' >&2; sleep 0.1; printf '\251-secret %s' "$HOOK" >&2"""
+    given = {"MY_KEY": "café-secret", "HOOK": "https://127.0.0.1/run?key=abcdefgh"}
+    child = await env.spawn(["sh", "-c", script], env=given)
+    assert (await child.wait()).stderr_tail == "\ufffd *** https://127.0.0.1/run?key=***"
+
+
 async def test_a_number_that_is_no_signal_is_refused(env):
     child = await env.spawn(["cat"])
     with pytest.raises(ProcessError, match="is no signal"):

@@ -105,6 +105,7 @@ def test_windows_ignores_case(env):
 
 def test_sensitive_names_pass_with_a_warning_that_holds_no_value(env):
     names = ["A_TOKEN", "a_secret", "PASSWORD", "X_PASSWD", "PRIVATE_KEY_FILE", "MY_API_KEY"]
+    names += ["tokenizer_2", "STRIPE_KEY", "GITHUB_PAT", "PROXY_AUTH", "APP_CREDENTIALS"]
     assert all(map(env.looks_sensitive, names))
     assert not env.looks_sensitive("KEYBOARD")
     assert env.child_env({"B_TOKEN": "x"}, base=valued(*names), inherit=True).keys() > set(names)
