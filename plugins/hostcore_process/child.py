@@ -6,20 +6,73 @@ import asyncio
 import signal
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Self
+from typing import Self, cast
 
 from hostcore import ProcessError, ProcessExit, ProcessExitedError
+from hostcore.masking import masked
 
-from .streams import MAX_OUTPUT_BYTES, Stderr, Stdout
 from .supervisor import GRACE_SECONDS
 from .tree import Tree
 
-# A dead program's last words are in the pipe already, but a descendant may hold it open.
-_LAST_WORDS_SECONDS = 0.1
-_DYING_SECONDS = 2.0
+TAIL_BYTES = 64 * 1024
+MAX_OUTPUT_BYTES = 256 * 1024 * 1024
+_SHORTEST_CREDENTIAL = 8
+
+
+class Stdout(asyncio.StreamReaderProtocol):
+    """A child's stdout. It blocks the child while nobody reads, and drains once that is gone."""
+
+    def __init__(self) -> None:
+        self.reader = asyncio.StreamReader(limit=256 * 1024)
+        super().__init__(self.reader)
+        self._released = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._pipe = cast(asyncio.ReadTransport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self._released:
+            self._pipe.resume_reading()
+
+    def release(self) -> None:
+        self._released = True
+        self._pipe.resume_reading()
+
+
+class Stderr(asyncio.Protocol):
+    """The tail of a child's stderr, with credentials masked. It never blocks the child."""
+
+    def __init__(self, credentials: Iterable[str]) -> None:
+        self.ended = asyncio.get_running_loop().create_future()
+        self._kept = bytearray()
+        self._credentials = [each for each in credentials if len(each) >= _SHORTEST_CREDENTIAL]
+
+    def data_received(self, data: bytes) -> None:
+        self._kept += data
+        if self._credentials:  # Before the cut, which could leave the end of one.
+            text = masked(self._kept.decode(errors="surrogateescape"), self._credentials, "***")
+            self._kept[:] = text.encode(errors="surrogateescape")
+        del self._kept[:-TAIL_BYTES]
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.ended.set_result(None)
+
+    @property
+    def tail(self) -> str:
+        # The cut may have fallen inside a character.
+        return self._kept.lstrip(bytes(range(0x80, 0xC0))).decode(errors="replace")
+
+
+# A dead program's stderr is in the pipe already, but a descendant may hold that open.
+_STDERR_DRAIN_SECONDS = 0.1
+_EXIT_WAIT_SECONDS = 2.0
 
 
 class Child:
+    """A running child. The `ChildProcess` Protocol documents its members."""
+
     def __init__(self, name: str, tree: Tree, credentials: Iterable[str]) -> None:
         self.name = name
         self.pid = tree.pid
@@ -87,7 +140,7 @@ class Child:
                 await self.stdin.drain()
                 if not self.stdin.is_closing():
                     return
-        if (await asyncio.wait([self._tree.status], timeout=_DYING_SECONDS))[0]:
+        if (await asyncio.wait([self._tree.status], timeout=_EXIT_WAIT_SECONDS))[0]:
             raise ProcessExitedError(self.name, await self.wait())
         raise ProcessError(f"The input of {self.name} is closed, so it takes no more.")
 
@@ -143,7 +196,7 @@ class Child:
     async def wait(self, *, check: bool = False) -> ProcessExit:
         await asyncio.shield(self._tree.status)
         if not self._stderr.ended.done():
-            await asyncio.wait([self._stderr.ended], timeout=_LAST_WORDS_SECONDS)
+            await asyncio.wait([self._stderr.ended], timeout=_STDERR_DRAIN_SECONDS)
         exit = self.exit
         assert exit
         if check and exit.code != 0:

@@ -90,7 +90,7 @@ def _inherited_descriptors() -> list[int]:
     return found
 
 
-def _has_the_keyboard() -> bool:
+def _is_in_foreground() -> bool:
     if os.name == "nt":
         return True
     with suppress(OSError), open("/dev/tty", "rb", buffering=0) as terminal:
@@ -100,14 +100,14 @@ def _has_the_keyboard() -> bool:
 
 @contextmanager
 def _signals_passed_on() -> Iterator[Callable[[ChildProcess], None]]:
-    """The command decides what a signal means. It has the keyboard's from the terminal itself."""
+    """Forward signals to the command, except the keyboard's, which it gets from the terminal."""
     target: ChildProcess | None = None
     early: list[int] = []
 
     def handle(number: int, _: object) -> None:
         if target is None:
             early.append(number)
-        elif not (signal.Signals(number).name in _FROM_KEYBOARD and _has_the_keyboard()):
+        elif not (signal.Signals(number).name in _FROM_KEYBOARD and _is_in_foreground()):
             target.send_signal(number)
 
     def pass_to(child: ChildProcess) -> None:

@@ -22,7 +22,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def encode(*message: "Any") -> bytes:
-    """One line of the conversation. Both ends are the same interpreter."""
+    """A message as one line. Both ends are the same interpreter, so marshal is safe to use."""
     return marshal.dumps(message).hex().encode() + b"\n"
 
 
@@ -41,6 +41,8 @@ def _adopt_orphans() -> bool:
 
 
 class Supervisor:
+    """Starts the child, reports on it over `channel`, and carries out the host's commands."""
+
     def __init__(self, channel: int) -> None:
         self.channel = channel
         self.unread = b""
@@ -108,7 +110,7 @@ class Supervisor:
         return sorted(found)
 
     def send(self, pids: list[int], *numbers: int) -> None:
-        """By group where the group is the tree's own, which also reaches what forked just now."""
+        """Signal `pids`, by process group where the tree owns it, which reaches new forks too."""
         targets = set()
         for pid in pids:
             try:
@@ -140,8 +142,8 @@ class Supervisor:
             return not self.adopts and bool(self.members())
         return True
 
-    def obey(self) -> bool:
-        """Carry out the host's orders, and say whether more can come."""
+    def handle_commands(self) -> bool:
+        """Carry out the host's commands, and say whether more can come."""
         lines = self.receive()
         for order, value in [("end", GRACE_SECONDS)] if lines is None else map(decode, lines):
             if order == "end":
@@ -174,7 +176,7 @@ class Supervisor:
             is_told_of_deaths = self.adopts or self.leader
             milliseconds = 20 if self.kill_at else None if is_told_of_deaths else 1000
             for ready, _ in poll.poll(milliseconds):
-                if ready == self.channel and not self.obey():
+                if ready == self.channel and not self.handle_commands():
                     poll.unregister(self.channel)
                 elif ready == woken and set(os.read(woken, 4096)) - {signal.SIGCHLD}:
                     self.end(GRACE_SECONDS)

@@ -34,6 +34,8 @@ def _checked(result: int) -> int:
 
 
 class JobTree(Tree):
+    """A tree on Windows, in a job object."""
+
     async def start(self, launch: Launch) -> None:
         self._job = HANDLE(_checked(_kernel.CreateJobObjectW(None, None)))
         try:
@@ -50,7 +52,7 @@ class JobTree(Tree):
         threading.Thread(target=self._watch, daemon=True).start()
 
     def _start_in_job(self, launch: Launch) -> None:
-        """Suspended until it is in the job, so that it can start nothing outside it."""
+        """Start the program suspended until it is in the job, so that nothing starts outside it."""
         stream = None if launch.interactive else subprocess.PIPE
         self.pipes = windows_utils.Popen(
             launch.command,

@@ -18,7 +18,7 @@ from hostcore_forge.definitions import checked
 from hostcore_mcp import masking
 from hostcore_mcp.apps.variables import Variables
 from hostcore_models import failures, urls
-from hostcore_process.shims import read_shim
+from hostcore_process.executables import read_shim
 from hostcore_tools.docstrings import documented
 from support.forge import doubler
 from support.serving import message, write_skill
