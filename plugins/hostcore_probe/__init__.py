@@ -13,14 +13,14 @@ from hostcore import Extension, Service, Setting, hookimpl, static
 def hostcore_extend() -> Extension:
     from hostcore import ProbeMembers
 
-    from .fields import outside_the_core
     from .service import Snapshots
+    from .snapshot import check_probe_name
 
     return Extension(
         services=[
             Service(ProbeMembers, Snapshots, methods=["environment"], getters=["boot_instruction"])
         ],
-        prepare={"probe": outside_the_core},
+        prepare={"probe": check_probe_name},
     )
 
 
@@ -61,7 +61,7 @@ def hostcore_settings_schema() -> list[Setting]:
 @hookimpl
 @static
 def hostcore_tools() -> list[Callable[..., Any]]:
-    from .tool import environment
+    from .service import environment
 
     return [environment]
 

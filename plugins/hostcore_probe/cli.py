@@ -13,7 +13,7 @@ from hostcore import NoProbesError
 from hostcore.cli import Output, env_command, waiting
 from hostcore.text import inert, one_line
 
-from .fields import CORE_FIELDS
+from .snapshot import CORE_FIELDS
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -63,8 +63,8 @@ def _rows(snapshot: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for name, runtime in snapshot["runtimes"].items():
         yield name, str(runtime.get("error") or f"{runtime.get('version')}  {runtime.get('path')}")
     dns, http = snapshot["network"]["dns"], snapshot["network"]["http"]
-    yield "dns", _reach(dns, "resolved")
-    yield "http", _reach(http, f"answered {http.get('statusCode')}")
+    yield "dns", _network_text(dns, "resolved")
+    yield "http", _network_text(http, f"answered {http.get('statusCode')}")
     if url := (workspace := snapshot["workspace"]).get("url"):
         state = "running" if workspace.get("running") else "not running"
         yield "workspace", f"{url}: {workspace.get('error') or state}"
@@ -80,7 +80,7 @@ def _rows(snapshot: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield "captured", f"{snapshot['capturedAt'][:16].replace('T', ' ')} UTC"
 
 
-def _reach(probe: Mapping[str, Any], success: str) -> str:
+def _network_text(probe: Mapping[str, Any], success: str) -> str:
     if probe.get("skipped"):
         return "not tested"
     outcome = probe.get("error") or f"{success} in {probe.get('elapsedMs')} ms"

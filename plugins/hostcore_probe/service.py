@@ -1,4 +1,4 @@
-"""`env.environment()`."""
+"""`env.environment()`, and the tool that gives it to models."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from contextvars import ContextVar
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
-from hostcore import EnvClosedError, NoProbesError
+from hostcore import EnvClosedError, NoProbesError, ToolContext, tool
 
-from .cache import Cache
-from .fields import CORE_FIELDS, working_directory
+from .snapshot import CORE_FIELDS, SnapshotCache, working_directory
 
 if TYPE_CHECKING:
     from hostcore import Env
+
 
 _NO_PROBES = """\
 No plugin extends the environment. To add a field, put this in an overlay or in {file}:
@@ -26,6 +26,8 @@ No plugin extends the environment. To add a field, put this in an overlay or in 
 
 
 class Snapshots:
+    """The `ProbeMembers` service of one Env. The Protocol documents its members."""
+
     boot_instruction = (
         "On session boot, run `hostcore environment` before responding. The full snapshot is in\n"
         "`.session/environment.json`. Run `hostcore environment refresh` only if the machine, the\n"
@@ -34,7 +36,7 @@ class Snapshots:
 
     def __init__(self, env: Env) -> None:
         self._env = env
-        self._cache = Cache(env)
+        self._cache = SnapshotCache(env)
         self._one_at_a_time = asyncio.Lock()
         self._being_extended: ContextVar[dict[str, Any]] = ContextVar("snapshot")
 
@@ -57,23 +59,23 @@ class Snapshots:
         if snapshot is None:
             from .capture import capture
 
-            self._need_open_env()
+            self._check_open()
             snapshot = await capture(self._env, skip_network)
-            self._need_open_env()  # Closing killed the probes, so their results are wrong.
+            self._check_open()  # Closing killed the probes, so their results are wrong.
             self._cache.save(snapshot)
         elif snapshot["workingDirectory"] != (here := working_directory(self._env.folder)):
             snapshot["workingDirectory"] = here
             self._cache.save(snapshot)
         return {name: snapshot[name] for name in CORE_FIELDS}
 
-    def _need_open_env(self) -> None:
+    def _check_open(self) -> None:
         if self._env.closed:
             raise EnvClosedError("This Env is closed, and probes nothing. Open a new one.")
 
     async def _extended(self, core: dict[str, Any]) -> dict[str, Any]:
         from .capture import extension_fields
 
-        self._need_open_env()
+        self._check_open()
         token = self._being_extended.set(core)
         try:
             snapshot = {**core, **await extension_fields(self._env)}
@@ -81,3 +83,19 @@ class Snapshots:
             self._being_extended.reset(token)
         self._cache.save(snapshot)
         return snapshot
+
+
+@tool(safe=True)
+async def environment(
+    context: ToolContext, refresh: bool = False, skip_network: bool = False
+) -> dict[str, Any]:
+    """Describe this machine: its platform, runtimes, network, workspace and working directory.
+
+    Args:
+        refresh: Probe again now. Only needed if the machine, network or a service has changed.
+        skip_network: Do not test the network.
+    """
+    snapshot: dict[str, Any] = await context.env.environment(
+        refresh=refresh, skip_network=skip_network
+    )
+    return snapshot

@@ -30,7 +30,7 @@ def test_platform_cli_is_what_help_lists(sandbox):
 def test_a_warm_read_imports_nothing_that_probes(sandbox):
     sandbox.run("environment")
     imported = sandbox.python("-v", "-m", "hostcore", "environment").stderr
-    assert "import 'hostcore_probe.cache'" in imported
+    assert "import 'hostcore_probe.snapshot'" in imported
     for name in (
         "httpx2",
         "psutil",

@@ -121,17 +121,31 @@ async def test_hanging_probes_run_together_and_time_out(sandbox, server, env, fi
     assert not living(path.read_text() for path in sandbox.root.glob("*.pid"))
 
 
-async def test_proxies_are_honoured(server, env, monkeypatch):
-    target = f"http://localhost:{free_port()}/"
+@pytest.fixture
+def elsewhere(monkeypatch):
+    """A name that is not this machine's, though it leads here."""
+    lookup = socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest: lookup("127.0.0.1", *rest))
+    return "elsewhere.test"
+
+
+async def test_this_machine_is_never_reached_through_a_proxy(server, env, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{free_port()}")
+    http = (await env.environment())["network"]["http"]
+    assert http["statusCode"] == 204 and "proxy" not in http
+
+
+async def test_proxies_are_honoured(server, env, monkeypatch, elsewhere):
+    target = f"http://{elsewhere}:{free_port()}/"
     env.settings["environment"]["network_url"] = target
     monkeypatch.setenv("HTTP_PROXY", server.url)
     network = (await env.environment())["network"]
     assert server.requests == [target] and network["http"]["statusCode"] == 204
     assert network["dns"]["target"] == network["http"]["proxy"] == "127.0.0.1"
-    monkeypatch.setenv("NO_PROXY", "localhost")
+    monkeypatch.setenv("NO_PROXY", elsewhere)
     network = (await env.environment(refresh=True))["network"]
     assert server.requests == [target] and "error" in network["http"]
-    assert network["dns"]["target"] == "localhost"
+    assert network["dns"]["target"] == elsewhere
 
 
 async def test_a_redirect_is_not_followed(server, env):
@@ -191,10 +205,10 @@ async def test_a_refresh_sees_a_new_tool_file_and_so_does_the_catalog(sandbox, e
     assert "fresh" in await env.tools()
 
 
-async def test_a_password_that_breaks_its_url_is_not_quoted(env, server, file, monkeypatch):
+async def test_a_password_that_breaks_its_url_is_not_quoted(env, elsewhere, file, monkeypatch):
     broken = "http://127.0.0.1:hunter/two@127.0.0.1:9"
     monkeypatch.setenv("HTTP_PROXY", broken)
-    for url in (server.url, broken):
+    for url in (f"http://{elsewhere}:{free_port()}/", broken):
         env.settings["environment"]["network_url"] = url
         assert "not a URL" in (await env.environment())["network"]["http"]["error"]
         assert "hunter" not in file.read_text()
