@@ -7,14 +7,15 @@ from collections.abc import AsyncIterator, Callable
 from types import SimpleNamespace
 from typing import Any
 
-from importlib_metadata import EntryPoint, entry_points
+from importlib_metadata import EntryPoint
 
 from hostcore import Env, Finding, HostcoreError, PluginInfo, hookimpl
 from hostcore.text import did_you_mean, normalise
 
 from ..report import Row, rows_of
 from .lint import lint
-from .target import Target, hooks_of
+from .sampling import is_declaration
+from .target import OVERLAY_GROUP, Target, hooks_of, plugin_entry_points
 
 _AGAIN = "Correct it, and check again."
 _PART = "part under test"
@@ -23,15 +24,15 @@ _MOST_RECORDS = 100
 
 async def inspect_plugin(name: str, project: str) -> dict[str, Any]:
     """Its `target`, if its code may be run, and `rows`; or a `refusal`."""
-    overlays = list(entry_points(group="hostcore.overlays"))
-    points = [*overlays, *entry_points(group="hostcore")]
+    points = plugin_entry_points()
     point = _entry_point(name, points)
     name = point.name if point else name
     try:
         env = await _open(project, name, enabled=True)
     except HostcoreError as error:
         # Without the overlays' policy, it is unknown whether any other plugin may run.
-        target = Target(name, "overlay", point.value) if point and point in overlays else None
+        is_overlay = point and point.group == OVERLAY_GROUP
+        target = Target(name, "overlay", point.value) if point and is_overlay else None
         fix = "`hostcore doctor` names every cause. The remaining checks need start-up to work."
         is_own = target and f"overlay {name!r}" in str(error)
         finding = Finding(f"Start-up fails. {error}", _AGAIN if is_own else fix)
@@ -51,7 +52,7 @@ async def inspect_plugin(name: str, project: str) -> dict[str, Any]:
         info = namesakes[0]
         if info.status in ("denied", "disabled"):
             return {"refusal": f"The plugin {name!r} is not run here: {info.reason}."}
-        target = Target(info.name, info.root, info.file or (point.value if point else ""))
+        target = Target(info.name, info.root, info.file or _module_of(info, points))
         faults = [_clause(plugin.reason) for plugin in namesakes if plugin.reason]
         if info.status == "failed":
             faults += [fault async for fault in _faults_of_parts(project, target)]
@@ -70,6 +71,12 @@ def _entry_point(name: str, points: list[EntryPoint]) -> EntryPoint | None:
     named = [point for point in points if normalise(point.name) == wanted]
     owned = [point for point in points if point.dist and normalise(point.dist.name) == wanted]
     return next(iter(named or (owned if len(owned) == 1 else ())), None)
+
+
+def _module_of(info: PluginInfo, points: list[EntryPoint]) -> str:
+    """Its entry point's value. A built-in that yields its name to a package gains a prefix."""
+    own = (point for point in points if point.dist and point.dist.name == info.distribution)
+    return next((p.value for p in own if info.name in (p.name, f"hostcore-{p.name}")), "")
 
 
 async def _open(project: str, name: str, *, enabled: bool, **options: Any) -> Env:
@@ -118,7 +125,7 @@ async def _faults_of_parts(project: str, target: Target) -> AsyncIterator[str]:
     for hook, function in hooks.items():
         if first := await fault(hook, function):
             yield first
-            for record in _records(function)[:_MOST_RECORDS]:
+            for record in _records(function)[:_MOST_RECORDS] if is_declaration(hook) else ():
                 if found := await fault(hook, _giving(record)):
                     yield found
 

@@ -8,12 +8,19 @@ from inspect import iscoroutinefunction, unwrap
 from pathlib import Path
 from typing import Any
 
-from hostcore import EndpointError, Endpoints, Env, Finding, ModelProtocol, PluginInfo
+from hostcore import (
+    EndpointError,
+    Endpoints,
+    Env,
+    Finding,
+    ModelProtocol,
+    PluginInfo,
+    PromptMembers,
+)
 from hostcore.text import did_you_mean
 from hostcore.tree import format_key, leaves
 
 from ..report import Row, rows_of
-from ..setting_keys import is_declared
 
 _SHELL_WORD = r"[A-Za-z0-9][A-Za-z0-9_-]*"
 _NAME_RULES = {
@@ -86,10 +93,12 @@ def _descriptions(tools: list[Any]) -> Iterator[Finding]:
 
 
 def _protocols(env: Env, providers: list[Any]) -> Iterator[Finding]:
-    for provider in providers if hasattr(env, "endpoints") else ():
+    if (endpoints := env.service(Endpoints, None)) is None:
+        return
+    for provider in providers:
         whose = f"The protocol of the provider {provider.name!r}"
         try:
-            name, protocol = env.service(Endpoints).protocol(provider)
+            name, protocol = endpoints.protocol(provider)
         except EndpointError as error:
             yield Finding(str(error), "Name another provider, or give a ModelProtocol class.")
             continue
@@ -113,7 +122,7 @@ def _defaults(env: Env, records: list[Any]) -> Iterator[Finding]:
     declared = env.settings_schema()
     for data, _ in records:
         for path, _ in leaves(data) if data else ():
-            if not is_declared(declared.values(), path):
+            if not env.settings_store.schema.declares(path):
                 key = format_key(path)
                 yield Finding(
                     f"It gives a default for {key}, which no active plugin declares."
@@ -125,8 +134,8 @@ def _defaults(env: Env, records: list[Any]) -> Iterator[Finding]:
 
 def _prompts(env: Env, records: list[Any]) -> Iterator[Finding]:
     folders = [str(record) for record in records if isinstance(record, Path)]
-    if folders and hasattr(env, "prompts"):
-        env.prompts()
+    if folders and (prompts := env.service(PromptMembers, None)):
+        prompts.prompts()
         for problem in env.problems:
             if problem.startswith(tuple(folders)):
                 yield Finding(problem, "Correct that file.")
@@ -135,7 +144,7 @@ def _prompts(env: Env, records: list[Any]) -> Iterator[Finding]:
 def _locks(env: Env, info: PluginInfo) -> Iterator[Finding]:
     declared = env.settings_schema()
     for lock in env.policy.locks:
-        if lock.overlay == info.name and not is_declared(declared.values(), lock.path):
+        if lock.overlay == info.name and not env.settings_store.schema.declares(lock.path):
             key = format_key(lock.path)
             yield Finding(
                 f"It locks {key}, which no active plugin declares.{did_you_mean(key, declared)}",

@@ -42,7 +42,7 @@ def sample(fields: list[str], clock_shift: float) -> dict[str, Any]:
         hooks = hooks_of(target.load())
     except BaseException as error:
         return {"failure": type(error).__name__}
-    declarations = {name: hook for name, hook in hooks.items() if _is_declaration(name)}
+    declarations = {name: hook for name, hook in hooks.items() if is_declaration(name)}
     results, asked, every = {}, {}, set(variables)
     for name, hook in declarations.items():
         variables.clear()
@@ -71,7 +71,7 @@ def sample(fields: list[str], clock_shift: float) -> dict[str, Any]:
     }
 
 
-def _is_declaration(name: str) -> bool:
+def is_declaration(name: str) -> bool:
     specification = SPECS.get(name)
     return inspect.isfunction(specification) and not specification.__code__.co_argcount
 

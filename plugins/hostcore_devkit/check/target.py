@@ -8,9 +8,22 @@ from collections.abc import Callable
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from importlib_metadata import EntryPoint
 
 _FILE_PACKAGE = "checked_plugin"
+OVERLAY_GROUP = "hostcore.overlays"
+
+
+def plugin_entry_points() -> list[EntryPoint]:
+    """The entry points of every installed plugin, overlays first."""
+    from importlib_metadata import entry_points
+
+    found = entry_points()
+    groups = (OVERLAY_GROUP, "hostcore.core", "hostcore")
+    return [point for group in groups for point in found.select(group=group)]
 
 
 class Target(NamedTuple):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 
-from hostcore import Check, Env, FileError, Finding, HostcoreError
+from hostcore import Check, Endpoints, Env, FileError, Finding, HostcoreError
 from hostcore.cli import open_env
 from hostcore.stdout import stdout_to_stderr
 
@@ -66,7 +66,7 @@ async def _with_env(env: Env, files: SettingsFiles, runner: Runner) -> list[Row]
         Check("settings", partial(ignored_settings, files=files, problems=at_start)),
         Check("files", lambda env: mode_findings(files, env)),
     ]
-    if hasattr(env, "endpoints"):
+    if env.service(Endpoints, None):
         own.append(Check("endpoints", partial(endpoint_findings, seconds=runner.seconds)))
     declared = [(plugin.name, check) for plugin, check in env.declared("check")]
     rows = await runner.run(env, [*(("devkit", check) for check in own), *declared])

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
+from difflib import get_close_matches
 from tempfile import TemporaryDirectory
 
 from hostcore import Env, FileError, Finding, PolicyError, SettingsError
 from hostcore.text import count, did_you_mean, normalise
-from hostcore.tree import MISSING, KeyPath, format_key, get_in, leaves, parse_key, same
+from hostcore.tree import MISSING, KeyPath, Tree, format_key, get_in, leaves, same
 
-from ..setting_keys import is_declared, misspelt
+from ..check.target import OVERLAY_GROUP, plugin_entry_points
 from .files import SettingsFile, SettingsFiles
 
 
@@ -41,14 +42,13 @@ def _locked(env: Env, file: SettingsFile) -> Iterator[tuple[KeyPath, str, str]]:
 
 def _unread(env: Env, file: SettingsFile) -> Iterator[tuple[KeyPath, str, str]]:
     """Programs keep keys of their own, so only one that looks like a mistake counts."""
-    declared = env.settings_schema()
-    sections = {parse_key(key)[0] for key in declared}
-    for path, near in misspelt(declared.values(), file.data):
-        if len(path) == 1 or is_declared(declared.values(), path):
+    declared, declares = env.settings_schema(), env.settings_store.schema.declares
+    for path, near in _misspelt(env, file.data):
+        if len(path) == 1 or declares(path):
             reason = f"no plugin reads {format_key(path)}. Did you mean {near!r}?"
             yield path, reason, "Correct it, unless a program of yours reads it."
     for path, _ in leaves(file.data):
-        if path[0] in sections and not is_declared(declared.values(), path):
+        if declares(path[:1]) and not declares(path):
             key = format_key(path)
             reason = f"no plugin reads {key}.{did_you_mean(key, declared)}"
             yield path, reason, "Correct or remove it."
@@ -57,6 +57,16 @@ def _unread(env: Env, file: SettingsFile) -> Iterator[tuple[KeyPath, str, str]]:
         if normalise(name) not in names:
             reason = f"no plugin is named {name!r}.{did_you_mean(name, names)}"
             yield ("plugins", name), reason, "Correct or remove it."
+
+
+def _misspelt(env: Env, data: Tree, path: KeyPath = ()) -> Iterator[tuple[KeyPath, str]]:
+    """Each unknown key, at any depth, that is nearly a declared one; and that one's name."""
+    known = env.settings_store.schema.names_under(path)
+    for name, value in data.items():
+        if name not in known and (near := get_close_matches(name[:200], known, 1, 0.8)):
+            yield (*path, name), near[0]
+        if isinstance(value, dict):
+            yield from _misspelt(env, value, (*path, name))
 
 
 def _switches(file: SettingsFile) -> dict[str, object]:
@@ -70,10 +80,9 @@ async def wrong_values(files: SettingsFiles) -> list[FileError]:
     with TemporaryDirectory(prefix="hostcore-") as empty:
         off = {"plugins": dict.fromkeys(_not_to_run(files), False)}
         async with Env.open(empty, settings_dir=None, lazy=True, settings=off) as env:
-            for_projects = [s for s in env.settings_schema().values() if s.project]
             for file in files.readable:
                 for path, value in leaves(file.data) if file.data else ():
-                    if file.layer != "project" or is_declared(for_projects, path):
+                    if file.layer != "project" or env.settings_store.schema.project_may_set(path):
                         try:
                             with suppress(PolicyError):
                                 env.settings_store.set(path, value, scope="explicit")
@@ -87,6 +96,5 @@ def _not_to_run(files: SettingsFiles) -> list[str]:
     if files.are_trusted_readable:
         switches = {name: on for file in files.readable for name, on in _switches(file).items()}
         return [name for name, on in switches.items() if on is not True]
-    from importlib_metadata import entry_points
-
-    return [p.name for p in entry_points(group="hostcore") if p.dist and p.dist.name != "hostcore"]
+    points = [point for point in plugin_entry_points() if point.group != OVERLAY_GROUP]
+    return [point.name for point in points if point.dist and point.dist.name != "hostcore"]

@@ -8,10 +8,9 @@ from contextlib import AbstractContextManager
 from traceback import walk_stack
 from types import FrameType
 
-from importlib_metadata import entry_points
-
 from hostcore import HostcoreError
 
+from ..check.target import plugin_entry_points
 from .alarm import every
 
 _TICK_SECONDS = 0.2
@@ -23,7 +22,7 @@ class Stuck(BaseException):
 
 def interrupting_plugins(seconds: float) -> AbstractContextManager[None]:
     """Raise inside a plugin that has run for `seconds`, so that the host leaves it out."""
-    points = [*entry_points(group="hostcore"), *entry_points(group="hostcore.overlays")]
+    points = plugin_entry_points()
     packages = {p.module.partition(".")[0] for p in points if p.dist and p.dist.name != "hostcore"}
     since: dict[FrameType, float] = {}
     interrupted: set[FrameType] = set()

@@ -232,12 +232,33 @@ def test_every_bad_settings_file_is_named(sandbox):
     assert runs(sandbox.root / "ran") == 0
 
 
-@pytest.mark.parametrize("plugin", ["models", "tools"])
+@pytest.mark.parametrize("plugin", ["models", "tools", "config", "activity"])
 def test_with_a_built_in_disabled(sandbox, plugin):
     sandbox.write("user/settings.yaml", f"plugins: {{{plugin}: false}}")
     found = doctor(sandbox)
     assert line(found["plugins"], f"ok: {plugin} is not loaded")
     assert not [text for lines in found.values() for text in lines if text.startswith("error")]
+
+
+@pytest.mark.parametrize("plugin", ["config", "activity", "uses"])
+def test_start_up_fails_with_a_built_in_switched_off(sandbox, plugin):
+    sandbox.write("user/settings.yaml", f"plugins: {{{plugin}: false}}\nskills: 5\ndetect: maybe")
+    found = doctor(sandbox)
+    assert line(found["start-up"], "error: hostcore cannot start.")
+    assert line(found["settings"], "line 2: skills is wrong")
+    assert line(found["settings"], "line 3: detect is wrong")
+
+
+def test_a_package_in_the_core_group_is_a_plugin_like_any_other(sandbox):
+    sandbox.install("waits", "import time; time.sleep(20)")
+    sandbox.write(
+        "site/waits_dist-1.0.dist-info/entry_points.txt", "[hostcore.core]\nwaits = waits_dist"
+    )
+    assert line(doctor(sandbox, "--timeout", "1")["plugins"], "error:", "'waits'", "still running")
+    sandbox.write("site/waits_dist/__init__.py", marking(sandbox.root / "ran"))
+    sandbox.write("user/settings.yaml", "plugins: {waits: false}\na: [")
+    assert line(doctor(sandbox)["settings"], "user/settings.yaml, line")
+    assert runs(sandbox.root / "ran") == 0
 
 
 def test_a_slip_inside_an_endpoint_is_named_and_a_key_of_ones_own_is_not(sandbox):

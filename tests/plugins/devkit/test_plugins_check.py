@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from support.plugins import bundle, marking, runs
 
 HEAD = "from hostcore import *\n"
@@ -75,6 +77,34 @@ def test_every_fault_of_a_plugin_that_fails_to_load(sandbox):
         assert sum(words in fault for fault in faults) == 1, words
     assert len(faults) == 6
     assert "hostcore_skils is named like a hook" in found["hooks"]
+
+
+@pytest.mark.parametrize("kind", ["async def", "def"])
+def test_hooks_on_the_path_are_legal_and_are_never_called(sandbox, kind):
+    hooks = ("hostcore_tool_check", "hostcore_result_filter", "hostcore_activity")
+    body = f"open({str(sandbox.root / 'called')!r}, 'w')"
+    source = HEAD + "".join(f"@hookimpl\n{kind} {hook}(): {body}\n" for hook in hooks)
+    package = sandbox.install("acme", source)
+    assert check(sandbox) == {}
+    assert "on first use" in sandbox.run("plugins", "check", "acme").stdout
+
+    wrong = f"@hookimpl\n{kind} hostcore_activity(entry=None, event=None, /, *, x): {body}\n"
+    sandbox.write(package / "__init__.py", f"{source}{wrong}")
+    assert "hostcore_activity" in check(sandbox)["loading"]
+    assert not (sandbox.root / "called").exists()
+
+
+@pytest.mark.parametrize("name", ["uses", "activity"])
+def test_a_built_in_passes_whatever_its_entry_points_group(sandbox, name):
+    assert "error" not in "".join(check(sandbox, name).values())
+
+
+@pytest.mark.parametrize("overlay", [False, True])
+def test_a_package_that_is_named_like_a_built_in_is_the_one_checked(sandbox, overlay):
+    sandbox.install("config", f"{HEAD}def hostcore_skils(): ...", overlay=overlay)
+    found = check(sandbox, "config")
+    assert "hostcore_skils is named like a hook" in found["hooks"]
+    assert "error" not in "".join(check(sandbox, "hostcore-config").values())
 
 
 def test_an_import_that_raises(sandbox):
