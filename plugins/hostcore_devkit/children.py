@@ -21,12 +21,14 @@ class ChildError(HostcoreError):
 
 
 class Answer(NamedTuple):
+    """The JSON `data` that a child printed, and its `stderr`."""
+
     data: Any
     stderr: str
 
 
 class Children:
-    """Use it in `with`. `folder` is theirs to work in, and goes at the end."""
+    """Runs jobs in fresh Python processes. `folder` is their scratch folder until `with` ends."""
 
     def __init__(self, project: Path) -> None:
         self.project = project

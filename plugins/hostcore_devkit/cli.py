@@ -37,7 +37,7 @@ def check_plugin(name: str, strict: bool) -> Output:
     and @static hooks that are not static. This runs the plugin, even if it is disabled. Exits
     with 1 if there is an error.
     """
-    from .check.review import review
+    from .check import review
     from .report import Report
 
     with waiting(f"Checking {name}"):
@@ -60,7 +60,7 @@ def run_doctor(timeout: int, strict: bool) -> Output:
     Looks at plugins, settings, file modes, endpoints and whatever the plugins check themselves.
     It works when start-up does not. Exits with 1 if something is broken.
     """
-    from .doctor.examination import examine
+    from .doctor import examine
 
     with waiting("Checking"):
         return examine(project_folder(), timeout, strict)

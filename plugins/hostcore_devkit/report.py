@@ -36,6 +36,8 @@ def milliseconds(seconds: float) -> str:
 
 
 class Report(Output):
+    """A table of findings, with the exit status that follows from them."""
+
     def __init__(self, rows: Sequence[Row], strict: bool) -> None:
         errors, warnings = (sum(r.level == level for r in rows) for level in ("error", "warning"))
         super().__init__(

@@ -22,6 +22,7 @@ _LONGEST_NAME = 40
 
 
 def create(name: str, kind: str) -> Output:
+    """Write a plugin package of `kind` into the folder `name`."""
     words = _words(name)
     folder = Path.cwd() / name
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
@@ -71,7 +72,7 @@ async def _present() -> tuple[list[PluginInfo], list[str]]:
 
 
 def _refuse_taken_names(words: dict[str, str], kind: str) -> None:
-    """Such a package would install, and then fail to load or hide another."""
+    """Raise for a name with which the package would fail to load, or hide another."""
     plugins, settings = asyncio.run(_present())
     package, plugin = words["package"], words["plugin"]
     taken = {

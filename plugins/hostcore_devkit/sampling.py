@@ -1,4 +1,4 @@
-"""In a child: import a plugin, time that, and take down what its `@static` hooks give."""
+"""Finding and importing a plugin without an Env, and sampling its hooks in a child process."""
 
 from __future__ import annotations
 
@@ -7,29 +7,93 @@ import hashlib
 import inspect
 import json
 import os
+import pkgutil
 import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from importlib.util import module_from_spec, spec_from_file_location
 from itertools import takewhile
 from pathlib import Path
 from traceback import walk_stack
-from types import FrameType
-from typing import Any, get_args
+from types import FrameType, ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 import click
 
 import hostcore
 from hostcore_hookspecs.hooks import SPECS, is_static
 
-from .target import Target, hooks_of
+if TYPE_CHECKING:
+    from importlib_metadata import EntryPoint
+
+
+_FILE_PACKAGE = "checked_plugin"
+OVERLAY_GROUP = "hostcore.overlays"
+
+
+def plugin_entry_points() -> list[EntryPoint]:
+    """The entry points of every installed plugin, overlays first."""
+    from importlib_metadata import entry_points
+
+    found = entry_points()
+    groups = (OVERLAY_GROUP, "hostcore.core", "hostcore")
+    return [point for group in groups for point in found.select(group=group)]
+
+
+class Target(NamedTuple):
+    """A plugin's code: an entry point's `module:attribute`, or the path of a `file`."""
+
+    name: str
+    root: str
+    place: str
+
+    @property
+    def package(self) -> str:
+        """The top-level module that its code runs under."""
+        if self.root == "user":
+            return _FILE_PACKAGE
+        return self.place.partition(":")[0].partition(".")[0].strip()
+
+    def load(self) -> object:
+        if self.root == "user":
+            return _run_file(Path(self.place))
+        plugin = pkgutil.resolve_name(self.place.partition("[")[0].replace(" ", ""))
+        return plugin() if isinstance(plugin, type) else plugin
+
+
+def _run_file(file: Path) -> ModuleType:
+    """Run a user's file as a module of its folder, so that `from ._shared import x` works."""
+    package = sys.modules[_FILE_PACKAGE] = ModuleType(_FILE_PACKAGE)
+    package.__path__ = [str(file.parent)]
+    spec = spec_from_file_location(f"{_FILE_PACKAGE}.plugin", file)
+    assert spec
+    module = sys.modules[spec.name] = module_from_spec(spec)
+    exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def hooks_of(plugin: object) -> dict[str, Callable[..., Any]]:
+    """The functions that are marked as hooks, or named like one, by the hook's name."""
+    from inspect import getattr_static, isroutine
+
+    hooks = {}
+    for name in dir(plugin):
+        if isroutine(getattr_static(plugin, name, None)):
+            function = getattr(plugin, name)
+            options = getattr(function, "hostcore_impl", None)
+            if options is not None or name.startswith("hostcore_"):
+                hooks[(options or {}).get("specname") or name] = function
+    return hooks
+
 
 IMPORTS_BEGIN = "import time: the plugin's imports begin"
 _DEEPEST = 30
 
 
 def sample(fields: list[str], clock_shift: float) -> dict[str, Any]:
+    """Import a plugin, and give its import time, hooks and digests of its `@static` results."""
     target = Target(*fields)
     # What every start has loaded anyway is not the plugin's cost.
     for name in dir(hostcore):
@@ -72,6 +136,7 @@ def sample(fields: list[str], clock_shift: float) -> dict[str, Any]:
 
 
 def is_declaration(name: str) -> bool:
+    """Whether the hook `name` declares records, as those that take no arguments do."""
     specification = SPECS.get(name)
     return inspect.isfunction(specification) and not specification.__code__.co_argcount
 
@@ -123,7 +188,7 @@ def _package_of(frame: FrameType) -> str:
 
 
 def _digests(records: list[Any]) -> dict[str, str]:
-    """By name, since order does not count; and hashed, since a value may hold a credential."""
+    """Each record's name by its digest. Order does not count, and a value may hold a credential."""
     digests = {}
     for value in records:
         record = hostcore.marked_tool(value) or value

@@ -1,4 +1,4 @@
-"""All of `hostcore doctor`, with an Env or without one."""
+"""`hostcore doctor`, with an Env or without one."""
 
 from __future__ import annotations
 
@@ -16,37 +16,40 @@ from hostcore import Check, Endpoints, Env, FileError, Finding, HostcoreError
 from hostcore.cli import open_env
 from hostcore.stdout import stdout_to_stderr
 
-from ..report import Report, Row, rows_of
-from .endpoints import endpoint_findings
-from .files import SettingsFiles
-from .modes import mode_findings
-from .plugins import plugin_findings
-from .runner import Runner
-from .settings import ignored_settings, wrong_values
-from .watchdog import interrupting_plugins
+from .diagnostics import (
+    SettingsFiles,
+    endpoint_findings,
+    ignored_settings,
+    mode_findings,
+    plugin_findings,
+    wrong_values,
+)
+from .report import Report, Row, rows_of
+from .timeouts import CheckRunner, interrupting_plugins
 
 
 def examine(project: Path, seconds: float, strict: bool) -> Report:
+    """The report of `hostcore doctor`."""
     # What the Env would warn of is in the report.
     logging.getLogger("hostcore").addFilter(lambda record: record.levelno != logging.WARNING)
-    runner, loop = Runner(seconds), asyncio.Runner()
+    runner, loop = CheckRunner(seconds), asyncio.Runner()
     with stdout_to_stderr():
         report = Report(loop.run(_rows(project, runner)), strict)
     if runner.abandoned:
-        click.get_current_context().call_on_close(partial(_leave, report.status))
+        click.get_current_context().call_on_close(partial(_exit_now, report.status))
     else:
         loop.close()
     return report
 
 
-def _leave(status: int) -> None:
-    """An orderly exit would wait for the check that hangs."""
+def _exit_now(status: int) -> None:
+    """End the process at once. An orderly exit would wait for the check that hangs."""
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)
 
 
-async def _rows(project: Path, runner: Runner) -> list[Row]:
+async def _rows(project: Path, runner: CheckRunner) -> list[Row]:
     files = SettingsFiles(project)
     with interrupting_plugins(runner.seconds):
         try:
@@ -59,7 +62,7 @@ async def _rows(project: Path, runner: Runner) -> list[Row]:
         await asyncio.wait([asyncio.create_task(env.close())], timeout=runner.seconds)
 
 
-async def _with_env(env: Env, files: SettingsFiles, runner: Runner) -> list[Row]:
+async def _with_env(env: Env, files: SettingsFiles, runner: CheckRunner) -> list[Row]:
     at_start = env.problems
     own = [
         Check("plugins", partial(plugin_findings, seconds=runner.seconds)),

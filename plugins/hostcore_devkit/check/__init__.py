@@ -1,1 +1,0 @@
-"""`hostcore plugins check`. Each examination has a fresh process."""

@@ -1,1 +1,0 @@
-"""`hostcore doctor`."""
