@@ -140,10 +140,11 @@ class Steps:
         self._context = context
 
     async def call(self, name: str, args: Any) -> Any:
-        call = self._recorded
-        with suppress(*_REFUSALS):  # The call is refused too, and only a call is logged.
+        try:
             info = await self._env.tool_info(name, self._context)
-            call = self._tool_call if info.safe and not info.read_only else call
+            call = self._tool_call if info.safe and not info.read_only else self._recorded
+        except _REFUSALS:
+            call = self._recorded  # It is refused too, but only a call reaches the activity log.
         result = self._env.tool_result(await call(name, args))
         if result.structured is not None or not result.content:
             return result.structured

@@ -165,6 +165,7 @@ _WHOLE = re.compile(rf"\$({_PATH})")
 _IN_TEXT = re.compile(rf"\$\$(?=\{{|input|steps|prev)|\$\{{({_PATH})\}}")
 _INDEX = re.compile("[0-9]{1,9}")
 _ABSENT: Any = object()
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class UnresolvedError(Exception):
@@ -215,25 +216,23 @@ class TemplateFiller:
         self._values = values
         self._room = MAX_FILLED_CHARACTERS
 
-    def filled(self, template: Any) -> Any:
+    def filled(self, template: Any, may_omit: bool = False) -> Any:
+        """With `may_omit`, a reference to an argument that was left out gives `_ABSENT`."""
+        if isinstance(template, str):
+            if whole := _WHOLE.fullmatch(template):
+                return self._copy_of(whole[1], may_omit)
+            return _IN_TEXT.sub(self._text, template)
         if isinstance(template, dict):
-            given = (item for item in template.items() if not self._is_omitted_argument(item[1]))
-            return {key: self.filled(value) for key, value in given}
-        if isinstance(template, list):
-            return [self.filled(item) for item in template]
-        if not isinstance(template, str):
-            return template
-        if whole := _WHOLE.fullmatch(template):
-            return self._copy_of(whole[1])
-        return _IN_TEXT.sub(self._text, template)
-
-    def _is_omitted_argument(self, template: Any) -> bool:
-        whole = isinstance(template, str) and _WHOLE.fullmatch(template)
-        return bool(whole and whole[1].startswith("input.") and self._at(whole[1]) is _ABSENT)
+            return {
+                key: value
+                for key, item in template.items()
+                if (value := self.filled(item, True)) is not _ABSENT
+            }
+        return [self.filled(item) for item in template] if isinstance(template, list) else template
 
     def _text(self, match: re.Match[str]) -> str:
         value = self._copy_of(match[1]) if match[1] else "$"
-        return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        return value if isinstance(value, str) else _as_json(value)
 
     def _at(self, path: str) -> Any:
         value: Any = self._values
@@ -246,10 +245,12 @@ class TemplateFiller:
                 return _ABSENT
         return value
 
-    def _copy_of(self, path: str) -> Any:
+    def _copy_of(self, path: str, may_omit: bool = False) -> Any:
         if (value := self._at(path)) is _ABSENT:
+            if may_omit and path.startswith("input."):
+                return _ABSENT
             raise UnresolvedError(f"${path} has no value")
-        text = json.dumps(value, ensure_ascii=False)
+        text = str(value) if type(value) is int else _as_json(value)
         self._room -= len(text)
         if self._room < 0:
             raise UnresolvedError(

@@ -25,6 +25,8 @@ _Shortcut: TypeAlias = Callable[[Reads], list[_T]]
 
 
 class _Job(NamedTuple):
+    """One queued database job."""
+
     run: Callable[[Store], Any]
     shortcut: _Shortcut[Any] | None
     future: asyncio.Future[Any]
