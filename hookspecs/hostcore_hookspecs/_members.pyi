@@ -205,6 +205,7 @@ class SyncConnection:
     key: str | None
     headers: Mapping[str, str]
     settings: Mapping[str, Any]
+    info: ModelInfo | None
     def auth_set(self, data: str | Mapping[str, Any]) -> None: ...
     def auth_reload(self, current: str | None = None) -> Mapping[str, str]: ...
 

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 EVENTS = Events("MODELS_CHANGED", "ENDPOINT_ADDED", "ENDPOINT_REMOVED")
 
 
-# Using any one callable runs `hostcore_extend`, so each of these imports only its own module.
+# `hostcore_extend` runs when any one of these is used, so each imports its own module late.
 def _catalog(env: Env) -> Catalog:
     from .catalog import Catalog
 
@@ -23,13 +23,13 @@ def _catalog(env: Env) -> Catalog:
 
 
 def _endpoints(env: Env) -> object:
-    from .trials import Trials
+    from .service import EndpointService
 
-    return Trials(env)
+    return EndpointService(env)
 
 
 async def _summary(env: Env) -> Summary:
-    from .brief import summary
+    from .cli import summary
 
     return await summary(env)
 
@@ -77,4 +77,4 @@ def hostcore_start(env: Env) -> None:
     if not env.options["lazy"]:
         from .catalog import catalog_of
 
-        catalog_of(env).collector.start()
+        catalog_of(env).refresher.start()

@@ -1,83 +1,228 @@
-"""The catalog of one Env: what it holds now, and telling listeners when that changes."""
+"""The model catalog of one Env, and the background tasks that keep its lists fresh."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, cast
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from hostcore import Connection, EndpointInfo, ModelInfo, ModelMembers
 
 from . import EVENTS
-from .cache import Cache, Listing
-from .collector import Collector
-from .detection import detected
 from .endpoints import Endpoint
-from .extras import Extras
-from .layers import Entry, entries_by_endpoint
-from .providers import Providers
-from .resolution import resolved
-from .shelf import Shelf
-from .usage import Usage
+from .last_used import LastUsed
+from .resolution import Resolver, is_listening
+from .state import EndpointState, ListCache, Listing
 
 if TYPE_CHECKING:
     from hostcore import Env
 
 
+_OWN = frozenset(ModelInfo._fields)
+_IN_HOOK = ContextVar("in_model_info", default=False)
+_SHORTEST_PAUSE = 1
+_LONGEST_PAUSE = 300
+_PROBE_PAUSE = 30
+
+
+class ExtraFields:
+    """The fields that `hostcore_model_info` hooks add to models' records."""
+
+    def __init__(self, env: Env) -> None:
+        self._env = env
+        # The last extended records. Making thousands anew at each reading would set off the
+        # garbage refresher, whose passes grow with the catalog.
+        self._last: dict[str, ModelInfo] = {}
+
+    def clear(self) -> None:
+        self._last = {}
+
+    def added_to(self, records: dict[str, ModelInfo]) -> dict[str, ModelInfo]:
+        hooks = self._env.hook_callers("hostcore_model_info")
+        # A hook that reads the catalog would otherwise call itself without end.
+        if not hooks or _IN_HOOK.get():
+            return records
+        failures: dict[str, Exception] = {}
+        token = _IN_HOOK.set(True)
+        try:
+            for name, record in records.items():
+                extra: dict[str, Any] = {}
+                for plugin, hook in hooks:
+                    try:
+                        extra = {**(hook(model=record) or {}), **extra}
+                    except Exception as error:
+                        failures.setdefault(plugin.name, error)
+                records[name] = self._extended(record, extra)
+        finally:
+            _IN_HOOK.reset(token)
+        for name, failure in failures.items():
+            self._env.report(
+                f"hostcore_model_info of the plugin {name!r} failed, so its fields are left out. "
+                f"{type(failure).__name__}: {failure}"
+            )
+        return records
+
+    def _extended(self, record: ModelInfo, extra: dict[str, Any]) -> ModelInfo:
+        if not _OWN.isdisjoint(extra):
+            extra = {field: extra[field] for field in extra if field not in _OWN}
+        last = self._last.get(record.name)
+        try:
+            if last and last.extra == extra and last[:-1] == record[:-1]:
+                return last
+        except ValueError:  # Arrays refuse to be compared.
+            pass
+        # `extra` is the last field, and `_replace` would take longer than the hooks.
+        extended = self._last[record.name] = ModelInfo._make((*record[:-1], extra))
+        return extended
+
+
+class _Worker(NamedTuple):
+    key: object
+    task: asyncio.Task[None]
+    has_answered: asyncio.Event
+
+
+class Refresher:
+    """The background tasks that keep the lists fresh, one for each endpoint."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._workers: dict[str, _Worker] = {}
+        self._running = False
+
+    def start(self) -> None:
+        env = self._catalog.env
+        self._running = env.options["init"]["models"] and not env.closed
+        self.align()
+
+    def stop(self) -> None:
+        self._running = False
+        self.align()
+
+    def align(self) -> None:
+        """Give each endpoint one worker, and a new one when it changes."""
+        states = self._catalog.states if self._running else {}
+        wanted = {
+            name: state.endpoint
+            for name, state in states.items()
+            if not (state.endpoint.problem or state.is_denied)
+        }
+        for name, worker in list(self._workers.items()):
+            if name not in wanted or _worker_key(wanted[name]) != worker.key:
+                self._workers.pop(name).task.cancel()
+        for name in wanted.keys() - self._workers.keys():
+            self._workers[name] = self._start_worker(wanted[name])
+
+    def _start_worker(self, endpoint: Endpoint) -> _Worker:
+        has_answered = asyncio.Event()
+        task = self._catalog.env.create_task(self._work(endpoint.name, has_answered))
+        task.add_done_callback(lambda _: has_answered.set())
+        return _Worker(_worker_key(endpoint), task, has_answered)
+
+    async def ready(self) -> None:
+        self.start()
+        while waiting := [w for w in self._workers.values() if not w.has_answered.is_set()]:
+            await waiting[0].has_answered.wait()
+
+    async def _work(self, name: str, has_answered: asyncio.Event) -> None:
+        failures = 0
+        while name in self._catalog.states:
+            if has_answered.is_set():
+                self._take_newer_cache(self._catalog.states[name])
+            await self._catalog.refresh(name, _needs_fetching)
+            has_answered.set()
+            if state := self._catalog.states.get(name):
+                failures = failures + 1 if state.failure else 0
+                await asyncio.sleep(_pause(state, failures))
+
+    def _take_newer_cache(self, state: EndpointState) -> None:
+        """Use the cached listing if another process has renewed it, or was told to wait."""
+        if state.is_due:
+            theirs = self._catalog.state_of(state.endpoint, self._catalog.cached(state.endpoint))
+            is_older = (theirs.listing.listed_at or 0) < (state.listing.listed_at or 0)
+            if not (theirs.is_due or is_older):
+                self._catalog.put(state.endpoint, theirs.listing, save=False)
+
+
+def _worker_key(endpoint: Endpoint) -> object:
+    """What must change for a worker to be restarted. A refreshed token does not count."""
+    return endpoint.fingerprint, endpoint.cache_seconds, endpoint.is_probed
+
+
+def _needs_fetching(state: EndpointState) -> bool:
+    return state.is_due or (not state.failure and state.endpoint.renew_at <= time.time())
+
+
+def _pause(state: EndpointState, failures: int) -> float:
+    """The seconds that a worker sleeps before it looks at its endpoint again."""
+    now = time.time()
+    if state.endpoint.is_probed:
+        return _PROBE_PAUSE
+    if failures:
+        return max(state.due_at - now, min(2.0 ** min(failures, 16), _LONGEST_PAUSE))
+    due_at = min(state.due_at, state.endpoint.renew_at)
+    # Capped, because the loop's clock stands still while a laptop sleeps.
+    return min(max(due_at - now, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+
+
 def catalog_of(env: Env) -> Catalog:
+    """The Env's `ModelMembers` service, as its own class."""
     return cast(Catalog, env.service(ModelMembers))
 
 
-def _visible(shelves: dict[str, Shelf]) -> dict[str, Shelf]:
-    return {name: shelf for name, shelf in shelves.items() if shelf.is_visible}
+def _visible(states: dict[str, EndpointState]) -> dict[str, EndpointState]:
+    return {name: state for name, state in states.items() if state.is_visible}
 
 
 class Catalog:
+    """The endpoints and models of one Env. `ModelMembers` documents the public members."""
+
     def __init__(self, env: Env) -> None:
         self.env = env
-        self.providers = Providers(env)
-        self.usage = Usage(env.paths.data)
-        self.collector = Collector(self)
-        self._cache = Cache(env.paths.cache)
-        self._extras = Extras(env)
-        self._undetected: set[str] = set()
-        self.shelves: dict[str, Shelf] = {}
-        self.shelves = self._resolve()
+        self.resolver = Resolver(env)
+        self.providers = self.resolver.providers
+        self.last_used = LastUsed(env.paths.data)
+        self.refresher = Refresher(self)
+        self._cache = ListCache(env.paths.cache)
+        self._extras = ExtraFields(env)
+        self.states: dict[str, EndpointState] = {}
+        self.states = self._resolve()
         env.on_event("SETTINGS_CHANGED", lambda _: self.update())
 
     def models(self, secret: bool = False) -> dict[str, ModelInfo]:
         self.update()
         records = {
             name: record
-            for shelf in _visible(self.shelves).values()
-            for name, record in shelf.records.items()
+            for state in _visible(self.states).values()
+            for name, record in state.records.items()
             if secret or not record.secret
         }
-        for name in records.keys() & self.usage.times.keys():
-            records[name] = records[name]._replace(last_used=self.usage.times[name])
+        for name in records.keys() & self.last_used.times.keys():
+            records[name] = records[name]._replace(last_used=self.last_used.times[name])
         return self._extras.added_to(records)
 
     async def models_ready(self) -> None:
         self.update()
-        await self.collector.ready()
+        await self.refresher.ready()
 
     def model_info_changed(self) -> None:
         self._on_loop(lambda: EVENTS.emit(self.env, "MODELS_CHANGED"))
 
     def endpoints(self, secret: bool = False) -> dict[str, EndpointInfo]:
         self.update()
-        infos = (shelf.info for shelf in _visible(self.shelves).values())
+        infos = (state.info for state in _visible(self.states).values())
         return {info.name: info for info in infos if secret or not info.secret}
 
     def connection(self, selector: str | None = None, remember: bool = True) -> Connection:
-        from .connection import PairConnection
-        from .selection import select
+        from .connection import ModelConnection, select
 
         self.update()
-        endpoint, model = select(self, selector)
-        connection = PairConnection(self, endpoint, model)
+        state, model = select(self.env, self.states, self.last_used, selector)
+        connection = ModelConnection(self.resolver, state, model)
         if remember:
-            self._on_loop(lambda: self._remember(endpoint.name, model))
+            self._on_loop(lambda: self._remember(connection.endpoint, model))
         return connection
 
     def _on_loop(self, action: Callable[[], None]) -> None:
@@ -89,43 +234,32 @@ class Catalog:
             self.env.loop.call_soon_threadsafe(action)
 
     def _remember(self, name: str, model: str) -> None:
-        self.usage.touch(f"{name}/{model}")
-        if name in self.shelves and f"{name}/{model}" in self.shelves[name].records:
+        self.last_used.touch(f"{name}/{model}")
+        if name in self.states and f"{name}/{model}" in self.states[name].records:
             EVENTS.emit(self.env, "MODELS_CHANGED")
 
-    def entries(self) -> dict[str, list[Entry]]:
-        """Every endpoint's layers, with what was detected below them all."""
-        found = entries_by_endpoint(self.env)
-        for name, entry in detected(self.env, self.providers.by_name.values()).items():
-            if name not in self._undetected:
-                found[name] = [entry, *found.get(name, ())]
-        return found
-
-    def resolved(self, name: str, entries: Sequence[Entry]) -> Endpoint:
-        return resolved(self.env, self.providers, name, entries)
-
-    def shelved(self, endpoint: Endpoint, listing: Listing) -> Shelf:
-        return Shelf(self.env, self.providers, endpoint, listing)
+    def state_of(self, endpoint: Endpoint, listing: Listing) -> EndpointState:
+        return EndpointState(self.env, self.providers, endpoint, listing)
 
     def cached(self, endpoint: Endpoint) -> Listing:
         return Listing() if self._is_private(endpoint) else self._cache.read(endpoint)
 
     def _is_private(self, endpoint: Endpoint) -> bool:
-        """A stand-in's list, or that of a login in memory, belongs to this Env alone."""
+        """Whether its list stays out of the cache: a stand-in's, or that of a login in memory."""
         is_memory_login = endpoint.layer == "explicit" and "version" in endpoint.settings
-        return is_memory_login or self.providers.is_stood_in(endpoint.provider)
+        return is_memory_login or self.providers.has_stand_in(endpoint.provider)
 
-    def _resolve(self) -> dict[str, Shelf]:
-        shelves = {}
-        for name, entries in sorted(self.entries().items()):
-            endpoint, old = self.resolved(name, entries), self.shelves.get(name)
+    def _resolve(self) -> dict[str, EndpointState]:
+        states = {}
+        for name, entries in sorted(self.resolver.entries().items()):
+            endpoint, old = self.resolver.resolve(name, entries), self.states.get(name)
             if old and old.endpoint == endpoint:
-                shelves[name] = old
-            elif old and old.endpoint.place == endpoint.place:
-                shelves[name] = self.shelved(endpoint, old.listing)
+                states[name] = old
+            elif old and old.endpoint.cache_key == endpoint.cache_key:
+                states[name] = self.state_of(endpoint, old.listing)
             else:
-                shelves[name] = self.shelved(endpoint, self.cached(endpoint))
-        return shelves
+                states[name] = self.state_of(endpoint, self.cached(endpoint))
+        return states
 
     def update(self) -> None:
         """Follow the settings and variables as they are now."""
@@ -136,30 +270,50 @@ class Catalog:
     def _is_on_loop(self) -> bool:
         return asyncio._get_running_loop() is self.env.loop
 
+    async def refresh(
+        self, name: str, should_fetch: Callable[[EndpointState], bool], wait: float | None = None
+    ) -> None:
+        """Probe for a detected server, and fetch the endpoint's list if `should_fetch` says so.
+
+        If the answer takes over `wait` seconds, this raises `TimeoutError` and changes nothing.
+        """
+        state = self.states.get(name)
+        if state is None or state.endpoint.problem or state.is_denied:
+            return
+        endpoint, listing = state.endpoint, state.listing
+        if endpoint.is_probed and not await is_listening(endpoint.url):
+            if listing != Listing():
+                self.put(endpoint, Listing())
+        elif should_fetch(state):
+            from .fetching import fetch_listing
+
+            self.put(endpoint, await fetch_listing(self.resolver, endpoint, listing, wait))
+
     def put(self, endpoint: Endpoint, listing: Listing, *, save: bool = True) -> None:
         """Take a list, unless the endpoint has changed since it was asked for."""
-        shelves = self._resolve()
-        shelf = shelves.get(endpoint.name)
-        if shelf and shelf.endpoint.fingerprint == endpoint.fingerprint:
-            shelves[endpoint.name] = self.shelved(shelf.endpoint, listing)
+        states = self._resolve()
+        state = states.get(endpoint.name)
+        if state and state.endpoint.fingerprint == endpoint.fingerprint:
+            states[endpoint.name] = self.state_of(state.endpoint, listing)
             if save and self.env.options["auth"] and not self._is_private(endpoint):
-                self._cache.write(shelf.endpoint, listing)
-        self._replace(shelves)
+                self._cache.write(state.endpoint, listing)
+        self._replace(states)
 
     def forget(self, name: str, cached: bool) -> None:
-        self._undetected.add(name)
+        """Stop detecting an endpoint; with `cached`, delete its list and its times."""
+        self.resolver.logged_out.add(name)
         if cached:
             self._cache.forget(name)
-            self.usage.forget(name)
+            self.last_used.forget(name)
         self.update()
 
-    def _replace(self, shelves: dict[str, Shelf]) -> None:
-        if shelves == self.shelves:
+    def _replace(self, states: dict[str, EndpointState]) -> None:
+        if states == self.states:
             return
-        before, after = _visible(self.shelves), _visible(shelves)
-        self.shelves = shelves
+        before, after = _visible(self.states), _visible(states)
+        self.states = states
         self._extras.clear()
-        self.collector.align()
+        self.refresher.align()
         for name in sorted(before.keys() - after.keys()):
             EVENTS.removed(self.env, "endpoint", before[name].info)
         for name in sorted(after.keys() - before.keys()):
@@ -169,5 +323,5 @@ class Catalog:
             EVENTS.emit(self.env, "MODELS_CHANGED")
 
     async def close(self) -> None:
-        self.collector.stop()
-        await self.usage.flush()
+        self.refresher.stop()
+        await self.last_used.flush()

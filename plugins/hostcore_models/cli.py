@@ -1,23 +1,86 @@
-"""`hostcore models`."""
+"""`hostcore models`, and the overview's line about models."""
 
 from __future__ import annotations
 
+import asyncio
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from hostcore import ModelInfo
+from hostcore import ModelInfo, Summary
 from hostcore.cli import Listing, env_command, waiting
 from hostcore.text import did_you_mean
 
-from .brief import fill_blanks, how_to_start
 from .catalog import catalog_of
+from .resolution import detection_is_on
+from .state import EndpointState
 
 if TYPE_CHECKING:
     from hostcore import Env
 
+
+_OVERVIEW_SECONDS = 3
+_SHORT_WAIT_SECONDS = 1.5
+_DAY = 24 * 3600
 _OWN_FIELDS = ModelInfo._fields[: ModelInfo._fields.index("extra")]
+
+
+def _how_to_start(env: Env) -> str:
+    if detection_is_on(env):
+        return "Run `hostcore login`, set a key such as OPENAI_API_KEY, or start Ollama."
+    return "Run `hostcore login`."
+
+
+def _wait_for(state: EndpointState) -> float | None:
+    """The seconds that a listing waits for an endpoint; None for as long as its `timeout` allows.
+
+    The wait is short if there is an old list to show. Once a day it is not, so that an endpoint
+    which is always slow does not keep its old list for ever.
+    """
+    has_list = state.is_current and state.listing.models
+    is_recent = 0 <= time.time() - state.listing.asked_at < _DAY
+    return _SHORT_WAIT_SECONDS if has_list and is_recent else None
+
+
+def _late_note(state: EndpointState) -> str:
+    name, listed_at = state.endpoint.name, state.listing.listed_at
+    if listed_at is None or not state.listing.models:
+        return f"{name} has not answered yet. `hostcore models` waits for it."
+    when = time.strftime("%Y-%m-%d %H:%M", time.localtime(listed_at))
+    return (
+        f"{name} is slow to answer, and is shown as last listed, at {when}. "
+        "`hostcore models --refresh` waits for it."
+    )
+
+
+async def _refresh_due(env: Env, seconds: float | None = None) -> list[str]:
+    """Fetch all the lists that are old or missing at once, and give a note on each late one."""
+    catalog = catalog_of(env)
+
+    async def refresh(name: str, state: EndpointState) -> str | None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await catalog.refresh(name, lambda state: state.is_due, _wait_for(state))
+                return None
+        return _late_note(state) if state.is_visible else None
+
+    notes = await asyncio.gather(*(refresh(*item) for item in catalog.states.items()))
+    return [note for note in notes if note]
+
+
+async def summary(env: Env) -> Summary:
+    """The overview's line about models."""
+    late = await _refresh_due(env, _OVERVIEW_SECONDS)
+    notes = [
+        f"{endpoint.name}: {text}"
+        for endpoint in env.endpoints().values()
+        for text in (endpoint.error, *endpoint.notes)
+        if text and (text == endpoint.error or text not in (endpoint.error or ""))
+    ]
+    return Summary(list(env.models()), f"none. {_how_to_start(env)}", [*notes, *late])
 
 
 def _row(record: ModelInfo) -> dict[str, Any]:
@@ -65,9 +128,10 @@ async def models(env: Env, words: tuple[str, ...], refresh: bool) -> Listing:
     notes = []
     with waiting("Asking endpoints for their models"):
         if refresh:
-            await catalog_of(env).collector.visit_all(lambda _: True)
+            catalog = catalog_of(env)
+            await asyncio.gather(*(catalog.refresh(n, lambda _: True) for n in catalog.states))
         else:
-            notes = await fill_blanks(env)
+            notes = await _refresh_due(env)
     endpoints, every = env.endpoints(), env.models()
     failed = [endpoint for endpoint in endpoints.values() if endpoint.error]
     for endpoint in failed:
@@ -81,5 +145,5 @@ async def models(env: Env, words: tuple[str, ...], refresh: bool) -> Listing:
         near = did_you_mean(query, {record.model for record in every.values()})
         notes.insert(0, f"No model matches {query!r}.{near}")
         return Listing([], _COLUMNS, note="\n".join(notes))
-    advice = f" Endpoints: {', '.join(endpoints)}." if endpoints else f" {how_to_start(env)}"
+    advice = f" Endpoints: {', '.join(endpoints)}." if endpoints else f" {_how_to_start(env)}"
     return Listing([], _COLUMNS, when_empty=f"No models.{advice}", status=1 if failed else 0)

@@ -1,4 +1,4 @@
-"""The handle on one `endpoint/model` pair."""
+"""Connections: the model that a selector names, and the handle for calling it."""
 
 from __future__ import annotations
 
@@ -6,15 +6,79 @@ import asyncio
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from hostcore import Credentials
-from hostcore.tree import detached
+from hostcore import Credentials, EndpointError, NotFoundError
+from hostcore.masking import MASK
+from hostcore.text import did_you_mean
+from hostcore.tree import detached, format_key
 
-from .credentials import MASK
 from .endpoints import Endpoint
-from .renewal import as_it_is_now, renewed
+from .last_used import LastUsed
+from .resolution import Resolver
+from .state import EndpointState
 
 if TYPE_CHECKING:
-    from .catalog import Catalog
+    from hostcore import Env
+
+
+_LIST_THEM = "`hostcore models` lists them."
+
+
+def select(
+    env: Env, states: Mapping[str, EndpointState], last_used: LastUsed, selector: str | None
+) -> tuple[EndpointState, str]:
+    """The endpoint and the model's id that a selector names. Raises if they cannot be used."""
+    selector = env.settings.get("model") if selector is None else selector
+    if selector is None:
+        raise NotFoundError(
+            f"No model is chosen. Run `hostcore config set model ENDPOINT/MODEL`; {_LIST_THEM}"
+        )
+    if not isinstance(selector, str):
+        raise TypeError(f"A model is named by text, as endpoint/model, not by {selector!r}.")
+    name, _, model = selector.partition("/")
+    state = states.get(name)
+    if state:
+        state.deny_rules.enforce(model)
+    if state is None or not state.is_visible:
+        env.policy.enforce("model", selector)
+        raise _no_endpoint(env, name, selector)
+    model = model or _default_model(state, last_used)
+    pair = f"{name}/{model}"
+    state.deny_rules.enforce(model)
+    if problem := state.endpoint.problem:
+        raise EndpointError(f"{name}: {problem.message}", problem.kind)
+    if pair not in state.records and (state.listing.models or state.endpoint.written_models):
+        public = [other for other, record in state.records.items() if not record.secret]
+        raise NotFoundError(
+            f"The endpoint {name!r} has no model {model!r}.{did_you_mean(pair, public)} If it is "
+            "new, run `hostcore models --refresh`, or add it to "
+            f"{format_key(('providers', name, 'models'))}."
+        )
+    return state, model
+
+
+def _default_model(state: EndpointState, last_used: LastUsed) -> str:
+    """The model for an endpoint named alone: the one last used there, or its only one."""
+    records, times = state.records, last_used.times
+    if used := records.keys() & times.keys():
+        return records[max(used, key=times.__getitem__)].model
+    public = [record for record in records.values() if not record.secret]
+    if len(public) == 1:
+        return public[0].model
+    example = public[0].name if public else f"{state.endpoint.name}/MODEL"
+    raise NotFoundError(f"Name one of the endpoint's models, as in {example!r}. {_LIST_THEM}")
+
+
+def _no_endpoint(env: Env, name: str, selector: str) -> NotFoundError:
+    models = env.models()
+    same_id = [record.name for record in models.values() if record.model == selector]
+    near = (
+        (f" Did you mean {' or '.join(map(repr, same_id[:3]))}?" if same_id else "")
+        or did_you_mean(name, env.endpoints())
+        or did_you_mean(selector, models)
+    )
+    return NotFoundError(
+        f"There is no endpoint {name!r}.{near} A model is named endpoint/model; {_LIST_THEM}"
+    )
 
 
 class _Headers(dict[str, str]):
@@ -27,22 +91,25 @@ class _Settings(dict[str, Any]):
         return repr({**self, **dict.fromkeys(self.keys() & {"auth", "headers"}, MASK)})
 
 
-class PairConnection:
+class ModelConnection:
+    """The `Connection` to one model. That Protocol documents the members."""
+
     key: str | None
     headers: Mapping[str, str]
     settings: Mapping[str, Any]
 
-    def __init__(self, catalog: Catalog, endpoint: Endpoint, model: str) -> None:
-        self._catalog = catalog
-        self.endpoint = endpoint.name
+    def __init__(self, resolver: Resolver, state: EndpointState, model: str) -> None:
+        self._resolver = resolver
+        self.endpoint = state.endpoint.name
         self.model = model
-        self._adopt(endpoint)
+        self.info = state.records.get(f"{self.endpoint}/{model}")
+        self._adopt(state.endpoint)
 
     def _adopt(self, endpoint: Endpoint) -> None:
         credential = endpoint.credential
         self._resolved = endpoint
         self.provider = endpoint.provider.name
-        self.protocol, protocol = self._catalog.providers.protocol(endpoint.provider)
+        self.protocol, protocol = self._resolver.providers.protocol(endpoint.provider)
         self.url = endpoint.url
         self.key = credential.key
         self.headers = _Headers(credential.request_headers(endpoint.provider, protocol))
@@ -52,17 +119,17 @@ class PairConnection:
         )
 
     async def auth_set(self, data: str | Mapping[str, Any]) -> None:
-        catalog = self._catalog
-        now = as_it_is_now(catalog, self._resolved)
-        entries = catalog.entries()[now.name]
+        resolver = self._resolver
+        now = resolver.current(self._resolved)
+        entries = resolver.entries()[now.name]
         owner = next((e for e in reversed(entries) if e.file or e.data.get("auth")), entries[-1])
-        await catalog.env.service(Credentials).store(now.name, owner.file, now.url, data)
-        self._adopt(as_it_is_now(catalog, now))
+        await resolver.env.service(Credentials).store(now.name, owner.file, now.url, data)
+        self._adopt(resolver.current(now))
 
     async def auth_reload(self, current: str | None = None) -> Mapping[str, str]:
-        catalog = self._catalog
-        await asyncio.to_thread(catalog.env.settings_store.reload)
-        self._adopt(await renewed(catalog, as_it_is_now(catalog, self._resolved), current))
+        resolver = self._resolver
+        await asyncio.to_thread(resolver.env.settings_store.reload)
+        self._adopt(await resolver.with_fresh_token(resolver.current(self._resolved), current))
         return self.headers
 
     def __repr__(self) -> str:

@@ -1,17 +1,147 @@
-"""One endpoint, as its layers of settings leave it."""
+"""An endpoint, its layers of settings, and its credential, which is bound to one origin."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from hashlib import sha256
 from math import inf
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hostcore import Provider
+from hostcore import EndpointError, ModelProtocol, Provider
+from hostcore.masking import masked
+from hostcore_hookspecs.api.login import LOGIN_FILES
 from hostcore_hookspecs.api.models import FailureKind
 
-from .credentials import Credential
-from .layers import DETECTED
+if TYPE_CHECKING:
+    from hostcore import Env
+
+
+DETECTED = "detected"
+
+
+class Entry(NamedTuple):
+    """One layer's part of one endpoint. `file` is set if that layer is a login file."""
+
+    layer: str
+    data: dict[str, Any]
+    file: Path | None = None
+    is_damaged: bool = False
+
+
+def entries_by_endpoint(env: Env) -> dict[str, list[Entry]]:
+    """Each endpoint's entries in the settings, lowest layer first."""
+    found: dict[str, list[Entry]] = {}
+    for layer in env.settings_store.layers():
+        file = layer.file if layer.file and fnmatchcase(layer.file.name, LOGIN_FILES) else None
+        if file and layer.error and not layer.data:
+            name = file.stem.removeprefix(LOGIN_FILES.partition("*")[0])
+            found.setdefault(name, []).append(Entry(layer.name, {}, file, True))
+        endpoints = layer.data.get("providers")
+        for name, data in endpoints.items() if isinstance(endpoints, dict) else ():
+            if isinstance(data, dict):
+                found.setdefault(name, []).append(Entry(layer.name, data, file))
+    return found
+
+
+def is_set(env: Env, key: str) -> bool:
+    """Whether any layer but the schema's defaults gives a top-level key."""
+    return any(key in la.data and la.name != "default" for la in env.settings_store.layers())
+
+
+_HEADER_NAME = r"[\w!#$%&'*+.^`|~-]+"
+
+
+class Credential(NamedTuple):
+    """An endpoint's key and headers.
+
+    `auth` is as its layer holds it, and `key` as it is sent. `withheld` says why no key is sent.
+    """
+
+    key: str | None = None
+    auth: Mapping[str, Any] = {}
+    headers: Mapping[str, str] = {}
+    layer: str | None = None
+    file: Path | None = None
+    withheld: str | None = None
+
+    def __repr__(self) -> str:
+        return f"<Credential from {self.layer}>"
+
+    def masked(self, text: str) -> str:
+        """`text` without any secret of this credential."""
+        return masked(text, (self.key, self.auth.get("refresh_token"), *self.headers.values()))
+
+    def request_headers(self, provider: Provider, protocol: ModelProtocol) -> dict[str, str]:
+        merged = {**protocol.headers, **self.headers}
+        if self.key:
+            name = provider.key_header or protocol.key_header
+            name = name if isinstance(name, str) else name(self.key)
+            if "access_token" in self.auth or name.lower() == "authorization":
+                merged["Authorization"] = f"Bearer {self.key}"
+            else:
+                merged[name] = self.key
+        return dict({name.lower(): (name, value) for name, value in merged.items()}.values())
+
+
+def _sendable(value: str, what: str) -> str:
+    value = value.strip()
+    if not (value.isascii() and value.isprintable()):
+        raise EndpointError(
+            f"{what} holds a line break or a character outside ASCII. Copy it again.", "settings"
+        )
+    return value
+
+
+def _key(env: Env, auth: Mapping[str, Any]) -> str | None:
+    if "access_token" in auth:
+        # An issuer chose this text, so it is never read as a variable's name.
+        return _sendable(auth["access_token"], "Its token")
+    if "key" not in auth:
+        raise EndpointError("Its auth has no `key` or `access_token`. Give one.", "settings")
+    return _sendable(env.expand(auth["key"], "Its auth"), "Its key") or None
+
+
+def credential_for(
+    env: Env, origin: str, entries: Sequence[Entry], origin_at: Callable[[int], str | None]
+) -> Credential:
+    """The key and headers that the layers gave for `origin`, and none that were for another.
+
+    `origin_at(n)` is where the endpoint would be if `entries[n]` were its top layer.
+    """
+    headers: dict[str, str] = {}
+    given: tuple[Entry, Mapping[str, Any]] | None = None
+    withheld = None
+    for index, entry in enumerate(entries):
+        auth = entry.data.get("auth") or {}
+        auth = {"key": auth} if isinstance(auth, str) else auth
+        if not (auth or entry.data.get("headers")):
+            continue
+        meant_for = auth.get("origin") or origin_at(index) or origin
+        if meant_for == origin:
+            for name, value in (entry.data.get("headers") or {}).items():
+                headers = {n: v for n, v in headers.items() if n.lower() != name.lower()}
+                headers[name] = value
+            given = (entry, auth) if auth else given
+        elif auth:
+            where = auth["key"] if entry.layer == DETECTED else f"the {entry.layer} settings"
+            withheld = f"The key from {where} is for {meant_for}, so it is not sent to {origin}."
+        else:
+            withheld = withheld or (
+                f"The headers from the {entry.layer} settings are for {meant_for}, so they are not "
+                f"sent to {origin}."
+            )
+    for name, value in headers.items():
+        if not re.fullmatch(_HEADER_NAME, name, re.ASCII):
+            raise EndpointError(f"{name!r} is not a header's name. Correct it.", "settings")
+        headers[name] = _sendable(env.expand(value, f"Its header {name}"), f"Its header {name}")
+    if given is None:
+        return Credential(headers=headers, withheld=withheld)
+    entry, auth = given
+    return Credential(_key(env, auth), auth, headers, entry.layer, entry.file)
+
 
 TIMEOUT_SECONDS = 10
 HOSTED_CACHE_SECONDS = 3600
@@ -20,17 +150,23 @@ LONGEST_WAIT_SECONDS = 3600
 
 
 class Failure(NamedTuple):
+    """Why an endpoint has no fresh list, and the time before which it is not asked again."""
+
     kind: FailureKind
     message: str
     retry_at: float = 0
 
 
 def digest(*parts: object) -> str:
+    """A short hash, for file names and fingerprints."""
     return sha256(ascii(parts).encode()).hexdigest()[:12]
 
 
 class Endpoint(NamedTuple):
-    """`settings` holds no credential. A `problem` is one that no request could solve."""
+    """An endpoint with its layers merged.
+
+    `settings` holds no credential. `problem` is a fault that no request could solve.
+    """
 
     name: str
     provider: Provider
@@ -71,7 +207,7 @@ class Endpoint(NamedTuple):
         return float(self.credential.auth.get("expires_at", inf)) if self.is_renewable else inf
 
     @property
-    def place(self) -> str:
+    def cache_key(self) -> str:
         """What must be equal for a cached list to be this endpoint's at all."""
         return digest(self.provider.name, self.url, self.settings.get("list", True))
 
@@ -81,4 +217,4 @@ class Endpoint(NamedTuple):
         credential = self.credential
         key = None if self.is_renewable else credential.key
         written = sorted(self.written_models)
-        return digest(self.place, key, credential.headers, written, self.timeout)
+        return digest(self.cache_key, key, credential.headers, written, self.timeout)

@@ -1,26 +1,113 @@
-"""Asking one endpoint for its list."""
+"""Fetching one endpoint's model list, checking it, and adding prices."""
 
 from __future__ import annotations
 
 import asyncio
+import re
 import time
-from typing import TYPE_CHECKING
+from datetime import UTC, datetime
+from typing import Any
 
-from hostcore import Api, EndpointError, HostcoreError, Model, ModelProtocol, Provider
+from hostcore import Api, EndpointError, HostcoreError, Model, ModelProtocol, Price, Provider
 from hostcore.text import one_line
 
-from .cache import Listing
 from .endpoints import LONGEST_WAIT_SECONDS, Endpoint, Failure
 from .http import open_api
-from .plausible import usable
-from .prices import completed
-from .renewal import renewed
+from .providers import Providers
+from .resolution import Resolver
+from .state import Listing
 
-if TYPE_CHECKING:
-    from .catalog import Catalog
-
+MAX_MODELS = 200_000
+_IMPLAUSIBLE = 10**12
 _TIMEOUTS_PER_LIST = 6
-_SILENCE_SECONDS = 60
+_PAUSE_AFTER_TIMEOUT = 60
+
+
+def _tokens(value: Any) -> int | None:
+    return int(value) if type(value) in (int, float) and 1 <= value < _IMPLAUSIBLE else None
+
+
+def _dollars(value: Any) -> float | None:
+    return float(value) if type(value) in (int, float) and 0 <= value < _IMPLAUSIBLE else None
+
+
+def _kinds(value: Any) -> tuple[str, ...] | None:
+    if not isinstance(value, list | tuple):
+        return None
+    return tuple(str(kind) for kind in value if isinstance(kind, str)) or None
+
+
+def _plausible(model: Model) -> Model:
+    """`model` without impossible values. Servers send 0, -1 or text for what they do not know."""
+    price = model.price and Price(*map(_dollars, model.price))
+    return Model(
+        str(model.id),
+        _tokens(model.context_window),
+        _tokens(model.max_output),
+        model.tools if isinstance(model.tools, bool) else None,
+        model.thinking if isinstance(model.thinking, bool) else None,
+        _kinds(model.inputs),
+        None if price == Price() else price,
+    )
+
+
+def _checked_models(listed: list[Model]) -> list[Model]:
+    if len(listed) > MAX_MODELS:
+        raise EndpointError(f"It lists more than {MAX_MODELS:,} models. Check its url.")
+    for other in (item for item in listed if not isinstance(item, Model)):
+        raise EndpointError(
+            f"Its protocol's `models` gave a {type(other).__name__}, not a hostcore.Model. Tell "
+            "the provider's author."
+        )
+    models = [_plausible(m) for m in listed if isinstance(m.id, str) and m.id.strip()]
+    if listed and not models:
+        raise EndpointError("It lists models without names. Check its provider and url.")
+    return models
+
+
+def _family(name: str) -> str:
+    return re.split(r"[^a-z]", name.lower(), maxsplit=1)[0]
+
+
+def _base(price: Any) -> float | None:
+    """A price as a number: the first tier's, where it rises with the prompt's length."""
+    return None if price is None else float(getattr(price, "base", price))
+
+
+def _with_prices(endpoint: Endpoint, models: list[Model]) -> list[Model]:
+    """`models` with the context windows and prices that only genai-prices knows.
+
+    That is slow to import, so this runs on a thread, and its result is cached with the list.
+    """
+    is_hosted = endpoint.provider.prices or endpoint.url.startswith("https:")
+    if not is_hosted or all(model.context_window and model.price for model in models):
+        return models
+    from genai_prices.data_snapshot import get_snapshot
+
+    vendors = get_snapshot().providers
+    at_url = next((v for v in vendors if re.match(v.api_pattern, endpoint.url + "/")), None)
+    vendor = at_url or next((v for v in vendors if v.id == endpoint.provider.prices), None)
+    if vendor is None:
+        return models
+    # Behind a gateway, a loose pattern must not claim a model of some other maker.
+    families = None if at_url else {_family(known.id) for known in vendor.models}
+    now = datetime.now(UTC)
+
+    def complete(model: Model) -> Model:
+        if (model.context_window and model.price) or (
+            families and _family(model.id) not in families
+        ):
+            return model
+        if (known := vendor.find_model(model.id, all_providers=vendors)) is None:
+            return model
+        prices = known.get_prices(now)
+        price = Price(_base(prices.input_mtok), _base(prices.output_mtok))
+        return model._replace(
+            context_window=model.context_window or known.context_window,
+            price=model.price or (None if price == Price() else price),
+        )
+
+    return list(map(complete, models))
 
 
 async def _check_key(provider: Provider, protocol: ModelProtocol, api: Api, has_list: bool) -> None:
@@ -37,32 +124,34 @@ async def _check_key(provider: Provider, protocol: ModelProtocol, api: Api, has_
                 raise
 
 
-async def _ask(catalog: Catalog, endpoint: Endpoint, check: bool) -> list[Model]:
+async def _fetch_models(providers: Providers, endpoint: Endpoint, check: bool) -> list[Model]:
     provider, has_list = endpoint.provider, endpoint.settings.get("list", True)
     if not (has_list or check):
         return []
-    _, protocol = catalog.providers.protocol(provider)
+    _, protocol = providers.protocol(provider)
     headers = endpoint.credential.request_headers(provider, protocol)
     async with open_api(
         endpoint.url, headers, endpoint.credential, endpoint.timeout, provider.url
     ) as api:
         if check:
             await _check_key(provider, protocol, api, has_list)
-        return usable(list(await protocol.models(api))) if has_list else []
+        return _checked_models(list(await protocol.models(api))) if has_list else []
 
 
-async def ask(catalog: Catalog, endpoint: Endpoint, *, check: bool = False) -> list[Model]:
+async def fetch_models(
+    providers: Providers, endpoint: Endpoint, *, check: bool = False
+) -> list[Model]:
     """The endpoint's models, or an `EndpointError` whatever went wrong in its protocol's code."""
     seconds = endpoint.timeout * _TIMEOUTS_PER_LIST
     try:
         async with asyncio.timeout(seconds):
-            return await _ask(catalog, endpoint, check)
+            return await _fetch_models(providers, endpoint, check)
     except EndpointError:
         raise
     except TimeoutError:
         raise EndpointError(f"Its list took more than {seconds:g} s. Try again.", "down") from None
     except Exception as error:
-        cause = one_line(endpoint.credential.scrubbed(f"{type(error).__name__}: {error}"))[:300]
+        cause = one_line(endpoint.credential.masked(f"{type(error).__name__}: {error}"))[:300]
         message = (
             f"The provider {endpoint.provider.name!r} could not read the answer of {endpoint.url} "
             f"({cause}). Check the endpoint's provider and url."
@@ -71,22 +160,29 @@ async def ask(catalog: Catalog, endpoint: Endpoint, *, check: bool = False) -> l
     raise EndpointError(message)
 
 
-async def listing_of(endpoint: Endpoint, models: list[Model]) -> Listing:
+async def make_listing(endpoint: Endpoint, models: list[Model]) -> Listing:
+    """A fresh listing of `models` and of the endpoint's hand-written ones, with prices."""
     written = [Model(name) for name in endpoint.written_models]
-    every = await asyncio.to_thread(completed, endpoint, [*models, *written])
-    return Listing(
-        endpoint.fingerprint, time.time(), None, every[: len(models)], every[len(models) :]
-    )
+    every = await asyncio.to_thread(_with_prices, endpoint, [*models, *written])
+    now, listed = time.time(), len(models)
+    return Listing(endpoint.fingerprint, now, now, None, every[:listed], every[listed:])
 
 
-async def _ask_renewing(catalog: Catalog, endpoint: Endpoint) -> list[Model]:
-    endpoint = await renewed(catalog, endpoint)
+async def _fetch_with_fresh_token(
+    resolver: Resolver, endpoint: Endpoint, wait: float | None
+) -> list[Model]:
+    async def fetch(endpoint: Endpoint) -> list[Model]:
+        # Not around a token's refresh, which loses the login if it is cut off halfway.
+        async with asyncio.timeout(wait):
+            return await fetch_models(resolver.providers, endpoint)
+
+    endpoint = await resolver.with_fresh_token(endpoint)
     try:
-        return await ask(catalog, endpoint)
+        return await fetch(endpoint)
     except EndpointError as error:
         if error.kind != "auth" or not endpoint.is_renewable:
             raise
-    return await ask(catalog, await renewed(catalog, endpoint, endpoint.credential.key))
+    return await fetch(await resolver.with_fresh_token(endpoint, endpoint.credential.key))
 
 
 def _failure(endpoint: Endpoint, error: EndpointError, took: float) -> Failure:
@@ -100,19 +196,24 @@ def _failure(endpoint: Endpoint, error: EndpointError, took: float) -> Failure:
         wait = max(wait, endpoint.cache_seconds)
     if error.kind == "down" and not wait and took >= endpoint.timeout:
         # Else every command would wait as long. A refused connection costs nothing to repeat.
-        wait = _SILENCE_SECONDS
+        wait = _PAUSE_AFTER_TIMEOUT
         message += " It is left alone for a minute; `hostcore models --refresh` asks now."
     return Failure(error.kind, message, wait and time.time() + min(wait, LONGEST_WAIT_SECONDS))
 
 
-async def attempt(catalog: Catalog, endpoint: Endpoint, old: Listing) -> Listing:
-    """A new listing; after a failure, the old models with what went wrong."""
+async def fetch_listing(
+    resolver: Resolver, endpoint: Endpoint, old: Listing, wait: float | None = None
+) -> Listing:
+    """A new listing; after a failure, the old models with what went wrong.
+
+    An endpoint that takes longer than `wait` seconds has not failed: that raises `TimeoutError`.
+    """
     started = time.monotonic()
     try:
-        return await listing_of(endpoint, await _ask_renewing(catalog, endpoint))
+        return await make_listing(endpoint, await _fetch_with_fresh_token(resolver, endpoint, wait))
     except EndpointError as error:
         failure = _failure(endpoint, error, time.monotonic() - started)
     except HostcoreError as error:
         failure = Failure("settings", str(error))
-    written = await listing_of(endpoint, [])
+    written = await make_listing(endpoint, [])
     return written._replace(listed_at=old.listed_at, models=old.models, failure=failure)

@@ -1,49 +1,148 @@
-"""The one HTTP client of every protocol: paging, retries, limits, and staying on one origin."""
+"""The HTTP client that protocols get, with paging, retries, limits and readable errors."""
 
 from __future__ import annotations
 
 import asyncio
 import json
+import math
+import re
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from ipaddress import ip_address
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin
 
-from hostcore import EndpointError, __version__
+from hostcore import EndpointError, __version__, http
+from hostcore.http import origin_of
+from hostcore.text import one_line
+from hostcore_hookspecs.api.models import FailureKind
 
-from . import failures
-from .credentials import Credential
-from .endpoints import TIMEOUT_SECONDS
-from .urls import address_of, origin_of
+from .endpoints import TIMEOUT_SECONDS, Credential
 
 if TYPE_CHECKING:
     from httpx2 import AsyncClient, Response
+
 
 MAX_BYTES = 64 * 1024 * 1024
 MAX_PAGES = 1000
 _MAX_REDIRECTS = 5
 _RETRY_PAUSES = (0.2, 0.6)
+_HEADERS = {"Accept": "application/json", "User-Agent": f"hostcore/{__version__}"}
+
+# Gemini, xAI and Anthropic may refuse a key with 400, as OAuth issuers do a code or refresh token.
+_REFUSED_KEY = (
+    r"(?i)API_KEY_INVALID|(?:incorrect|valid) api[ _-]?key|invalid_(?:grant|client)"
+    r"|key_creator_not_member"
+)
+# OpenAI's 401 or 403 for a good key that is restricted to other routes.
+_LACKS_SCOPE = "Missing scopes: "
+_NUMBER = r"([0-9]{1,12}(?:\.[0-9]+)?)"
 
 
-def _is_loopback(url: str) -> bool:
-    host = address_of(url)[0]
-    with suppress(ValueError):
-        # Servers print the address that they bind, 0.0.0.0, and people paste it.
-        return ip_address(host).is_loopback or ip_address(host).is_unspecified
-    return host.rpartition(".")[2] == "localhost"
+def _check_url(usual: str | None) -> str:
+    return "Check the url" + (f"; this provider's usual one is {usual}" if usual else ".")
 
 
-def _client(url: str) -> AsyncClient:
+def _url_error(url: str, fault: str, usual: str | None) -> EndpointError:
+    return EndpointError(f"Wrong URL: the answer of {url} {fault}. {_check_url(usual)}", "url")
+
+
+def _client_error(error: Exception) -> EndpointError:
+    return EndpointError(
+        f"No request can be made ({one_line(str(error))[:200]}). Check SSL_CERT_FILE, SSL_CERT_DIR "
+        "and the proxy variables.",
+        "settings",
+    )
+
+
+def _timeout_error(url: str, seconds: float) -> EndpointError:
+    return EndpointError(
+        f"The server at {origin_of(url)} did not answer within {seconds:g} s (timed out). Check "
+        "that it is up, or raise the endpoint's `timeout`.",
+        "down",
+    )
+
+
+def _connection_error(url: str, error: Exception, credential: Credential) -> EndpointError:
+    import socket
+    import ssl
+
     import httpx2
 
-    # Plain HTTP never leaves its origin here, and so has no use for the slow-loading certificates.
-    verify = url.startswith("https:") or not _is_loopback(url)
-    # Given a transport, the client ignores the proxy variables: a proxy has another loopback.
-    transport = httpx2.AsyncHTTPTransport(verify=verify) if _is_loopback(url) else None
-    headers = {"Accept": "application/json", "User-Agent": f"hostcore/{__version__}"}
-    return httpx2.AsyncClient(transport=transport, timeout=None, headers=headers)
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, socket.gaierror | ssl.SSLError):
+        cause = cause.__cause__ or cause.__context__
+    origin, reason = origin_of(url), one_line(credential.masked(str(cause or error)))[:200]
+    if isinstance(cause, socket.gaierror):
+        message = f"Wrong URL, or no network: the host of {origin} is unknown ({reason})."
+        return EndpointError(f"{message} Check its spelling.", "url")
+    if cause:
+        message = f"No secure connection to {origin} ({reason})."
+        return EndpointError(f"{message} Check the url's scheme and the certificate.", "url")
+    was_cut_off = isinstance(error, httpx2.ReadError | httpx2.RemoteProtocolError)
+    return EndpointError(
+        f"The server at {origin} is down or cannot be reached ({reason or type(error).__name__}). "
+        "Start it, or check the url's host and port.",
+        "down",
+        retry_after=0 if was_cut_off else None,
+    )
+
+
+def _retry_after(response: Response, body: str) -> float | None:
+    """The seconds to wait. Some vendors give milliseconds, and Google puts it in the body."""
+    from email.utils import parsedate_to_datetime
+
+    text = response.headers.get("Retry-After", "").strip()
+    for pattern, source, per_second in (
+        (f"^{_NUMBER}$", response.headers.get("Retry-After-Ms", ""), 1000),
+        (f"^{_NUMBER}$", text, 1),
+        (f'"retryDelay": ?"{_NUMBER}s"', body, 1),
+    ):
+        if found := re.search(pattern, source):
+            return float(found[1]) / per_second
+    with suppress(ValueError, OverflowError):
+        return max(parsedate_to_datetime(text).timestamp() - time.time(), 0)
+    return None
+
+
+def _error_message(body: str) -> str:
+    """The message in an error body: under `error` or not, an object or text, JSON or not."""
+    try:
+        detail = json.loads(body)
+    except (ValueError, RecursionError):
+        return "" if body.lstrip().startswith("<") else body
+    detail = detail[0] if detail and isinstance(detail, list) else detail  # Google's, at times.
+    for field in ("error_description", "error", "message", "detail"):
+        if isinstance(detail, dict) and detail.get(field):
+            detail = detail[field]
+    return detail if isinstance(detail, str) else ""
+
+
+def _status_error(
+    url: str, response: Response, content: bytearray, credential: Credential, usual: str | None
+) -> EndpointError:
+    status, body, origin = response.status_code, content.decode(errors="replace"), origin_of(url)
+    words = one_line(credential.masked(_error_message(body))).strip()[:300].rstrip(".")
+    said = f"(HTTP {status}{words and ': '}{words})"
+    wait = _retry_after(response, body) if status == 429 or status >= 500 else None
+    later = f"Try again in {math.ceil(wait)} s." if wait else "Try again later."
+    kind: FailureKind
+    if status in (401, 403) and _LACKS_SCOPE in body:
+        advice = "Grant the key that right, or give the endpoint `list: false` and its `models`."
+        kind, message = "answer", f"The key may not read {url} {said}. {advice}"
+    elif status in (401, 403) or (status == 400 and re.search(_REFUSED_KEY, body)):
+        fault = "refused the key" if credential.key else "needs a key"
+        kind, message = "auth", f"{origin} {fault} {said}."
+    elif status == 429:
+        kind, message = "rate_limit", f"The rate limit of {origin} is reached {said}. {later}"
+    elif status in (404, 405, 410, 501) or status < 400:
+        kind, message = "url", f"Wrong URL: {url} is not found {said}. {_check_url(usual)}"
+    elif status >= 500 or status == 408:
+        kind, message = "down", f"The server at {origin} is down or overloaded {said}. {later}"
+    else:
+        kind, message = "answer", f"{url} refused the request {said}."
+    return EndpointError(message, kind, status=status, retry_after=wait)
 
 
 @asynccontextmanager
@@ -54,17 +153,22 @@ async def open_api(
     timeout: float = TIMEOUT_SECONDS,
     usual_url: str | None = None,
 ) -> AsyncIterator[HttpApi]:
+    """An `Api` for `url`, with a client of its own."""
     try:
         # On a thread, since the import would stall the embedder's loop.
-        client = await asyncio.to_thread(_client, url)
+        client = await asyncio.to_thread(
+            http.client, url, one_origin=True, timeout=None, headers=_HEADERS
+        )
     except (OSError, ValueError, ImportError) as error:
-        raise failures.no_client(error) from None
+        raise _client_error(error) from None
     async with client:
         yield HttpApi(client, url, headers, credential, timeout, usual_url)
 
 
 @dataclass(repr=False)
 class HttpApi:
+    """The `Api` of one endpoint. That Protocol documents the members."""
+
     _client: AsyncClient
     _url: str
     _headers: Mapping[str, str]
@@ -105,7 +209,7 @@ class HttpApi:
             is_page = is_page and bool(page or (cursor and not more))
             entries = (page.get(items) or []) if is_page else None
             if not isinstance(entries, list):
-                raise failures.not_an_api(self._locate(path), f"has no {items!r}", self._usual_url)
+                raise _url_error(self._locate(path), f"has no {items!r}", self._usual_url)
             found += [entry for entry in entries if isinstance(entry, dict)]
             if cursor is None or not page.get(more or cursor[0]):
                 return found
@@ -127,7 +231,7 @@ class HttpApi:
             try:
                 return await self._once(method, url, parts)
             except EndpointError as error:
-                if not _may_pass(error) or (error.retry_after or 0) > self._timeout:
+                if not _is_transient(error) or (error.retry_after or 0) > self._timeout:
                     raise
                 await asyncio.sleep(max(pause, error.retry_after or 0))
         return await self._once(method, url, parts)
@@ -139,15 +243,15 @@ class HttpApi:
             async with asyncio.timeout(self._timeout):
                 response, body = await self._exchange(method, url, parts)
         except TimeoutError:
-            raise failures.silent(url, self._timeout) from None
+            raise _timeout_error(url, self._timeout) from None
         except httpx2.HTTPError as error:
-            raise failures.unreachable(url, error, self._credential) from None
+            raise _connection_error(url, error, self._credential) from None
         if not response.is_success:
-            raise failures.refusal(url, response, body, self._credential, self._usual_url)
+            raise _status_error(url, response, body, self._credential, self._usual_url)
         try:
             return json.loads(body)
         except (ValueError, RecursionError):
-            raise failures.not_an_api(url, "is not JSON", self._usual_url) from None
+            raise _url_error(url, "is not JSON", self._usual_url) from None
 
     async def _exchange(
         self, method: str, url: str, parts: Mapping[str, Any]
@@ -163,15 +267,15 @@ class HttpApi:
             request = response.next_request
             if (target := origin_of(str(request.url))) != origin_of(url):
                 raise EndpointError(
-                    f"{url} redirects to {self._credential.scrubbed(target)}, and a request never "
+                    f"{url} redirects to {self._credential.masked(target)}, and a request never "
                     "leaves its origin. If you trust that address, make it the url.",
                     "url",
                 )
         raise EndpointError(f"{url} redirects without end. Check the url.", "url")
 
 
-def _may_pass(error: EndpointError) -> bool:
-    """A busy server's refusal or a broken connection; not a closed port, nor silence."""
+def _is_transient(error: EndpointError) -> bool:
+    """Whether a retry may help: a busy server or a broken connection, but not a timeout."""
     is_busy = error.status is not None and error.kind in ("down", "rate_limit")
     return is_busy or error.retry_after is not None
 

@@ -1,4 +1,4 @@
-"""The providers of one Env, and the protocol behind each."""
+"""The providers of one Env, with the protocol and the base URL of each."""
 
 from __future__ import annotations
 
@@ -7,14 +7,49 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from hostcore import EndpointError, ModelProtocol, OAuth, PluginError, Provider
+from hostcore.http import USUAL_PORTS, address_of, origin_of
 from hostcore.text import did_you_mean
-
-from .urls import is_http_url, origin_of
 
 if TYPE_CHECKING:
     from hostcore import Env
+
+
+def is_http_url(url: str) -> bool:
+    """Whether `url` is an http or https URL with a host."""
+    try:
+        return urlsplit(url).scheme in USUAL_PORTS and bool(address_of(url)[0])
+    except ValueError:
+        return False
+
+
+def base_url(text: str, provider: Provider) -> str:
+    """A URL as the user wrote it, made the base of a provider's requests."""
+    # The text is never quoted back: it may hold a password, or be a key pasted in the wrong place.
+    try:
+        url = provider.read_url(text.strip()) if provider.read_url else text.strip()
+        parts = urlsplit(url)
+        is_valid = is_http_url(url)
+    except ValueError:
+        is_valid = False
+    except Exception as error:
+        raise EndpointError(
+            f"The read_url of the provider {provider.name!r} failed on its url "
+            f"({type(error).__name__}). Check the url, or tell the provider's author.",
+            "settings",
+        ) from None
+    if not is_valid or not url.isprintable() or " " in url:
+        example = provider.url or "https://HOST/v1"
+        raise EndpointError(f"Its url is not an http or https URL. Write it like {example}", "url")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise EndpointError(
+            "Its url holds a password, query or fragment. Give the base URL alone, and put "
+            "credentials in `auth` or `headers`.",
+            "url",
+        )
+    return parts.geturl().rstrip("/")
 
 
 def _are_text(values: Iterable[object]) -> bool:
@@ -63,6 +98,8 @@ def _stand_ins(given: Any, declared: Mapping[str, Provider]) -> dict[str, Provid
 
 
 class Providers:
+    """The providers that plugins declare, and the stand-ins that `Env.open` was given."""
+
     def __init__(self, env: Env) -> None:
         records = env.declared("provider") if env.options["init"]["providers"] else []
         self._declared = {provider.name: provider for _, provider in records}
@@ -98,7 +135,7 @@ class Providers:
         protocol = owner.protocol()
         return protocol.name or owner.name, protocol
 
-    def is_stood_in(self, provider: Provider) -> bool:
+    def has_stand_in(self, provider: Provider) -> bool:
         """Whether the embedder's code answers for it, so that other Envs must not see its lists."""
         with suppress(EndpointError):
             return any(link.name in self._stand_ins for link in self._chain(provider))

@@ -1,26 +1,94 @@
-"""From an endpoint's layers to the endpoint, or to what is wrong with them."""
+"""Resolving endpoints from settings and from detection, or saying what is wrong with them."""
 
 from __future__ import annotations
 
+import asyncio
+import os
 import re
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Any
 
-from hostcore import EndpointError, HostcoreError, Provider, SettingsError
+from hostcore import Credentials, EndpointError, HostcoreError, Provider, SettingsError
+from hostcore.http import address_of, origin_of
 from hostcore.tree import format_key, merge
 from hostcore_hookspecs.api.login import LOGIN_VERSION
 from hostcore_hookspecs.api.models import FailureKind
 
-from .credentials import Credential, credential_for
-from .endpoints import Endpoint, Failure
-from .layers import DETECTED, Entry
-from .providers import Providers
-from .urls import base_url, is_http_url, origin_of
+from .endpoints import (
+    DETECTED,
+    Credential,
+    Endpoint,
+    Entry,
+    Failure,
+    credential_for,
+    entries_by_endpoint,
+    is_set,
+)
+from .providers import Providers, base_url, is_http_url
 
 if TYPE_CHECKING:
     from hostcore import Env
+
+
+_OFF = ("0", "false", "no", "off")
+_PROBE_SECONDS = 1.0
+
+
+def _variable(name: str | None) -> str:
+    return os.environ.get(name, "").strip() if name else ""
+
+
+def key_variable(provider: Provider) -> str | None:
+    """The first of a provider's key variables that is set."""
+    return next(filter(_variable, provider.key_variables), None)
+
+
+def detection_is_on(env: Env) -> bool:
+    """Whether the options, the settings and HOSTCORE_DETECT allow detection."""
+    if _variable("HOSTCORE_DETECT").lower() in _OFF and not is_set(env, "detect"):
+        return False
+    return bool(env.options["init"]["detect"] and env.settings["detect"])
+
+
+def usual_url(env: Env, provider: Provider) -> str | None:
+    """Where detection looks for a provider. A variable is given as `${NAME}`, as in settings."""
+    variable = f"${{{provider.url_variable}}}" if _variable(provider.url_variable) else None
+    return env.settings["detect_urls"].get(provider.name) or variable or provider.url
+
+
+def _detected(env: Env, providers: Iterable[Provider]) -> dict[str, Entry]:
+    """The lowest layer of endpoints. One that needs no key counts only once it has answered."""
+    if not detection_is_on(env):
+        return {}
+    found, urls = {}, env.settings["detect_urls"].to_dict()
+    for provider in providers:
+        key = key_variable(provider) if env.options["auth"] else None
+        is_watched = provider.detect_running or provider.name in urls
+        if urls.get(provider.name) is False or not (key if provider.key_required else is_watched):
+            continue
+        if url := usual_url(env, provider):
+            data: dict[str, Any] = {"provider": provider.name, "url": url}
+            if key:
+                headers = provider.header_variables.items()
+                data["auth"] = f"${{{key}}}"
+                data["headers"] = {h: f"${{{name}}}" for h, name in headers if _variable(name)}
+            found[provider.name] = Entry(DETECTED, data)
+    return found
+
+
+async def is_listening(url: str) -> bool:
+    """Whether anything accepts connections there; far cheaper than importing an HTTP client."""
+    try:
+        async with asyncio.timeout(_PROBE_SECONDS):
+            _, writer = await asyncio.open_connection(*address_of(url))
+    except (OSError, ValueError):
+        return False
+    writer.close()
+    return True
+
 
 _USERS_LAYERS = ("user", "local", "explicit")
 _NO_FIELDS: dict[str, Any] = {}
@@ -76,7 +144,7 @@ def _check_settings(name: str, settings: Mapping[str, Any]) -> None:
 
 
 def _check_url_is_not_misnamed(name: str, entries: Sequence[Entry]) -> None:
-    """No list has every slip, such as `ulr`, and with one the key would go to the usual URL."""
+    """Refuse a URL under a key such as `ulr`, or the API key would go to the usual URL."""
     written = [entry.data for entry in entries if entry.layer != DETECTED]
     if any("url" in data for data in written):
         return
@@ -88,7 +156,7 @@ def _check_url_is_not_misnamed(name: str, entries: Sequence[Entry]) -> None:
 
 
 def _check_logins(name: str, entries: Sequence[Entry]) -> None:
-    """Without the URL in a damaged login, keys and prompts would go to the one below it."""
+    """Refuse a damaged login: without its URL, requests would go to a lower layer's."""
     for entry in reversed(entries):
         if entry.is_damaged:
             raise EndpointError(
@@ -100,7 +168,7 @@ def _check_logins(name: str, entries: Sequence[Entry]) -> None:
 
 
 def _without_overruled_detection(name: str, entries: Sequence[Entry]) -> Sequence[Entry]:
-    """A key or provider that settings give must not be paired with a URL from a variable."""
+    """Drop what was detected if settings give a key or provider: its URL is not for those."""
     written = [entry for entry in entries if entry.layer != DETECTED]
     for data in (entry.data for entry in written):
         auth = data.get("auth")
@@ -111,8 +179,8 @@ def _without_overruled_detection(name: str, entries: Sequence[Entry]) -> Sequenc
     return entries
 
 
-def resolved(env: Env, providers: Providers, name: str, entries: Sequence[Entry]) -> Endpoint:
-    """Never raises: an endpoint that cannot be used says why in `problem`."""
+def _resolved(env: Env, providers: Providers, name: str, entries: Sequence[Entry]) -> Endpoint:
+    """The endpoint that `entries` describe. One that cannot be used says why in `problem`."""
     entries = _without_overruled_detection(name, entries)
     settings = _merged(entries)
     defining = [e for e in entries if e.data.keys() & {"provider", "url", "auth"}] or entries
@@ -146,10 +214,55 @@ def resolved(env: Env, providers: Providers, name: str, entries: Sequence[Entry]
 
 
 def _missing_key(endpoint: Endpoint, credential: Credential) -> Failure | None:
-    """Only the vendor's own service is known to need a key; a compatible server may not."""
+    """The failure of a vendor's own service without a key. A compatible server may need none."""
     provider = endpoint.provider
     is_vendors = origin_of(provider.url or endpoint.url) == origin_of(endpoint.url)
     if provider.key_required and is_vendors and not (credential.key or credential.headers):
         advice = f"{provider.label} needs a key. Run `hostcore login {endpoint.name}`."
         return Failure("auth", f"{credential.withheld or ''} {advice}".strip())
     return None
+
+
+class Resolver:
+    """The endpoints of one Env, worked out from its settings and variables as they are now."""
+
+    def __init__(self, env: Env) -> None:
+        self.env = env
+        self.providers = Providers(env)
+        self.logged_out: set[str] = set()  # These are not detected again.
+
+    def entries(self) -> dict[str, list[Entry]]:
+        """Every endpoint's layers, with what was detected below them all."""
+        found = entries_by_endpoint(self.env)
+        for name, entry in _detected(self.env, self.providers.by_name.values()).items():
+            if name not in self.logged_out:
+                found[name] = [entry, *found.get(name, ())]
+        return found
+
+    def resolve(self, name: str, entries: Sequence[Entry]) -> Endpoint:
+        return _resolved(self.env, self.providers, name, entries)
+
+    def current(self, endpoint: Endpoint) -> Endpoint:
+        """`endpoint` with its present credential, provided that is still for the same origin."""
+        entries = self.entries().get(endpoint.name)
+        now = self.resolve(endpoint.name, entries) if entries else None
+        if now and now.problem:
+            raise EndpointError(f"{now.name}: {now.problem.message}", now.problem.kind)
+        if now is None or origin_of(now.url) != origin_of(endpoint.url):
+            raise EndpointError(
+                f"The endpoint {endpoint.name!r} has gone or moved. Ask for a new connection.",
+                "auth",
+            )
+        return now
+
+    async def with_fresh_token(self, endpoint: Endpoint, refused: str | None = None) -> Endpoint:
+        """`endpoint` with a new token if its own has expired, or is the one that was `refused`."""
+        credential, oauth = endpoint.credential, endpoint.provider.oauth
+        is_spent = endpoint.renew_at <= time.time() or (
+            refused is not None and refused == credential.key
+        )
+        if not (is_spent and oauth and endpoint.is_renewable):
+            return endpoint
+        service = self.env.service(Credentials)
+        await service.renew(endpoint.name, credential.file, endpoint.url, oauth, credential.auth)
+        return self.current(endpoint)

@@ -6,12 +6,8 @@ from functools import partial
 
 from hostcore import OAuth, Provider
 
-from . import azure
-from .anthropic import Anthropic
-from .gemini import Gemini
-from .ollama import Ollama
-from .openai import LlamaCpp, LMStudio, OpenAI
-from .urls import ollama_url, with_path, without_path
+from .protocols import Anthropic, Gemini, LlamaCpp, LMStudio, Ollama, OpenAI
+from .urls import azure_key_header, azure_url, ollama_url, with_path, without_path
 
 PRESETS = [
     Provider(
@@ -33,8 +29,8 @@ PRESETS = [
         "Azure OpenAI",
         key_variables=["AZURE_OPENAI_AD_TOKEN", "AZURE_OPENAI_API_KEY"],
         url_variable="AZURE_OPENAI_ENDPOINT",
-        key_header=azure.key_header,
-        read_url=azure.read_url,
+        key_header=azure_key_header,
+        read_url=azure_url,
         prices="azure",
         note="The URL is https://RESOURCE.openai.azure.com. Azure lists models, but calls name "
         "deployments: add those with other names under the endpoint's `models` setting.",

@@ -1,7 +1,8 @@
-"""URLs as each vendor's users write them."""
+"""Vendors' URLs and keys, as their users write them. A listing imports this, and no protocol."""
 
 from __future__ import annotations
 
+import re
 from urllib.parse import urlsplit
 
 _LOOPBACK_FOR = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -35,3 +36,22 @@ def ollama_url(text: str) -> str:
     netloc = user + at + (f"[{host}]" if ":" in host else host) + (f":{port}" if port else "")
     path = without_path("/api", without_path("/v1", parts.path))
     return parts._replace(netloc=netloc, path=path).geturl()
+
+
+def azure_key_header(key: str) -> str:
+    """The header for an Entra token, which is a JWT, or else for an API key.
+
+    A key works as a bearer token too, but not at API Management.
+    """
+    return "Authorization" if re.fullmatch(r"eyJ[^.]+\.[^.]+\.[^.]+", key) else "api-key"
+
+
+def azure_url(text: str) -> str:
+    """The v1 API of an Azure resource or gateway, also from the address of one deployment."""
+    parts = urlsplit(text)
+    path = parts.path.rstrip("/")
+    if not path.endswith("/v1"):
+        before, route, _ = f"{path}/".rpartition("/openai/")
+        path = f"{before if route else path}/openai/v1"
+    query = re.sub(r"^api-version=[\w-]*$", "", parts.query)
+    return parts._replace(path=path, query=query).geturl()

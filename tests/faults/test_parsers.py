@@ -11,13 +11,15 @@ from urllib.parse import urlsplit
 import httpx2
 
 from hostcore import EndpointError, ForgeError, SettingsError
+from hostcore.http import origin_of
 from hostcore.masking import scrubbed
 from hostcore.text import expand
 from hostcore.tree import format_key, parse_key
 from hostcore_forge.definitions import checked
 from hostcore_mcp import masking
 from hostcore_mcp.apps.variables import Variables
-from hostcore_models import failures, urls
+from hostcore_models.http import _status_error
+from hostcore_models.providers import base_url
 from hostcore_process.executables import read_shim
 from hostcore_tools.docstrings import documented
 from support.forge import doubler
@@ -87,27 +89,27 @@ async def test_any_url_is_refused_or_has_the_origin_that_requests_go_to(sandbox)
     pieces = ("a", "B", ".", ":", "80", "/", "@", "[", "]", "::1", "?", "#", "ß", "。")
     for number, text in enumerate(texts(*pieces, count=4000, longest=5)):
         try:
-            url = urls.base_url(f"http://{text}", providers[number % len(providers)])
+            url = base_url(f"http://{text}", providers[number % len(providers)])
         except EndpointError as error:
             assert error.kind == "url"
             continue
-        origin = urls.origin_of(url)
-        assert urls.origin_of(origin) == origin
+        origin = origin_of(url)
+        assert origin_of(origin) == origin
         assert not urlsplit(url).password
         with suppress(httpx2.InvalidURL):
-            assert urls.origin_of(str(httpx2.URL(url))) == origin, url
+            assert origin_of(str(httpx2.URL(url))) == origin, url
 
 
 def test_any_refusal_from_a_vendor_becomes_one_line():
     class Keyless:
-        key, scrubbed = None, str
+        key, masked = None, str
 
     bodies = mutants({"error": {"message": "no\nway", "detail": ["x"]}}, 100)
     dates = ("Wed, ", "21 ", "Oct ", "2015 ", "07:28:00 ", "GMT", "+9999", "-", "1", ".", "99999 ")
     for number, wait in enumerate(texts(*dates)):
         response = httpx2.Response(429, headers={"Retry-After": wait.encode(errors="replace")})
         body = bytearray(json.dumps(bodies[number % 100]).encode())
-        error = failures.refusal("http://127.0.0.1/v1", response, body, Keyless, None)
+        error = _status_error("http://127.0.0.1/v1", response, body, Keyless, None)
         assert str(error).isprintable() and (error.retry_after or 0) >= 0
 
 

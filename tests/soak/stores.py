@@ -1,12 +1,12 @@
 """What hostcore stores. Each kind can write its n-th value, and say which one it holds."""
 
-import json
 import os
 import sqlite3
 import time
 import zlib
 from contextlib import closing
 
+from hostcore.files import CacheFile
 from support.forge import Arithmetic, doubler
 
 PLUGIN = """
@@ -103,8 +103,8 @@ class ModelLists(Store):
         assert {"local/alpha", "local/beta"} <= set(env.models())
 
     def look(self):
-        for file in self.sandbox.user.glob("cache/models/*.json"):
-            assert len(json.loads(file.read_text())["models"]) == 2
+        for file in self.sandbox.user.glob("cache/models/[!.]*"):
+            assert {"alpha", "beta"} == {row[0] for row in CacheFile(file, 2).read()[4]}
 
 
 class Forge(Store):

@@ -262,7 +262,7 @@ def stored(sandbox):
     """Every file that hostcore keeps about endpoints, with its content."""
     files = (file for file in sandbox.user.rglob("*") if file.is_file())
     return {
-        str(file.relative_to(sandbox.user)): file.read_text()
+        str(file.relative_to(sandbox.user)): file.read_text(errors="replace")
         for file in files
-        if file.suffix in (".json", ".yaml", ".tmp")
+        if file.suffix in (".json", ".yaml", ".tmp") or file.parent.name == "models"
     }

@@ -193,7 +193,7 @@ class ModelInfo(NamedTuple):
 
 
 class EndpointInfo(NamedTuple):
-    """An endpoint and how it fares, without its credential."""
+    """An endpoint and its last error, without its credential."""
 
     name: str
     provider: str
@@ -208,7 +208,11 @@ class EndpointInfo(NamedTuple):
 
 
 class Connection(Protocol):
-    """What it takes to call one model. Its `repr`, and its mappings', hide the credential."""
+    """What it takes to call one model. Its `repr`, and its mappings', hide the credential.
+
+    `info` is the model's record, without `last_used` and plugins' fields; None if the endpoint has
+    given no list.
+    """
 
     endpoint: str
     model: str
@@ -218,6 +222,7 @@ class Connection(Protocol):
     key: str | None
     headers: Mapping[str, str]
     settings: Mapping[str, Any]
+    info: ModelInfo | None
 
     async def auth_set(self, data: str | Mapping[str, Any]) -> None:
         """Replace the credential: in its login file if it has one, else in memory."""
@@ -249,7 +254,7 @@ class ModelMembers(Protocol):
 
 
 class Endpoints(Protocol):
-    """What the `models` plugin offers to whatever adds and removes endpoints."""
+    """The service for a plugin that adds and removes endpoints, as `login` does."""
 
     def providers(self) -> Mapping[str, Provider]:
         """Every provider, by name."""

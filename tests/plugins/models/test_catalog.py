@@ -4,7 +4,16 @@ import time
 
 import pytest
 
-from hostcore import EndpointError, Model, ModelProtocol, PluginError, Price, Provider, hookimpl
+from hostcore import (
+    EndpointError,
+    Env,
+    Model,
+    ModelProtocol,
+    PluginError,
+    Price,
+    Provider,
+    hookimpl,
+)
 from support import eventually
 from support.vendors import KEY, configure, overlay, stored
 
@@ -275,6 +284,14 @@ async def test_a_stand_in_serves_one_env_under_policy(sandbox, serve, stand_in):
     assert list(await listed(sandbox, providers=stand_in, overlays=[policy])) == ["box/canned"]
     assert list(await listed(sandbox)) == ["box/alpha", "box/beta"]
     assert "box/canned" in await listed(sandbox, providers=stand_in)
+
+
+@pytest.mark.parametrize("none", [{}, [], ()])
+async def test_no_stand_ins_in_any_spelling_share_the_env(sandbox, none):
+    async with Env.open(sandbox.project) as env, Env.open(sandbox.project, providers=none) as same:
+        assert same is env
+        async with Env.open(sandbox.project, providers={"vllm": Canned}) as own:
+            assert own is not env
 
 
 async def test_a_provider_that_cannot_work_fails_its_plugin(sandbox):

@@ -1,7 +1,9 @@
+import json
+
 import pytest
 
-from support import free_port, wait_until
-from support.vendors import NO_LOCAL_SERVERS, configure, stored
+from support import free_port
+from support.vendors import ISSUED_PROVIDER, NO_LOCAL_SERVERS, Issuer, configure, stored
 
 HEAVY = """
 import sys
@@ -11,6 +13,18 @@ try:
 finally:
     print(*{"httpx2", "pydantic", "genai_prices", "oauthlib"} & sys.modules.keys(), file=sys.stderr)
 """
+TOMORROW = """
+import time
+from hostcore.__main__ import main
+from hostcore_models import cli
+time.time = lambda clock=time.time: clock() + 25 * 3600
+cli._SHORT_WAIT_SECONDS = 0
+main()
+"""
+
+
+def always_old(vendor, timeout=100):
+    return {"provider": "vllm", "url": vendor.url, "cache_seconds": 0, "timeout": timeout}
 
 
 def names(rows):
@@ -30,16 +44,41 @@ def test_five_thousand_models_list_warm_without_a_request_or_a_heavy_import(sand
     assert len(vendor.requests) == 5
 
 
-def test_an_old_list_is_shown_at_once_and_renewed_for_next_time(sandbox, serve):
-    vendor = serve()
-    entry = {"provider": "vllm", "url": vendor.url, "cache_seconds": 0, "timeout": 100}
-    configure(sandbox, box=entry)
+@pytest.mark.parametrize("command", [["models"], []])
+def test_an_old_list_is_renewed_and_a_hanging_endpoint_keeps_its_own(sandbox, serve, command):
+    hanging, quick = serve(models=["kept"]), serve()
+    configure(sandbox, hanging=always_old(hanging), quick=always_old(quick))
     sandbox.json("models")
-    vendor.answering.clear()
+    hanging.answering.clear()
+    hanging.models = quick.models = ["gamma"]
+    late = sandbox.run(*command, timeout=50)
+    assert ("hanging/kept" in late.stdout, "quick/gamma" in late.stdout) == (True, True)
+    assert "hanging is slow to answer, and is shown as last listed, at 2" in str(late)
+    assert (late.returncode, "quick is slow" in str(late)) == (0, False)
+    hanging.answering.set()
+    renewed = sandbox.run(*command)
+    assert ("hanging/gamma" in renewed.stdout, "last listed" in str(renewed)) == (True, False)
+
+
+def test_a_slow_endpoint_is_waited_for_in_full_once_a_day(sandbox, serve):
+    configure(sandbox, box=always_old(vendor := serve()))
+    sandbox.json("models")
     vendor.models = ["gamma"]
-    assert names(sandbox.json("models", timeout=50)) == ["box/alpha", "box/beta"]
-    vendor.answering.set()
-    wait_until(lambda: any("gamma" in f.read_text() for f in sandbox.user.glob("cache/models/*n")))
+    assert sandbox.python("-c", TOMORROW, "models").stdout.split()[0] == "box/gamma"
+    vendor.models = ["delta"]
+    again = sandbox.python("-c", TOMORROW, "models")
+    assert (again.stdout.split()[0], "last listed" in again.stderr) == ("box/gamma", True)
+
+
+def test_the_short_wait_never_cuts_off_a_tokens_refresh(sandbox, serve):
+    issuer = serve(Issuer, key="access-0")
+    sandbox.write("user/providers/acme.py", ISSUED_PROVIDER)
+    sandbox.write("user/settings.yaml", "providers: {acme: {cache_seconds: 0}}")
+    file = issuer.write_login(sandbox, expires_at=2**40)
+    sandbox.python("-c", TOMORROW, "models")
+    issuer.write_login(sandbox, expires_at=1)
+    assert "last listed" in sandbox.python("-c", TOMORROW, "models").stderr
+    assert json.loads(file.read_text())["acme"]["auth"]["refresh_token"] == "refresh-1"
 
 
 def test_refresh_asks_again_and_a_failure_goes_to_stderr(sandbox, serve):

@@ -64,7 +64,7 @@ async def test_an_empty_list_is_no_error_however_it_is_written(sandbox, serve, b
     [
         ("http.MAX_PAGES", 3, "never end"),
         ("http.MAX_BYTES", 20, "over 20 bytes"),
-        ("plausible.MAX_MODELS", 4, "more than 4 models"),
+        ("fetching.MAX_MODELS", 4, "more than 4 models"),
         ("fetching._TIMEOUTS_PER_LIST", 0, "took more than 0 s"),
     ],
 )
@@ -101,7 +101,7 @@ async def test_a_wait_does_not_outlast_a_clock_that_is_set_back(sandbox, serve, 
 
 
 async def test_a_running_env_keeps_to_a_wait_that_another_was_given(sandbox, serve, monkeypatch):
-    monkeypatch.setattr("hostcore_models.collector._LONGEST_PAUSE", 0.02)
+    monkeypatch.setattr("hostcore_models.catalog._LONGEST_PAUSE", 0.02)
     vendor, clock = serve(), time.time
     configure(sandbox, box=vendor)
     async with sandbox.open() as env:

@@ -19,7 +19,7 @@ Times = dict[str, float]
 
 
 def _parse(text: str | None) -> Times | None:
-    """None for a newer release's file, which is left as it is."""
+    """The stored times; None for a newer release's file, which is left as it is."""
     with suppress(ValueError, TypeError, LookupError, AttributeError):
         data = json.loads(text or "")
         if data["version"] > VERSION:
@@ -28,7 +28,9 @@ def _parse(text: str | None) -> Times | None:
     return {}
 
 
-class Usage:
+class LastUsed:
+    """The times in models-used.json. Saving runs in the background, and merges with others'."""
+
     def __init__(self, folder: Path | None) -> None:
         self._file = folder and folder / "models-used.json"
         self._unsaved: set[str] = set()

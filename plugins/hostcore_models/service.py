@@ -1,4 +1,4 @@
-"""The `Endpoints` service: trying an endpoint out before it exists, and forgetting one."""
+"""The `Endpoints` service: trying an endpoint before a login saves it, and forgetting one."""
 
 from __future__ import annotations
 
@@ -8,23 +8,24 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hostcore import Api, EndpointError, EndpointInfo, ModelInfo, ModelProtocol, Provider
+from hostcore.http import origin_of
 from hostcore.text import did_you_mean
 
 from .catalog import catalog_of
-from .credentials import Credential
-from .denials import Denials
-from .detection import usual_url
-from .endpoints import Endpoint
-from .fetching import ask, listing_of
+from .endpoints import DETECTED, Credential, Endpoint, Entry
+from .fetching import fetch_models, make_listing
 from .http import open_api
-from .layers import DETECTED, Entry
-from .urls import base_url, origin_of
+from .providers import base_url
+from .resolution import usual_url
+from .state import DenyRules
 
 if TYPE_CHECKING:
     from hostcore import Env
 
 
-class Trials:
+class EndpointService:
+    """The `Endpoints` service of one Env. That Protocol documents the members."""
+
     def __init__(self, env: Env) -> None:
         self._env = env
         self._catalog = catalog_of(env)
@@ -37,8 +38,8 @@ class Trials:
 
     def locate(self, name: str, provider: str | None, url: str | None) -> tuple[Provider, str]:
         self._catalog.update()
-        shelf = self._catalog.shelves.get(name)
-        present = shelf.endpoint if shelf else None
+        state = self._catalog.states.get(name)
+        present = state.endpoint if state else None
         provider = provider or (present.provider.name if present else None)
         if not provider and name in self.providers():
             provider = name
@@ -61,7 +62,7 @@ class Trials:
         return chosen, url
 
     def _enforce(self, endpoint: Endpoint) -> None:
-        Denials(self._env, endpoint, self._catalog.providers).enforce()
+        DenyRules(self._env, endpoint, self._catalog.providers).enforce()
 
     def origin(self, url: str) -> str:
         return origin_of(url)
@@ -70,23 +71,25 @@ class Trials:
         self, name: str, entry: Mapping[str, Any], replaces: Path | None
     ) -> tuple[dict[str, ModelInfo], Callable[[], EndpointInfo]]:
         catalog = self._catalog
-        endpoint = catalog.resolved(name, self._entries_with(name, dict(entry), replaces))
+        endpoint = catalog.resolver.resolve(name, self._entries_with(name, dict(entry), replaces))
         if endpoint.problem:
             message = endpoint.problem.message.removesuffix(f" Run `hostcore login {name}`.")
             raise EndpointError(message, endpoint.problem.kind)
         self._enforce(endpoint)
-        listing = await listing_of(endpoint, await ask(catalog, endpoint, check=True))
-        shelf = catalog.shelved(endpoint, listing)
+        listing = await make_listing(
+            endpoint, await fetch_models(catalog.providers, endpoint, check=True)
+        )
+        state = catalog.state_of(endpoint, listing)
 
         def adopt() -> EndpointInfo:
             catalog.put(endpoint, listing)
-            return catalog.shelves.get(name, shelf).info
+            return catalog.states.get(name, state).info
 
-        return dict(shelf.records), adopt
+        return dict(state.records), adopt
 
     def _entries_with(self, name: str, data: dict[str, Any], file: Path | None) -> list[Entry]:
         """The endpoint's layers as they would be with `data` in `file`, or else in memory."""
-        present = self._catalog.entries().get(name, [])
+        present = self._catalog.resolver.entries().get(name, [])
         if file is None:
             layer, others = "explicit", [e for e in present if e.layer != "explicit"]
         else:
@@ -96,7 +99,9 @@ class Trials:
         return sorted([*others, Entry(layer, data)], key=lambda e: e.layer in above)
 
     def is_detected(self, name: str) -> bool:
-        return any(entry.layer == DETECTED for entry in self._catalog.entries().get(name, ()))
+        return any(
+            entry.layer == DETECTED for entry in self._catalog.resolver.entries().get(name, ())
+        )
 
     def forget(self, name: str, cached: bool) -> None:
         self._catalog.forget(name, cached)

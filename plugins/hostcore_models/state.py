@@ -1,0 +1,244 @@
+"""An endpoint's state: its cached list, what policy denies of it, and its models' records."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from hostcore import EndpointInfo, Model, ModelInfo, PolicyError, Price
+from hostcore.files import CacheFile
+from hostcore.http import address_of, origin_of
+from hostcore_hookspecs.records import Denial
+
+from .endpoints import LONGEST_WAIT_SECONDS, Endpoint, Failure, digest
+from .providers import Providers
+from .resolution import key_variable
+
+if TYPE_CHECKING:
+    from hostcore import Env
+
+
+_CACHE_VERSION = 2
+# A dot beside a letter, an IP address, a port. Versions, as in `*3.5*` and `*:7b`, have none.
+_HOST_SIGNS = r"(?i)\.[a-z]|[a-z]\.\*|^\d+\.|\d\.\d+\.[\d*]|::|:\d+$|localhost"
+
+
+class Listing(NamedTuple):
+    """An endpoint's model list, and the outcome of the last request for it.
+
+    `models` are as of `listed_at`. `asked_at` is when the last request ended, and `failure` is set
+    if that failed. `known` has what genai-prices knows of the hand-written models.
+    """
+
+    fingerprint: str = ""
+    listed_at: float | None = None
+    asked_at: float = 0
+    failure: Failure | None = None
+    models: Sequence[Model] = ()
+    known: Sequence[Model] = ()
+
+
+def _rows(models: Sequence[Model]) -> list[tuple[Any, ...]]:
+    return [(*model[:-1], model.price and tuple(model.price)) for model in models]
+
+
+def _models(rows: list[tuple[Any, ...]]) -> list[Model]:
+    return [
+        Model(name, window, output, tools, thinking, inputs, price and Price(*price))
+        for name, window, output, tools, thinking, inputs, price in rows
+    ]
+
+
+class ListCache:
+    """Each endpoint's last `Listing`, in the cache folder."""
+
+    def __init__(self, folder: Path | None) -> None:
+        self._folder = folder and folder / "models"
+
+    def _file(self, endpoint: Endpoint) -> CacheFile:
+        name = f"{digest(endpoint.name)}-{endpoint.cache_key}"
+        return CacheFile(self._folder and self._folder / name, _CACHE_VERSION)
+
+    def read(self, endpoint: Endpoint) -> Listing:
+        if (stored := self._file(endpoint).read()) is None:
+            return Listing()
+        fingerprint, listed_at, asked_at, failure, models, known = stored
+        failure = failure and Failure(*failure)
+        return Listing(fingerprint, listed_at, asked_at, failure, _models(models), _models(known))
+
+    def write(self, endpoint: Endpoint, listing: Listing) -> None:
+        # Another process may have logged out while this one was listing.
+        login = endpoint.credential.file
+        if login is None or login.exists():
+            failure = listing.failure and tuple(listing.failure)
+            stored = (*listing[:3], failure, _rows(listing.models), _rows(listing.known))
+            self._file(endpoint).write(stored)
+
+    def forget(self, name: str) -> None:
+        for file in self._folder.glob(f"*{digest(name)}-*") if self._folder else ():
+            with suppress(OSError):
+                file.unlink()
+
+
+def _names_an_address(pattern: str) -> bool:
+    """Whether a rule is matched against URLs, where `*openai*` or `*v1*` would match too much."""
+    head = pattern.partition("/")[0]
+    is_loose = bool({*"*?["} & {*head})
+    return "://" in pattern or not is_loose or bool(re.search(_HOST_SIGNS, head))
+
+
+def _addresses(url: str) -> list[str]:
+    scheme, (host, port) = url.partition(":")[0], address_of(url)
+    return [origin_of(url), url, host, f"{host}:{port}", f"{scheme}://{host}:{port}"]
+
+
+def _vendors(endpoint: Endpoint, providers: Providers) -> list[str]:
+    """An endpoint's vendors. A hosted one is known by its origin, as others use its provider."""
+    provider = endpoint.provider
+    runs_anywhere = provider.name and not (provider.url and provider.key_required)
+    at_origin = providers.vendors.get(origin_of(endpoint.url), []) if endpoint.url else []
+    return [*at_origin, provider.name] if runs_anywhere else at_origin
+
+
+class DenyRules:
+    """The `deny_models` rules, as they apply to one endpoint.
+
+    They match its URL and its vendor as well as its name, so that renaming it evades none.
+    """
+
+    def __init__(self, env: Env, endpoint: Endpoint, providers: Providers) -> None:
+        self._endpoint = endpoint.name
+        self._rules: list[tuple[re.Pattern[str], list[str], Denial]] = []
+        self.of_endpoint: Denial | None = None
+        for regex, denial in env.policy.rules("model"):
+            sees_url = endpoint.url and _names_an_address(denial.pattern)
+            places = _addresses(endpoint.url) if sees_url else []
+            names = [endpoint.name, *_vendors(endpoint, providers), *places]
+            prefixes = [f"{name}/" for name in dict.fromkeys(names)]
+            self._rules.append((regex, [*prefixes, ""], denial))
+            if any(map(regex.match, [*prefixes, *places])):
+                self.of_endpoint = self.of_endpoint or denial
+
+    def of_model(self, model: str) -> Denial | None:
+        for regex, prefixes, denial in self._rules:
+            if any(regex.match(prefix + model) for prefix in prefixes):
+                return denial
+        return None
+
+    def enforce(self, model: str | None = None) -> None:
+        """Raise if the whole endpoint is denied, or that model of it."""
+        if denial := self.of_endpoint or (model and self.of_model(model)):
+            pair = f"{self._endpoint}/{model or '*'}"
+            raise PolicyError(
+                f"The model {pair!r} is {denial}. Ask its maintainers if you need it.",
+                rule=f"{denial.overlay}: {denial.rule}: {denial.pattern}",
+            )
+
+
+def _overridden(model: Model, written: Mapping[str, Any]) -> Model:
+    if not written:
+        return model
+    fields = {name: written[name] for name in Model._fields[1:] if name in written}
+    if "inputs" in fields:
+        fields["inputs"] = tuple(fields["inputs"])
+    if "price" in fields:
+        fields["price"] = (model.price or Price())._replace(**fields["price"])
+    return model._replace(**fields)
+
+
+class EndpointState:
+    """An endpoint with its listing. It is immutable, so what is computed from it is cached."""
+
+    def __init__(
+        self, env: Env, providers: Providers, endpoint: Endpoint, listing: Listing
+    ) -> None:
+        self.endpoint = endpoint
+        self.listing = listing
+        self.deny_rules = DenyRules(env, endpoint, providers)
+        self.is_denied = bool(self.deny_rules.of_endpoint)
+        # Without credentials, an Env cannot tell whose list it is, nor get a better one.
+        self.is_current = listing.fingerprint == endpoint.fingerprint or (
+            not env.options["auth"] and listing.listed_at is not None
+        )
+
+    @property
+    def failure(self) -> Failure | None:
+        return self.endpoint.problem or (self.listing.failure if self.is_current else None)
+
+    @property
+    def is_visible(self) -> bool:
+        if not self.endpoint.is_probed or self.is_denied:
+            return not self.is_denied
+        has_answered = self.listing.listed_at is not None or self.info.login_required
+        return has_answered or bool(self.endpoint.problem)
+
+    @property
+    def due_at(self) -> float:
+        """When its list should be asked for again."""
+        listed_at = self.listing.listed_at
+        if self.failure:
+            # A longer wait was noted under a clock that has since been set back.
+            retry_at = self.failure.retry_at
+            return retry_at if retry_at <= time.time() + LONGEST_WAIT_SECONDS else 0
+        if not self.is_current or listed_at is None or listed_at > time.time():
+            return 0
+        return listed_at + self.endpoint.cache_seconds
+
+    @property
+    def is_due(self) -> bool:
+        return not (self.endpoint.problem or self.is_denied) and self.due_at <= time.time()
+
+    @cached_property
+    def info(self) -> EndpointInfo:
+        endpoint, failure = self.endpoint, self.failure
+        return EndpointInfo(
+            endpoint.name,
+            endpoint.provider.name,
+            endpoint.url,
+            endpoint.layer,
+            endpoint.is_secret,
+            bool(failure and failure.kind == "auth"),
+            self.listing.listed_at,
+            failure.message if failure else None,
+            failure.kind if failure else None,
+            self._notes(),
+        )
+
+    def _notes(self) -> tuple[str, ...]:
+        endpoint, credential = self.endpoint, self.endpoint.credential
+        if credential.withheld:
+            return (credential.withheld,)
+        variable = (
+            key_variable(endpoint.provider) if endpoint.name == endpoint.provider.name else ""
+        )
+        if variable and credential.key and f"${{{variable}" not in credential.auth.get("key", ""):
+            giver = "login" if credential.file else "settings"
+            return (
+                f"{variable} is shadowed: the key from the {credential.layer} {giver} is used.",
+            )
+        return ()
+
+    @cached_property
+    def records(self) -> dict[str, ModelInfo]:
+        """The models that policy allows. Settings outrank the endpoint's answer, field by field."""
+        info, written = self.info, self.endpoint.written_models
+        models = {model.id: model for model in self.listing.models}
+        known = {model.id: model for model in self.listing.known}
+        for name, fields in written.items():
+            models[name] = _overridden(models.get(name) or known.get(name) or Model(name), fields)
+        records, no_extra = {}, dict[str, Any]()
+        for name in sorted(models):
+            if not self.deny_rules.of_model(name):
+                pair = f"{info.name}/{name}"
+                secret = (
+                    written[name].get("secret", info.secret) if name in written else info.secret
+                )
+                naming = (pair, info.name, name, info.provider, info.origin)
+                state = (secret, info.login_required, info.error, None, no_extra)
+                records[pair] = ModelInfo._make(naming + models[name][1:] + state)
+        return records
