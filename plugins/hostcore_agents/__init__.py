@@ -17,21 +17,21 @@ EVENTS = Events("AGENT_ADDED", "AGENT_REMOVED")
 
 # This module loads at every listing of models, so each of these imports only what it needs.
 def _registry(env: Env) -> object:
-    from .registry import Registry
+    from .agent import Registry
 
     return Registry(env)
 
 
 def _pydantic_model(env: Env) -> object:
-    from .bridge import ModelMaker
+    from .agent import ModelFactory
 
-    return ModelMaker(env)
+    return ModelFactory(env)
 
 
 def _pydantic_toolset(env: Env) -> object:
-    from .bridge import ToolsetMaker
+    from .agent import ToolsetFactory
 
-    return ToolsetMaker(env)
+    return ToolsetFactory(env)
 
 
 @hookimpl
@@ -81,4 +81,4 @@ def hostcore_commands() -> list[Callable[..., Any]]:
 
 @hookimpl
 def hostcore_model_info(env: Env, model: ModelInfo) -> Mapping[str, int]:
-    return env.service(Capacity).figures(model.endpoint, model.model)
+    return env.service(Capacity).counts(model.endpoint, model.model)

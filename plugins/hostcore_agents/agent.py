@@ -1,4 +1,4 @@
-"""One agent: its conversation, its turns and its close. `Agent` documents the members."""
+"""The Env members of this plugin: agents, and a model and a toolset for users' own agents."""
 
 from __future__ import annotations
 
@@ -14,27 +14,47 @@ from hostcore import (
     AgentEvent,
     AgentResult,
     AgentUsage,
-    HostcoreError,
+    CloseError,
+    EnvClosedError,
+    Principal,
     Question,
     ToolContext,
+    ToolSessions,
+    Uses,
     threads,
 )
 from hostcore_hookspecs.api.agents import Approve
 
-from .capacity import Seat
-from .pool import resolved
+from . import EVENTS
+from .capacity import Slot
+from .connections import chosen_api, connect, connect_now, pair_name, requiring_extra
 from .scope import Scope
 
 if TYPE_CHECKING:
-    from .registry import Registry
+    from pydantic_ai.models import Model
+
+    from hostcore import Connection, Env
+
+    from .wires import RecordedModel, SignedTransport
 
 Listener = Callable[[AgentEvent], object]
 
-# The seats of the runs whose tools led to the present code, outermost first.
-_callers: ContextVar[tuple[Seat, ...]] = ContextVar("callers", default=())
+# The slots of the runs whose tools led to the present code, outermost first.
+_callers: ContextVar[tuple[Slot, ...]] = ContextVar("callers", default=())
+
+
+def _model_context(env: Env, given: ToolContext | None) -> ToolContext:
+    """`given` as a model's context. Made inside a use, it keeps that one's principal and client."""
+    if not isinstance(given, ToolContext | None):
+        raise TypeError(f"context takes a ToolContext, not a {type(given).__name__}.")
+    uses, context = env.service(Uses), (given or ToolContext()).changed(from_model=True)
+    # Outside a use both stay unset, so that each run takes those of the use that it is in.
+    return context if uses.context() is uses.plain else uses.context(context)
 
 
 class Conversation:
+    """One agent. `Agent` documents the members."""
+
     def __init__(
         self,
         registry: Registry,
@@ -47,6 +67,7 @@ class Conversation:
         allow: Iterable[str] | None = None,
         on_ask: Callable[[Question], Any] | None = None,
         id: str | None = None,
+        principal: Principal | None = None,
     ) -> None:
         if not isinstance(model, str | None):
             raise TypeError(f"A model is named by text, as endpoint/model, not by {model!r}.")
@@ -54,6 +75,8 @@ class Conversation:
             raise TypeError(f"An agent's id is a line of text, not {id!r}.")
         if not (on_ask is None or callable(on_ask)):
             raise TypeError(f"on_ask= takes a function of a question, not {on_ask!r}.")
+        if not isinstance(principal, Principal | None):
+            raise TypeError(f"principal= takes a hostcore.Principal, not {principal!r}.")
         self.id = id or f"agent-{os.urandom(8).hex()}"
         self.session_id = f"session-{os.urandom(16).hex()}"
         self.model = model
@@ -65,9 +88,15 @@ class Conversation:
             self.env, safe=safe, tools=tools, skills=skills, approve=approve, allow=allow
         )
         self._registry = registry
-        self._on_ask = partial(threads.run, on_ask) if on_ask else None
+        self._context = _model_context(self.env, ToolContext(principal=principal)).changed(
+            guard=self.scope,
+            session_id=self.session_id,
+            agent_id=self.id,
+            agent=self,
+            on_ask=partial(threads.run, on_ask) if on_ask else None,
+        )
         self._turn = asyncio.Lock()
-        self._seat: Seat | None = None
+        self._slot: Slot | None = None
         self._runs: set[asyncio.Task[AgentResult]] = set()
         self._closing: asyncio.Task[None] | None = None
 
@@ -80,17 +109,9 @@ class Conversation:
 
     @property
     def context(self) -> ToolContext:
-        seat = self._seat
-        return ToolContext(
-            safe=self.safe,
-            guard=self.scope,
-            from_model=True,
-            selector=f"{seat.endpoint}/{seat.model}" if seat else self.model,
-            session_id=self.session_id,
-            agent_id=self.id,
-            agent=self,
-            on_ask=self._on_ask,
-        )
+        slot = self._slot
+        selector = f"{slot.endpoint}/{slot.model}" if slot else self.model
+        return self._context.changed(safe=self.safe, selector=selector)
 
     async def run(self, prompt: str) -> AgentResult:
         return await self.answer(prompt, None)
@@ -108,7 +129,7 @@ class Conversation:
             await asyncio.gather(run, return_exceptions=True)
 
     async def answer(self, prompt: str, listener: Listener | None) -> AgentResult:
-        """With a `listener`, the run is streamed to it, and keeps in step with it."""
+        """`run`, with each event passed to `listener` before the run goes on."""
         return await self._outcome(self._start(prompt, listener))
 
     def _start(self, prompt: str, listener: Listener | None) -> asyncio.Task[AgentResult]:
@@ -118,7 +139,7 @@ class Conversation:
             raise AgentError("The prompt is empty. Say what the agent should do.")
         if self.closed or self.env.closed:
             raise AgentError("This agent is closed. Create a new one in an open Env.")
-        if self._seat in _callers.get():
+        if self._slot in _callers.get():
             raise AgentError("An agent's tool cannot run that same agent. Create another one.")
         # In a task of its own, so that `close` can stop it without cancelling the caller.
         run = asyncio.create_task(self._take_turn(prompt, listener))
@@ -136,23 +157,22 @@ class Conversation:
         raise AgentError("The run was stopped, because its agent was closed.")
 
     async def _take_turn(self, prompt: str, listener: Listener | None) -> AgentResult:
-        # Before the turn, which may be held by a run that waits for the caller's place.
+        # First, since the lock may be held by a run that waits for the caller's slot.
         for outer in _callers.get()[-1:]:
-            outer.give_way()
+            outer.release_for_inner_run()
         async with self._turn:
-            pair = await resolved(self.env, self.model)
-            model, transport = await self._registry.pool.model(pair)
+            connection = await connect(self.env, self.model, self._context)
+            model = await self._registry.model(connection, self._context)
             from .running import Run
 
-            connection = self.env.connection(pair.name)  # This is what `last_used` records.
-            seat = Seat(self.env, connection.endpoint, connection.model)
-            self._seat = seat
-            _callers.set((*_callers.get(), seat))
+            slot = Slot(self.env, connection.endpoint, connection.model)
+            self._slot = slot
+            _callers.set((*_callers.get(), slot))
             try:
-                return await Run(self, pair, seat, listener).perform(prompt, model, transport)
+                return await Run(self.env, self, self.scope, slot, listener).perform(prompt, model)
             finally:
-                self._seat = None
-                seat.release()
+                self._slot = None
+                slot.release()
 
     async def close(self) -> None:
         if self._closing is None:
@@ -164,12 +184,8 @@ class Conversation:
     async def _release(self) -> None:
         try:
             await asyncio.gather(*self._runs, return_exceptions=True)
-            if hasattr(self.env, "tool_storage_clear"):
-                self.env.tool_storage_clear(session_id=self.session_id)
-            if self._registry.forge:
-                await self._registry.forge.cleanup_session(self.session_id)
-        except HostcoreError as error:
-            self.env.report(f"The forged tools of a closed agent may still be stored. {error}")
+            if sessions := self.env.service(ToolSessions, None):
+                await sessions.end(self.session_id)
         finally:
             self._registry.remove(self)
 
@@ -178,3 +194,115 @@ class Conversation:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+
+class Registry:
+    """The agents of one Env, and the models that they share. `AgentMembers` has the members."""
+
+    def __init__(self, env: Env) -> None:
+        self.env = env
+        self._agents: dict[Conversation, None] = {}
+        # Kept, so that runs reuse their open HTTP connections.
+        self._models: dict[tuple[str | None, ...], tuple[Model, SignedTransport]] = {}
+        self._making = asyncio.Lock()
+
+    async def agent_create(self, model: str | None = None, **options: Any) -> Conversation:
+        if self.env.closed:
+            raise EnvClosedError("This Env is closed, and creates no agents. Open a new one.")
+        agent = Conversation(self, model, **options)
+        self._agents[agent] = None
+        EVENTS.added(self.env, "agent", agent)
+        return agent
+
+    def agents(self) -> list[Conversation]:
+        return list(self._agents)
+
+    def remove(self, agent: Conversation) -> None:
+        del self._agents[agent]
+        EVENTS.removed(self.env, "agent", agent)
+
+    async def model(self, connection: Connection, context: ToolContext) -> RecordedModel:
+        """The model for one run, whose requests are recorded with `context`."""
+        api = chosen_api(self.env, connection)
+        key = pair_name(connection), connection.provider, connection.url, api
+        async with self._making:
+            if key not in self._models:
+                # On a thread, since the imports would stall the embedder's loop for a second.
+                self._models[key] = await asyncio.to_thread(_make_model, self.env, connection, True)
+        from .wires import RecordedModel
+
+        model, transport = self._models[key]
+        transport.adopt(connection)
+        return RecordedModel(self.env, model, transport, context)
+
+    async def hostcore_drain(self, final: bool) -> None:
+        """Close the agents before any service closes, since ending a session needs those."""
+        closing = [agent.close() for agent in self._agents]
+        outcomes = await asyncio.gather(*closing, return_exceptions=True)
+        if failures := [outcome for outcome in outcomes if isinstance(outcome, Exception)]:
+            raise CloseError(f"Closing agents failed: {'; '.join(map(str, failures))}", failures)
+
+    async def close(self) -> None:
+        for _, transport in self._models.values():
+            await transport.aclose()
+
+
+def _make_model(
+    env: Env, connection: Connection, keep_alive: bool
+) -> tuple[Model, SignedTransport]:
+    with requiring_extra("Running an agent"):
+        from .wires import make_model
+
+        return make_model(env, connection, keep_alive)
+
+
+# These two are objects and not methods, because `Env.open_sync` would wrap a method's result in a
+# proxy, which pydantic-ai does not accept.
+class ModelFactory:
+    """`env.pydantic_model`."""
+
+    def __init__(self, env: Env) -> None:
+        self._env = env
+
+    def __call__(self, selector: str | None = None, context: ToolContext | None = None) -> Any:
+        env = self._env
+        context = _model_context(env, context)
+        if asyncio._get_running_loop() is env.loop:
+            connection = connect_now(env, selector, context)
+        else:
+            connecting = asyncio.run_coroutine_threadsafe(connect(env, selector, context), env.loop)
+            connection = connecting.result()
+        # Nobody closes this model, and it may serve several loops, so it keeps nothing open.
+        model, transport = _make_model(env, connection, keep_alive=False)
+        from .wires import RecordedModel
+
+        return RecordedModel(env, model, transport, context)
+
+
+class ToolsetFactory:
+    """`env.pydantic_toolset`."""
+
+    def __init__(self, env: Env) -> None:
+        self._env = env
+
+    def __call__(
+        self,
+        context: ToolContext | None = None,
+        *,
+        safe: bool | None = None,
+        approve: Approve | None = None,
+        allow: Iterable[str] | None = None,
+    ) -> Any:
+        context = _model_context(self._env, context)
+        with requiring_extra("pydantic_toolset"):
+            from .toolset import EnvToolset
+
+        context = context.changed(safe=safe or context.safe)
+        scope = Scope(self._env, safe=safe, approve=approve, allow=allow)
+        if context.guard is None:
+            context = context.changed(guard=scope)
+        elif approve is not None or allow is not None:
+            raise TypeError("This context has a guard, which decides. Leave out approve and allow.")
+        elif isinstance(context.guard, Scope):
+            scope = context.guard
+        return EnvToolset(self._env, scope, context, images=True)

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 
 class Capacity:
+    """The limits of one Env, the runs under way on each model, and those that wait."""
+
     def __init__(self, env: Env) -> None:
         self._store = env.settings_store
         self._revision: object = None
@@ -18,10 +20,10 @@ class Capacity:
         self._limits: dict[str, int] = {}
         self._on_endpoint: Counter[str] = Counter()
         self._on_model: Counter[tuple[str, str]] = Counter()
-        self._waiting: dict[Seat, asyncio.Future[None]] = {}
+        self._waiting: dict[Slot, asyncio.Future[None]] = {}
         env.on_event("SETTINGS_CHANGED", lambda _: self._admit())
 
-    def figures(self, endpoint: str, model: str) -> dict[str, int]:
+    def counts(self, endpoint: str, model: str) -> dict[str, int]:
         if self._revision != self._store.revision:
             self._revision = self._store.revision
             self._default = self._store.get("agents.max_active")
@@ -36,32 +38,32 @@ class Capacity:
             available = min(available, shared - self._on_endpoint[endpoint])
         return {"max_active": limit, "active": active, "available": max(available, 0)}
 
-    async def take(self, seat: Seat) -> None:
-        """Wait for room on the seat's model; first come, first served."""
-        turn = self._waiting[seat] = asyncio.get_running_loop().create_future()
+    async def take(self, slot: Slot) -> None:
+        """Wait for room on the slot's model; first come, first served."""
+        turn = self._waiting[slot] = asyncio.get_running_loop().create_future()
         try:
             self._admit()
             await turn
         finally:
-            del self._waiting[seat]
+            del self._waiting[slot]
 
-    def release(self, seat: Seat) -> None:
-        self._count(seat, -1)
+    def release(self, slot: Slot) -> None:
+        self._count(slot, -1)
         self._admit()
 
     def _admit(self) -> None:
-        for seat, turn in self._waiting.items():
-            if not turn.done() and self.figures(seat.endpoint, seat.model)["available"]:
-                self._count(seat, 1)
+        for slot, turn in self._waiting.items():
+            if not turn.done() and self.counts(slot.endpoint, slot.model)["available"]:
+                self._count(slot, 1)
                 turn.set_result(None)
 
-    def _count(self, seat: Seat, change: int) -> None:
-        seat.is_held = change > 0
-        self._on_endpoint[seat.endpoint] += change
-        self._on_model[seat.endpoint, seat.model] += change
+    def _count(self, slot: Slot, change: int) -> None:
+        slot.is_held = change > 0
+        self._on_endpoint[slot.endpoint] += change
+        self._on_model[slot.endpoint, slot.model] += change
 
 
-class Seat:
+class Slot:
     """One run's place on a model."""
 
     def __init__(self, env: Env, endpoint: str, model: str) -> None:
@@ -70,7 +72,7 @@ class Seat:
         self.endpoint = endpoint
         self.model = model
         self.is_held = False
-        self.is_asking = False
+        self.is_requesting = False
 
     async def take(self) -> None:
         if not self.is_held:
@@ -82,7 +84,7 @@ class Seat:
             self._capacity.release(self)
             self._env.model_info_changed()
 
-    def give_way(self) -> None:
-        """Make room for a run that this one's tool waits for, until the next request."""
-        if not self.is_asking:
+    def release_for_inner_run(self) -> None:
+        """Give up the place until the next request, so that a tool's own agent can take it."""
+        if not self.is_requesting:
             self.release()

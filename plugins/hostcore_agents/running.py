@@ -1,64 +1,157 @@
-"""One run, on pydantic-ai's loop."""
+"""One run of an agent on pydantic-ai's loop, with its events and its errors."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import AsyncIterable, Mapping
+from collections.abc import AsyncIterable, Callable
 from operator import add
 from typing import TYPE_CHECKING, Any
 
 import httpx2
 import pydantic_ai
-from pydantic_ai import RunContext, RunUsage, UsageLimits, messages
+from pydantic_ai import RunContext, RunUsage, UsageLimits, exceptions, messages
 from pydantic_ai.capabilities import Hooks
-from pydantic_ai.models import Model
 from pydantic_ai.settings import ModelSettings
 
-from hostcore import AgentEvent, AgentResult, AgentUsage
+from hostcore import (
+    AgentError,
+    AgentEvent,
+    AgentResult,
+    AgentUsage,
+    EndpointError,
+    HostcoreError,
+    threads,
+)
+from hostcore.text import one_line
+from hostcore_hookspecs.api.models import FailureKind
 
-from .failures import translated
-from .toolset import RETRIES, EnvToolset
+from .capacity import Slot
+from .connections import pair_name
+from .scope import Scope
+from .toolset import RETRIES, EnvToolset, parsed_arguments
+from .wires import RecordedModel, causes, check_finished
 
 if TYPE_CHECKING:
-    from hostcore import PendingCall
-
-    from .agent import Conversation, Listener
-    from .capacity import Seat
-    from .pool import Pair
-    from .transport import SignedTransport
+    from hostcore import Agent, Connection, Env, PendingCall
 
 # The banner would land in the program's output, and it starts a daily request to its makers.
 pydantic_ai.BANNER_ENABLED = False
 
+_MOST_TOOLS = 128  # The lowest limit among the vendors, which is OpenAI's.
+_LATER = "Try again later."
+_ADVICE: tuple[tuple[type[Exception], FailureKind, str, str], ...] = (
+    (exceptions.ModelAuthenticationError, "auth", "refused the key", "Run `hostcore login {}`."),
+    (exceptions.ModelRateLimitError, "rate_limit", "has reached its rate limit", _LATER),
+    (exceptions.ModelQuotaExceededError, "rate_limit", "has no quota left", "Check the account."),
+    (
+        exceptions.ModelContextWindowExceededError,
+        "answer",
+        "cannot take that much text",
+        "Send less, offer fewer tools, or choose a model with a larger context window.",
+    ),
+    (exceptions.ModelNotFoundError, "url", "is not found", "Check the model's name and the url."),
+    (
+        exceptions.ModelConnectionError,
+        "down",
+        "cannot be reached, or broke off",
+        "Start the server, or check the url's host and port.",
+    ),
+    (exceptions.ModelUnavailableError, "down", "is down or overloaded", _LATER),
+    (exceptions.ModelServerError, "down", "is down or overloaded", _LATER),
+    (exceptions.ModelHTTPError, "answer", "refused the request", ""),
+    (httpx2.TransportError, "down", "cannot be reached, or broke off", "Check that it is up."),
+)
+
+
+def _error_message(error: Exception) -> str:
+    if not isinstance(error, exceptions.ModelHTTPError):
+        return str([*causes(error)][-1]) or str(error) or type(error).__name__
+    detail = error.body
+    for field in ("error", "message", "detail"):
+        if isinstance(detail, dict) and detail.get(field):
+            detail = detail[field]
+    is_readable = detail and not str(detail).lstrip().startswith("<")
+    return f"HTTP {error.status_code}" + (f": {detail}" if is_readable else "")
+
+
+def _explained(
+    error: Exception, connection: Connection, masked: Callable[[str], str], limit: int, tools: int
+) -> Exception:
+    """A run's failure as one of hostcore's errors, in words that lead to the fix."""
+    name = pair_name(connection)
+    for cause in causes(error):
+        # Our transport's errors come back wrapped by an SDK; a closed pipe is the listener's.
+        if isinstance(cause, HostcoreError) or (cause is error and type(cause) is BrokenPipeError):
+            cause.__context__ = None
+            return cause
+    if isinstance(error, exceptions.UsageLimitExceeded):
+        return AgentError(
+            f"{name} had no answer after {limit} requests. Ask for less at once, or raise the "
+            "setting agents.max_requests."
+        )
+    said = one_line(masked(_error_message(error)))[:400].rstrip(". ")
+    if isinstance(error, exceptions.UserError):
+        return AgentError(
+            f"The request cannot be put to {name} ({said}). Leave out what it cannot take, or "
+            "choose another model."
+        )
+    subject = f"{name} at {connection.url}"
+    for known, kind, fault, advice in _ADVICE:
+        if isinstance(error, known):
+            if not advice and tools > _MOST_TOOLS:
+                advice = (
+                    f"It was offered {tools} tools, and some vendors take only {_MOST_TOOLS}. "
+                    "Choose fewer, with --tool or tools=."
+                )
+            message = f"{subject} {fault} ({said}). {advice.format(connection.endpoint)}"
+            status, wait = getattr(error, "status_code", None), getattr(error, "retry_after", None)
+            return EndpointError(message.strip(), kind, status=status, retry_after=wait)
+    return AgentError(
+        f"{subject} gave no usable answer ({type(error).__name__}: {said}). Check the url, try "
+        "again, or choose another model."
+    )
+
 
 class Run:
+    """One prompt's requests and tool calls. With a `listener`, it is streamed."""
+
     def __init__(
-        self, agent: Conversation, pair: Pair, seat: Seat, listener: Listener | None
+        self,
+        env: Env,
+        agent: Agent,
+        scope: Scope,
+        slot: Slot,
+        listener: Callable[[AgentEvent], object] | None,
     ) -> None:
+        self._env = env
         self._agent = agent
-        self._pair = pair
-        self._seat = seat
+        self._scope = scope
+        self._slot = slot
         self._listener = listener
 
-    async def perform(self, prompt: str, model: Model, transport: SignedTransport) -> AgentResult:
-        agent, record, usage = self._agent, self._pair.record, RunUsage()
-        can_call_tools = not record or record.tools is not False
-        sees_images = bool(record and "image" in (record.inputs or ()))
-        toolset = EnvToolset(agent.env, agent.scope, agent.context, images=sees_images)
-        limit = agent.env.settings_store.get("agents.max_requests")
+    async def perform(self, prompt: str, model: RecordedModel) -> AgentResult:
+        agent, scope, context, usage = self._agent, self._scope, self._agent.context, RunUsage()
+        connection = model.transport.connection
+        info = connection.info
+        can_call_tools = not info or info.tools is not False
+        sees_images = bool(info and "image" in (info.inputs or ()))
+        # A model that takes no tools still gets the toolset, which records any call that it makes.
+        offering = scope if can_call_tools else Scope(self._env, tools=())
+        toolset = EnvToolset(self._env, offering, context, images=sees_images)
+        limit = self._env.settings_store.get("agents.max_requests")
         runner = pydantic_ai.Agent(
             model,
             name=agent.id,
-            instructions=agent.scope.instructions(can_call_tools) or None,
-            toolsets=[toolset] if can_call_tools else [],
-            model_settings=self._settings(),
+            instructions=await threads.run(scope.instructions, can_call_tools, context) or None,
+            toolsets=[toolset],
+            model_settings=_settings(connection),
             retries=RETRIES,
             capabilities=[
                 Hooks(before_model_request=self._before, after_model_request=self._after)
             ],
         )
-        agent.scope.on_step = self._step
-        failure = None
+        scope.on_step = self._step
+        failure, counts = None, toolset.counts
         try:
             result = await runner.run(
                 prompt,
@@ -68,41 +161,29 @@ class Run:
                 event_stream_handler=self._relay if self._listener else None,
             )
         except Exception as error:
-            failure = translated(error, self._pair, transport.scrubbed, limit, toolset.offered)
+            failure = _explained(error, connection, model.transport.masked, limit, counts.offered)
         finally:
-            agent.scope.on_step = None
+            scope.on_step = None
             tokens = usage.input_tokens, usage.output_tokens, usage.cache_read_tokens
-            spent = AgentUsage(usage.requests, *tokens, toolset.calls)
+            spent = AgentUsage(usage.requests, *tokens, counts.calls)
             agent.usage = AgentUsage(*map(add, agent.usage, spent))
         if failure:
-            raise failure  # Outside the handler: the SDK's error, which may quote a key, is let go.
+            raise failure  # Outside the handler, to drop the SDK's error, which may quote a key.
         agent.messages = result.all_messages()
         truncated = result.response.finish_reason == "length"
-        return AgentResult(result.output, self._pair.name, spent, truncated)
-
-    def _settings(self) -> ModelSettings:
-        """Anthropic alone needs a cap in each request, and a guessed one cuts answers short."""
-        record = self._pair.record
-        if self._pair.connection.protocol == "anthropic" and record and record.max_output:
-            return {"max_tokens": record.max_output}
-        return {}
+        return AgentResult(result.output, pair_name(connection), spent, truncated)
 
     async def _before(self, _: RunContext[Any], request: Any) -> Any:
-        self._seat.is_asking = True
-        await self._seat.take()
+        self._slot.is_requesting = True
+        await self._slot.take()
         return request
 
     async def _after(
         self, ctx: RunContext[Any], *, request_context: Any, response: messages.ModelResponse
     ) -> messages.ModelResponse:
-        self._seat.is_asking = False
-        reason = response.finish_reason or (response.provider_details or {}).get("finish_reason")
-        # These vendors always say why they stopped, and pydantic-ai does not miss it if they don't.
-        is_unfinished = response.provider_name in ("anthropic", "google") or (
-            response.state != "complete"
-        )
-        if self._listener and not reason and is_unfinished:
-            raise httpx2.ReadError("the stream ended before the answer did")
+        self._slot.is_requesting = False
+        if self._listener:
+            check_finished(response)
         return response
 
     def _step(self, call: PendingCall) -> None:
@@ -118,6 +199,13 @@ class Run:
                 self._listener(ours)
 
 
+def _settings(connection: Connection) -> ModelSettings:
+    """The model's settings. Anthropic needs a cap in each request, and a guess cuts answers."""
+    if connection.protocol == "anthropic" and connection.info and connection.info.max_output:
+        return {"max_tokens": connection.info.max_output}
+    return {}
+
+
 def _event(event: messages.AgentStreamEvent) -> AgentEvent | None:
     match event:
         case messages.PartStartEvent(part=messages.TextPart(content=text)):
@@ -129,7 +217,9 @@ def _event(event: messages.AgentStreamEvent) -> AgentEvent | None:
         case messages.PartDeltaEvent(delta=messages.ThinkingPartDelta(content_delta=thought)):
             return AgentEvent("thinking", thought or "")
         case messages.FunctionToolCallEvent(part=call):
-            return AgentEvent("tool_call", "", call.tool_name, _args(call), call.tool_call_id)
+            return AgentEvent(
+                "tool_call", "", call.tool_name, parsed_arguments(call), call.tool_call_id
+            )
         case messages.FunctionToolResultEvent(part=reply):
             failed = getattr(reply, "outcome", None) != "success"
             content = reply.content
@@ -137,10 +227,3 @@ def _event(event: messages.AgentStreamEvent) -> AgentEvent | None:
             name = reply.tool_name or ""
             return AgentEvent("tool_result", text, name, {}, reply.tool_call_id, failed)
     return None
-
-
-def _args(call: messages.ToolCallPart) -> Mapping[str, Any]:
-    try:
-        return call.args_as_dict(raise_if_invalid=True)
-    except (ValueError, AssertionError):
-        return {}  # The result that follows says what is wrong with them.

@@ -4,24 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from hostcore import (
     PendingCall,
+    PromptMembers,
+    SkillMembers,
+    SkillPayload,
     ToolArgumentsError,
     ToolContext,
     ToolInfo,
+    ToolMembers,
     ToolNotFoundError,
     ToolRefusedError,
     threads,
 )
 from hostcore.text import did_you_mean
 from hostcore_hookspecs.api.agents import Approve
+from hostcore_hookspecs.api.skills import SkillAccess
 
 if TYPE_CHECKING:
     from hostcore import Env
-
-_SKILL_TOOLS = ("skill_load", "skill_read")
 
 
 def _patterns(given: Iterable[str] | None, option: str) -> tuple[str, ...] | None:
@@ -39,7 +42,7 @@ def _matches(name: str, patterns: Iterable[str] | None) -> bool:
 
 
 class Scope:
-    """It is the `guard` of the agent's context."""
+    """An agent's tools, skills and approvals. It is the `guard` of the agent's context."""
 
     def __init__(
         self,
@@ -71,27 +74,34 @@ class Scope:
         return [name for name in known if _matches(name, wanted)]
 
     def _skill_names(self) -> list[str]:
-        skills = self._env.skills() if hasattr(self._env, "skills") else {}
+        skills = self._env.skills() if self._env.service(SkillMembers, None) else {}
         offered = [name for name, skill in skills.items() if not skill.hidden]
         return self._chosen("skill", offered, self._skills)
 
+    def _skill_access(self) -> SkillAccess | None:
+        """The service that knows the skill tools, if this agent has only some of the skills."""
+        return None if self._skills is None else self._env.service(SkillAccess, None)
+
     async def tools(self, context: ToolContext) -> dict[str, ToolInfo]:
-        if self._tools == () or not hasattr(self._env, "tools"):
+        """The tools to offer the model now."""
+        if self._tools == () or self._env.service(ToolMembers, None) is None:
             return {}
         known = await self._env.tools(context=context)
-        unused = _SKILL_TOOLS if self._skills is not None and not self._skill_names() else ()
+        access = self._skill_access()
+        unused = access.tools if access and not self._skill_names() else ()
         chosen = self._chosen("tool", known, self._tools)
         return {name: known[name] for name in chosen if name not in unused}
 
-    def instructions(self, can_call_tools: bool) -> str:
+    def instructions(self, can_call_tools: bool, context: ToolContext) -> str:
+        """The system prompt, then the skill catalog or whole skills. It blocks on the filters."""
         env = self._env
-        texts = [*env.system_prompt()] if hasattr(env, "system_prompt") else []
-        can_load = can_call_tools and hasattr(env, "tools") and _matches("skill_load", self._tools)
-        if can_load and hasattr(env, "skills"):
+        texts = [*env.system_prompt(context=context)] if env.service(PromptMembers, None) else []
+        access = env.service(SkillAccess, None)
+        has_tools = can_call_tools and env.service(ToolMembers, None) is not None
+        if access and has_tools and _matches(access.load_tool, self._tools):
             texts.append(env.skill_catalog(None if self._skills is None else self._skill_names()))
         elif self._skills and (names := self._skill_names()):
-            skills = env.skills()
-            texts += [env.skill_section(skills[name]) for name in names]
+            texts += cast(SkillPayload, env.skill_load(names, context=context)).system
         return "\n\n".join(filter(None, texts))
 
     async def __call__(self, call: PendingCall) -> bool:
@@ -100,8 +110,8 @@ class Scope:
             self.on_step(call)
         if not _matches(name, self._tools):
             raise ToolNotFoundError(f"This agent has no tool {name!r}. Use one that it is offered.")
-        if name in _SKILL_TOOLS and self._skills is not None:
-            if call.args.get("name") not in (names := self._skill_names()):
+        if (access := self._skill_access()) and name in access.tools:
+            if access.skill_named(name, call.args) not in (names := self._skill_names()):
                 listed = ", ".join(map(repr, names)) or "none"
                 raise ToolArgumentsError(f"Name one of this agent's skills. It has: {listed}.")
         if call.safe or self._is_allowed(call.tool):

@@ -1,32 +1,58 @@
-"""Each protocol's wire side: the pydantic-ai model that speaks it."""
+"""The pydantic-ai model for a connection. It signs each request, and records it as a use."""
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import AsyncGenerator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from contextvars import copy_context
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import httpx2
-from pydantic_ai.messages import ModelMessage
+from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import (
     CompletedStreamedResponse,
     Model,
+    ModelRequestContext,
     ModelRequestParameters,
     StreamedResponse,
 )
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
-from hostcore import Connection, EndpointError, Endpoints, PluginError
+from hostcore import (
+    Connection,
+    EndpointError,
+    Endpoints,
+    EnvClosedError,
+    HostcoreError,
+    PluginError,
+    Price,
+    ToolContext,
+    Usage,
+    Use,
+    Uses,
+)
+from hostcore.http import client, origin_of
+from hostcore.masking import masked
 
-from .pool import chosen_api
-from .transport import TIMEOUT, SignedTransport
+from .connections import chosen_api, on_loop, pair_name
 
 if TYPE_CHECKING:
     from hostcore import Env
 
+
+TIMEOUT = httpx2.Timeout(600, connect=10)
+
+_ERROR_BYTES = 1024 * 1024
+# What an SDK fills from its placeholder key, or from the process's variables.
+_SDK_HEADERS = (
+    *("authorization", "api-key", "x-api-key", "x-goog-api-key"),
+    *("openai-organization", "openai-project"),
+)
+_HEADER_VARIABLES = ("OPENAI_CUSTOM_HEADERS", "ANTHROPIC_CUSTOM_HEADERS")
 # With no key at all, an SDK would look for one in the variables and on disk.
 _NO_KEY = "signed-by-hostcore"
 # The vendors whose dialects of OpenAI's protocol pydantic-ai knows, with its class for each.
@@ -41,8 +67,103 @@ _DIALECTS = {
 _NEEDS_RESPONSES = re.compile(r"gpt-[5-9]|o\d.*-(pro|deep-research)|codex-|computer-use")
 
 
+class SignedTransport(httpx2.AsyncBaseTransport):
+    """The transport under every SDK, so that none of them holds a credential.
+
+    It signs each request as the Env would now, sends it to one origin only, and masks errors.
+    """
+
+    def __init__(self, env: Env, connection: Connection, keep_alive: bool) -> None:
+        limits = httpx2.Limits(max_keepalive_connections=None if keep_alive else 0)
+        self._env = env
+        self._client = client(connection.url, one_origin=True, limits=limits)
+        self._secrets: frozenset[str | None] = frozenset()
+        self.adopt(connection)
+
+    def adopt(self, connection: Connection) -> None:
+        """Take `connection` as the newest, and mask its secrets from now on."""
+        self.connection = connection
+        self._secrets |= {connection.key, *(connection.settings.get("headers") or {}).values()}
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        await request.aread()
+        connection = await on_loop(self._env.loop, self._current())
+        response = await self._send(request, connection)
+        if response.status_code == 401 and connection.key:
+            refused = connection.key
+            await on_loop(self._env.loop, connection.auth_reload(refused))
+            if connection.key != refused:
+                response = await self._send(request, connection)
+        return response
+
+    async def _current(self) -> Connection:
+        """A new connection for each request, so that policy, a logout and a new key hold."""
+        if self._env.closed:
+            raise EnvClosedError("This Env is closed. Open a new one.")
+        connection = self._env.connection(pair_name(self.connection), remember=False)
+        if "expires_at" in (connection.settings.get("auth") or {}):
+            await connection.auth_reload()
+        return connection
+
+    async def _send(self, request: httpx2.Request, connection: Connection) -> httpx2.Response:
+        self.adopt(connection)
+        if (target := origin_of(str(request.url))) != origin_of(connection.url):
+            raise EndpointError(
+                f"{connection.endpoint}: A request was led to {self.masked(target)}, but none "
+                f"may leave the origin of {connection.url}. If you trust it, make it the url.",
+                "url",
+            )
+        signed = httpx2.Request(
+            request.method,
+            request.url,
+            headers=_signed(request.headers, connection),
+            content=request.content,
+            extensions=request.extensions,
+        )
+        response = await self._client.send(signed, stream=True)
+        return await self._masked_response(response) if response.is_error else response
+
+    async def _masked_response(self, response: httpx2.Response) -> httpx2.Response:
+        body = bytearray()
+        try:
+            async for chunk in response.aiter_bytes():
+                body += chunk
+                if len(body) > _ERROR_BYTES:
+                    break
+        finally:
+            await response.aclose()
+        headers = {
+            name: self.masked(value)
+            for name, value in response.headers.items()
+            if name not in ("content-length", "content-encoding", "transfer-encoding")
+            and value.isascii()
+        }
+        content = self.masked(body.decode(errors="replace")).encode()
+        return httpx2.Response(response.status_code, headers=headers, content=content)
+
+    def masked(self, text: str) -> str:
+        """`text` without any secret that this transport has held."""
+        return masked(text, self._secrets)
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+
+def _signed(given: httpx2.Headers, connection: Connection) -> httpx2.Headers:
+    lines = (line for name in _HEADER_VARIABLES for line in os.environ.get(name, "").split("\n"))
+    unwanted = {*_SDK_HEADERS, *(line.partition(":")[0].strip().lower() for line in lines)}
+    kept = httpx2.Headers({name: value for name, value in given.items() if name not in unwanted})
+    headers = kept.copy()
+    headers.update(connection.headers)
+    if "anthropic-version" in kept:  # The SDK reads the answers of its own version.
+        headers["anthropic-version"] = kept["anthropic-version"]
+    if "anthropic-beta" in kept and headers["anthropic-beta"] != kept["anthropic-beta"]:
+        headers["anthropic-beta"] += f",{kept['anthropic-beta']}"
+    return headers
+
+
 def _openai_api(connection: Connection) -> str:
-    """Most compatible servers have only Chat Completions, whatever their provider is called."""
+    """The API to use by default. Most compatible servers have only Chat Completions."""
     if connection.provider not in ("openai", "azure"):
         return "chat"
     is_openai = httpx2.URL(connection.url).host == "api.openai.com"
@@ -59,14 +180,14 @@ def _openai(connection: Connection, http: httpx2.AsyncClient, url: str, api: str
     from pydantic_ai.profiles.openai import OpenAIModelProfile
     from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
 
-    client = AsyncOpenAI(api_key=_NO_KEY, base_url=url, http_client=http)
+    sdk = AsyncOpenAI(api_key=_NO_KEY, base_url=url, http_client=http)
     # Azure serves OpenAI's models, and their reasoning is carried over in OpenAI's way.
     name = "openai" if (connection.provider, api) == ("azure", "responses") else connection.provider
     if name in _DIALECTS:
         dialect = getattr(import_module(f"pydantic_ai.providers.{name}"), _DIALECTS[name])
-        provider = dialect(openai_client=client)
+        provider = dialect(openai_client=sdk)
     else:
-        provider = OpenAICompatibleProvider(name, openai_client=client)
+        provider = OpenAICompatibleProvider(name, openai_client=sdk)
     if api == "responses":
         # By default this API keeps each conversation on the vendor's side.
         unstored = OpenAIResponsesModelSettings(openai_store=False)
@@ -81,8 +202,8 @@ def _anthropic(connection: Connection, http: httpx2.AsyncClient) -> Model:
     from pydantic_ai.models.anthropic import AnthropicModel
     from pydantic_ai.providers.anthropic import AnthropicProvider
 
-    client = AsyncAnthropic(api_key=_NO_KEY, base_url=connection.url, http_client=http)
-    return AnthropicModel(connection.model, provider=AnthropicProvider(anthropic_client=client))
+    sdk = AsyncAnthropic(api_key=_NO_KEY, base_url=connection.url, http_client=http)
+    return AnthropicModel(connection.model, provider=AnthropicProvider(anthropic_client=sdk))
 
 
 def _gemini(connection: Connection, http: httpx2.AsyncClient) -> Model:
@@ -99,8 +220,8 @@ def _gemini(connection: Connection, http: httpx2.AsyncClient) -> Model:
         retry_options=HttpRetryOptions(attempts=3, initial_delay=0.5),
     )
     live = DebugConfig(client_mode=None)  # A variable could otherwise have it replay files.
-    client = Client(vertexai=False, api_key=_NO_KEY, http_options=options, debug_config=live)
-    return GoogleModel(connection.model, provider=GoogleProvider(client=client))
+    sdk = Client(vertexai=False, api_key=_NO_KEY, http_options=options, debug_config=live)
+    return GoogleModel(connection.model, provider=GoogleProvider(client=sdk))
 
 
 def _built_in(env: Env, connection: Connection, http: httpx2.AsyncClient) -> Model:
@@ -120,8 +241,89 @@ def _built_in(env: Env, connection: Connection, http: httpx2.AsyncClient) -> Mod
     )
 
 
-class _AtOnce(WrapperModel):
-    """Streams, in one piece, the answers of a model that cannot stream."""
+def make_model(env: Env, connection: Connection, keep_alive: bool) -> tuple[Model, SignedTransport]:
+    """The provider's own model for a connection, or a built-in protocol's, and its transport."""
+    transport = SignedTransport(env, connection, keep_alive)
+    http = httpx2.AsyncClient(transport=transport, timeout=TIMEOUT, follow_redirects=True)
+    endpoints = env.service(Endpoints)
+    _, protocol = endpoints.protocol(endpoints.providers()[connection.provider])
+    model = protocol.wire(connection, http) if hasattr(protocol, "wire") else None
+    if model is None:
+        return _built_in(env, connection, http), transport
+    if not isinstance(model, Model):
+        raise PluginError(
+            f"The `wire` of the provider {connection.provider!r} must return a pydantic-ai Model, "
+            f"not a {type(model).__name__}."
+        )
+    return model, transport
+
+
+def causes(error: BaseException | None) -> Iterator[BaseException]:
+    """`error`, its cause, and so on."""
+    while error:
+        yield error
+        error = error.__cause__
+
+
+class StreamCutOffError(httpx2.ReadError):
+    """A stream ended before the answer did."""
+
+
+def check_finished(response: ModelResponse) -> None:
+    """Raise `StreamCutOffError` if a streamed response is not the whole answer."""
+    reason = response.finish_reason or (response.provider_details or {}).get("finish_reason")
+    # These vendors always say why they stopped, and pydantic-ai does not miss it if they don't.
+    needs_reason = response.provider_name in ("anthropic", "google")
+    if not reason and (needs_reason or response.state in ("incomplete", "interrupted")):
+        raise StreamCutOffError("the stream ended before the answer did")
+
+
+def _cost(response: ModelResponse, price: Price | None) -> float | None:
+    """A response's cost in dollars; None if the price or the number of tokens is unknown."""
+    usage = response.usage
+    is_counted = usage.total_tokens and not usage.unmeasured_requests
+    if not (is_counted and price) or price.input is None or price.output is None:
+        return None
+    # If genai-prices has this same price, it also has the rates for cached tokens and long prompts.
+    with suppress(LookupError, ValueError, AssertionError):
+        listed = response.cost()
+        rates: tuple[Any, Any] = listed.model_price.input_mtok, listed.model_price.output_mtok
+        if price == tuple(rate and float(getattr(rate, "base", rate)) for rate in rates):
+            return float(listed.total_price)
+    return (usage.input_tokens * price.input + usage.output_tokens * price.output) / 1e6
+
+
+class RecordedModel(WrapperModel):
+    """A model whose requests are uses, of the kind `model`. It can always stream."""
+
+    def __init__(
+        self, env: Env, model: Model, transport: SignedTransport, context: ToolContext
+    ) -> None:
+        super().__init__(model)
+        self.transport = transport
+        self._uses = env.service(Uses)
+        self._context = context
+
+    async def request(
+        self,
+        messages: list[ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+    ) -> ModelResponse:
+        with self._recording() as use:
+            response = await self.wrapped.request(
+                messages, model_settings, model_request_parameters
+            )
+            use.usage = self._usage(response)
+            return response
+
+    async def compact_messages(
+        self, request_context: ModelRequestContext, *, instructions: str | None = None
+    ) -> ModelResponse:
+        with self._recording() as use:
+            response = await super().compact_messages(request_context, instructions=instructions)
+            use.usage = self._usage(response)
+            return response
 
     @asynccontextmanager
     async def request_stream(
@@ -131,22 +333,52 @@ class _AtOnce(WrapperModel):
         model_request_parameters: ModelRequestParameters,
         run_context: Any = None,
     ) -> AsyncGenerator[StreamedResponse]:
-        response = await self.request(messages, model_settings, model_request_parameters)
-        yield CompletedStreamedResponse(
-            response, model_request_parameters=model_request_parameters, replay_events=True
-        )
+        request = messages, model_settings, model_request_parameters
+        if type(self.wrapped).request_stream is Model.request_stream:
+            yield CompletedStreamedResponse(
+                await self.request(*request),
+                model_request_parameters=model_request_parameters,
+                replay_events=True,
+            )
+            return
+        # A stream that ends early is a failed request, but its reader decides whether to raise.
+        with suppress(StreamCutOffError), self._recording() as use:
+            async with self.wrapped.request_stream(*request, run_context) as stream:
+                use.running = True
+                try:
+                    yield stream
+                finally:
+                    use.usage = self._usage(response := stream.get())
+            check_finished(response)
 
+    @contextmanager
+    def _recording(self) -> Iterator[Use]:
+        """One request's use, in context variables of its own.
 
-def wired(env: Env, connection: Connection, transport: SignedTransport) -> Model:
-    http = httpx2.AsyncClient(transport=transport, timeout=TIMEOUT, follow_redirects=True)
-    endpoints = env.service(Endpoints)
-    _, protocol = endpoints.protocol(endpoints.providers()[connection.provider])
-    model = protocol.wire(connection, http) if hasattr(protocol, "wire") else None
-    if model is None:
-        return _built_in(env, connection, http)
-    if not isinstance(model, Model):
-        raise PluginError(
-            f"The `wire` of the provider {connection.provider!r} must return a pydantic-ai Model, "
-            f"not a {type(model).__name__}."
-        )
-    return _AtOnce(model) if type(model).request_stream is Model.request_stream else model
+        A stream's reader runs inside this block, and another task may be the one to leave it.
+        """
+        name = pair_name(self.transport.connection)
+        use = self._uses.begin("model", name, None, self._context, filtered=False)
+        variables, recorded = copy_context(), None
+        variables.run(use.__enter__)
+        try:
+            yield use
+        except BaseException as error:
+            recorded = self._without_secrets(error)
+            raise
+        finally:
+            variables.run(use.__exit__, None, recorded, None)
+
+    def _without_secrets(self, error: BaseException) -> BaseException:
+        # The transport's own errors, such as a denial, come back wrapped by the SDK.
+        error = next((e for e in causes(error) if isinstance(e, HostcoreError)), error)
+        if (text := self.transport.masked(str(error))) == str(error):
+            return error
+        stand_in = HostcoreError(text)
+        stand_in.__cause__ = error
+        return stand_in
+
+    def _usage(self, response: ModelResponse) -> Usage:
+        usage, info = response.usage, self.transport.connection.info
+        cost = _cost(response, info.price if info else None)
+        return Usage(usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, cost)

@@ -18,6 +18,7 @@ from typing import (
 from ..errors import HostcoreError
 
 if TYPE_CHECKING:
+    from ..uses import Principal
     from .tools import Question, ToolContext, ToolInfo
 
 
@@ -39,7 +40,7 @@ class AgentError(HostcoreError):
 
 
 class AgentUsage(NamedTuple):
-    """Tokens are as the vendor counts them; `cached_tokens` are among the `input_tokens`."""
+    """What runs took, by the vendor's count. `cached_tokens` are among the `input_tokens`."""
 
     requests: int = 0
     input_tokens: int = 0
@@ -90,6 +91,7 @@ class AgentOptions(TypedDict, total=False):
     allow: Iterable[str] | None
     on_ask: Callable[[Question], Any] | None
     id: str | None
+    principal: Principal | None
 
 
 class Agent(Protocol):
@@ -108,7 +110,7 @@ class Agent(Protocol):
 
     @property
     def context(self) -> ToolContext:
-        """What its tool calls carry. Its limits and approvals hold wherever this is passed."""
+        """The context of its tool calls. Its limits and approvals hold wherever it is passed."""
 
     async def run(self, prompt: str) -> AgentResult:
         """Send a prompt, let the model call tools, and give its answer. Runs take turns."""
@@ -134,8 +136,13 @@ class AgentMembers(Protocol):
     def agents(self) -> list[Agent]:
         """The agents whose close has not settled, oldest first."""
 
-    def pydantic_model(self, selector: str | None = None) -> Any:
-        """A pair, by default the `model` setting, as a pydantic-ai `Model`."""
+    def pydantic_model(
+        self, selector: str | None = None, context: ToolContext | None = None
+    ) -> Any:
+        """A pair, by default the `model` setting, as a pydantic-ai `Model`.
+
+        Each request is a use, with the principal, client and session of `context`.
+        """
 
     def pydantic_toolset(
         self,

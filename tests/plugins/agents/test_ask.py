@@ -194,3 +194,11 @@ def test_a_real_model_calls_a_plugins_tool(sandbox, notes):
         result = sandbox.run("ask", "Write down the word garden.", *flags)
     assert result.returncode == 0, result.stderr
     assert notes.read_text().split()[0] == "garden"
+
+
+def test_a_servers_bind_address_is_not_reached_through_a_proxy(sandbox, serve, monkeypatch):
+    server, proxy = serve("Direct."), serve()
+    url = server.url.replace("127.0.0.1", "0.0.0.0")
+    sandbox.write("user/settings.yaml", json.dumps({"providers": {"ai": server.endpoint(url=url)}}))
+    monkeypatch.setenv("HTTP_PROXY", proxy.url.removesuffix("/v1"))
+    assert (sandbox.run("ask", "Hi").stdout, proxy.requests) == ("Direct.\n", [])

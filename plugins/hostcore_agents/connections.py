@@ -1,0 +1,90 @@
+"""Finding the connection that an agent's selector names. This imports no vendor's SDK."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from hostcore import (
+    HostcoreError,
+    MissingExtraError,
+    ModelMembers,
+    NotFoundError,
+    ToolContext,
+    Uses,
+)
+
+if TYPE_CHECKING:
+    from hostcore import Connection, Env
+
+
+_T = TypeVar("_T")
+_EXTRA_PACKAGES = ("pydantic_ai", "openai", "anthropic", "google")
+
+
+async def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _T]) -> _T:
+    """Await `work` on the Env's loop, from that loop or from a user's own."""
+    if asyncio.get_running_loop() is loop:
+        return await work
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+
+
+@contextmanager
+def requiring_extra(feature: str) -> Iterator[None]:
+    """Turn a failed import of pydantic-ai or of an SDK into advice on what to install."""
+    try:
+        yield
+    except ImportError as error:
+        # pydantic-ai words its own error around the one that names a vendor's package.
+        name = error.name or getattr(error.__cause__, "name", None) or ""
+        if name.partition(".")[0] not in _EXTRA_PACKAGES:
+            raise
+        raise MissingExtraError(feature, "agent") from error
+
+
+def chosen_api(env: Env, connection: Connection) -> str | None:
+    """What the setting `agents.openai_api` says for a connection."""
+    chosen: dict[str, str] = env.settings_store.get("agents.openai_api")
+    endpoint = connection.endpoint
+    return chosen.get(f"{endpoint}/{connection.model}") or chosen.get(endpoint)
+
+
+def pair_name(connection: Connection) -> str:
+    """`endpoint/model`."""
+    return f"{connection.endpoint}/{connection.model}"
+
+
+def _connect(env: Env, selector: str | None) -> Connection:
+    if env.service(ModelMembers, None) is None:
+        raise HostcoreError(
+            "Agents need the plugin 'models'. Run `hostcore plugins enable models`."
+        )
+    if selector is None and not env.settings.get("model") and len(models := env.models()) == 1:
+        [selector] = models
+    return env.connection(selector)
+
+
+def connect_now(env: Env, selector: str | None, context: ToolContext) -> Connection:
+    """The connection, from the lists that are known now. A failure is recorded as a use."""
+    try:
+        return _connect(env, selector)
+    except HostcoreError:
+        # No request will follow, so this is the only record of the attempt.
+        name = selector or env.settings.get("model") or ""
+        with env.service(Uses).begin("model", name, None, context, filtered=False):
+            raise
+
+
+async def connect(env: Env, selector: str | None, context: ToolContext) -> Connection:
+    """`connect_now`, after waiting for the endpoints' lists if those could change the answer."""
+    if models := env.service(ModelMembers, None):
+        try:
+            is_named = selector or env.settings.get("model")
+            must_wait = not (is_named and models.connection(selector, remember=False).info)
+        except HostcoreError as error:
+            must_wait = isinstance(error, NotFoundError)
+        if must_wait:
+            await models.models_ready()
+    return connect_now(env, selector, context)
