@@ -169,6 +169,7 @@ class Conversation:
             self._slot = slot
             _callers.set((*_callers.get(), slot))
             try:
+                await slot.take()  # Before any thread's work, so that runs start in order.
                 return await Run(self.env, self, self.scope, slot, listener).perform(prompt, model)
             finally:
                 self._slot = None

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -72,12 +74,22 @@ class Slot:
         self.endpoint = endpoint
         self.model = model
         self.is_held = False
-        self.is_requesting = False
+        self._is_requesting = False
 
     async def take(self) -> None:
         if not self.is_held:
             await self._capacity.take(self)
             self._env.model_info_changed()
+
+    @asynccontextmanager
+    async def requesting(self) -> AsyncIterator[None]:
+        """Wait for the place, and keep it through one request. It stays held afterwards."""
+        self._is_requesting = True
+        try:
+            await self.take()
+            yield
+        finally:
+            self._is_requesting = False
 
     def release(self) -> None:
         if self.is_held:
@@ -86,5 +98,5 @@ class Slot:
 
     def release_for_inner_run(self) -> None:
         """Give up the place until the next request, so that a tool's own agent can take it."""
-        if not self.is_requesting:
+        if not self._is_requesting:
             self.release()

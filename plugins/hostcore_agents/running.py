@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import json
-from collections.abc import AsyncIterable, Callable
+from collections.abc import AsyncGenerator, AsyncIterable, Callable
+from contextlib import asynccontextmanager
 from operator import add
 from typing import TYPE_CHECKING, Any
 
 import httpx2
 import pydantic_ai
 from pydantic_ai import RunContext, RunUsage, UsageLimits, exceptions, messages
-from pydantic_ai.capabilities import Hooks
+from pydantic_ai.models import Model, StreamedResponse
+from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
 from hostcore import (
@@ -112,6 +114,27 @@ def _explained(
     )
 
 
+class _LimitedModel(WrapperModel):
+    """A run's model: each request waits for the slot, and a stream must give the whole answer.
+
+    pydantic-ai's hooks would do, but any hook makes every step of a run slower.
+    """
+
+    def __init__(self, model: Model, slot: Slot) -> None:
+        super().__init__(model)
+        self._slot = slot
+
+    async def request(self, *args: Any, **kwargs: Any) -> messages.ModelResponse:
+        async with self._slot.requesting():
+            return await self.wrapped.request(*args, **kwargs)
+
+    @asynccontextmanager
+    async def request_stream(self, *args: Any, **kwargs: Any) -> AsyncGenerator[StreamedResponse]:
+        async with self._slot.requesting(), self.wrapped.request_stream(*args, **kwargs) as stream:
+            yield stream
+        check_finished(stream.get())
+
+
 class Run:
     """One prompt's requests and tool calls. With a `listener`, it is streamed."""
 
@@ -140,15 +163,12 @@ class Run:
         toolset = EnvToolset(self._env, offering, context, images=sees_images)
         limit = self._env.settings_store.get("agents.max_requests")
         runner = pydantic_ai.Agent(
-            model,
+            _LimitedModel(model, self._slot),
             name=agent.id,
             instructions=await threads.run(scope.instructions, can_call_tools, context) or None,
             toolsets=[toolset],
             model_settings=_settings(connection),
             retries=RETRIES,
-            capabilities=[
-                Hooks(before_model_request=self._before, after_model_request=self._after)
-            ],
         )
         scope.on_step = self._step
         failure, counts = None, toolset.counts
@@ -172,19 +192,6 @@ class Run:
         agent.messages = result.all_messages()
         truncated = result.response.finish_reason == "length"
         return AgentResult(result.output, pair_name(connection), spent, truncated)
-
-    async def _before(self, _: RunContext[Any], request: Any) -> Any:
-        self._slot.is_requesting = True
-        await self._slot.take()
-        return request
-
-    async def _after(
-        self, ctx: RunContext[Any], *, request_context: Any, response: messages.ModelResponse
-    ) -> messages.ModelResponse:
-        self._slot.is_requesting = False
-        if self._listener:
-            check_finished(response)
-        return response
 
     def _step(self, call: PendingCall) -> None:
         if self._listener:
