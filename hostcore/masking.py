@@ -27,17 +27,20 @@ _WORD = (
 )
 # A setting such as `token_limit` is none. The names of variables and flags are judged more widely.
 _VARIABLE = r"TOKEN|SECRET|PASSWORD|PASSWD|PRIVATE_KEY|API_KEY|._(?:KEY|PAT)$"
-_FLAG = rf"(?:{_WORD}|-key|-pat)(?:$|[-_](?!(?:file|path|dir|url)$))"
+_ENDING = r"-pat|oauth|(?:key|(?<!max.)token|secret|passw(?:or)?d|cookie)s?"
+_FLAG = rf"(?:{_WORD}|{_ENDING})(?:$|[-_](?!(?:file|path|dir|url)$))"
 _PLACEHOLDER = r"(?:Bearer )?\$\{\w+\}"
 _IN_URL = (
     r"(?i)(?<=://)(?P<user>[^/\s]+|[^/:\s]*+:(?!\d+/)(?:(?!://)\S)+)(?=@)"
     r"|(?<=[?&])[^=&?\s]++=(?!\$\{\w+\}(?:&|$))(?P<query>[^&\s]+)"
     r"|(?<=[^/]/)(?=[\w=~-]*\d)(?=[\w=~-]*[a-z])(?P<segment>[\w=~-]{20,})"
 )
-_IN_TEXT = (
-    r"(?i)(?:key|token|secret|password|authorization)[\"']?(?:=|: ?)"
-    rf"(?! |//|{_PLACEHOLDER}$|\*{{8}})(?P<rest>.+)"
+_ASSIGNMENT = (
+    r"(?i)(?:key|token|secret|passw(?:or)?d|authorization)[\"']?(?:=|: ?)"
+    rf"(?! |//|{_PLACEHOLDER}$|\*{{8}})"
 )
+_IN_TEXT = rf"{_ASSIGNMENT}(?P<rest>.+)"
+_ASSIGNED = rf"""{_ASSIGNMENT}["']?(?:(?:Bearer|Basic|Token) )?((?<=["'])[^"']+|[^\s"'&;]+)"""
 # Something shorter, such as `info`, is also an ordinary word, or a part of one.
 _UNMISTAKABLE = 8
 
@@ -67,7 +70,7 @@ def _spans(text: str, before: object, bare: bool) -> Iterator[tuple[str, int, in
     """Each credential's kind and place. `before` is the word before it on a command line."""
     is_announced = isinstance(before, str) and before[:1] == "-" and "=" not in before
     named = re.match(r"([\w-]++)(?:=|: )(?=.)", text)
-    flag = re.match(r"-[\w-]*=?|[A-Z_]+=(?=[^=])|", text)
+    flag = re.match(r"-[\w-]*=?|[A-Z_]+=(?=[^=])|[\w-]+: |", text)
     if is_announced and is_secret_name(str(before)):
         yield "named", 0, len(text)
     elif named and is_secret_name(named[1]):
@@ -114,20 +117,24 @@ def scrubbed(
     return "".join([*pieces, value[position:]])
 
 
-def secrets_in(*words: str) -> set[str]:
-    """The credentials in a command line or a URL, in each form that a program may repeat them."""
+def secrets_in(*words: str, to_line_end: bool = True) -> set[str]:
+    """The credentials in a command line or a URL, in each form that a program may repeat them.
+
+    After `token=` inside a word, the rest of the line counts too, unless `to_line_end` is off.
+    """
     from urllib.parse import unquote
 
     found = set()
     for before, word in pairwise(("", *words)):
+        found.update(re.findall(_ASSIGNED, re.sub(r"://[^/\s]*@", "://", word)))
+        if "://" in word:
+            found.update(filter(looks_like_a_token, word.partition("?")[0].split("/")[3:]))
         for kind, start, end in _spans(word, before, bare=True):
             secret = word[start:end]
-            if not (kind == "query" and len(secret) < _UNMISTAKABLE) and not os.path.exists(secret):
+            is_too_short = kind == "query" and len(secret) < _UNMISTAKABLE
+            if (to_line_end or kind != "rest") and not (is_too_short or os.path.exists(secret)):
                 password = secret.partition(":")[2] if kind == "user" else ""
-                first = (
-                    re.split(r"""[\s"'&;]""", secret.lstrip("\"' "))[0] if kind == "rest" else ""
-                )
-                found |= {secret, unquote(secret), password, unquote(password), first}
+                found |= {secret, unquote(secret), password, unquote(password)}
     return found - {"", "Bearer"}
 
 
