@@ -59,7 +59,11 @@ class Calls:
         own = outer.within(name, context) if is_limited else outer
         if outer.safe:
             context = context.changed(safe=True)
-        entries = await self._serving(name, context)
+        try:
+            entries = await self._serving(name, context)
+        except Exception as error:
+            use.server = getattr(error, "server", None)
+            raise
         args = _arguments(name, given)
         for entry in entries:
             tool = entry.tool

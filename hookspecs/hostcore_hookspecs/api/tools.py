@@ -403,7 +403,10 @@ class ToolSupply(Protocol):
         """The tools that exist now for `context`. A failure costs only this source's tools."""
 
     async def find_tool(self, name: str, context: ToolContext) -> Tool | None:
-        """One tool that is about to be called. Asked only for names that nobody declared."""
+        """One tool that is about to be called. Asked only for names that nobody declared.
+
+        If it raises an error whose `server` is a `Server`, the call is recorded as that server's.
+        """
 
 
 class ToolSource(Service):
