@@ -1,20 +1,21 @@
-"""`hostcore login` and `hostcore logout`."""
+"""`hostcore login` and `hostcore logout`. Questions to the user go to stderr."""
 
 from __future__ import annotations
 
 import os
+import signal
 import sys
+from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from hostcore import EndpointError, Endpoints, LoginError, OAuthFlows
+from hostcore import EndpointError, Endpoints, LoginError, OAuthFlows, Provider
 from hostcore.cli import Output, env_command, waiting
-from hostcore.text import count
+from hostcore.text import count, did_you_mean, inert
 from hostcore_hookspecs.api.login import LoginScope
 
-from . import dialogue
 from .credentials import MAX_KEY_LENGTH
 from .files import login_file
 
@@ -55,19 +56,19 @@ async def login(
         login_file(env, name, scope)
     is_known = provider or name in endpoints.providers() or name in env.endpoints(secret=True)
     if asks and not is_known:
-        provider = dialogue.choose_preset(env.login_presets())
+        provider = _choose_preset(env.login_presets())
         name = name or provider
     if not name:
         presets = ", ".join(preset.name for preset in env.login_presets())
         raise click.UsageError(f"Missing argument NAME. The presets are: {presets}.")
     vendor, usual = endpoints.locate(name, provider, url)
     if asks and vendor.note:
-        dialogue.say(vendor.note)
+        _say(vendor.note)
     if asks and not url and not (usual and is_known and vendor.key_required):
-        url = dialogue.ask("URL", usual or None)
+        url = _ask("URL", usual or None)
     token = None
     if asks:
-        token = dialogue.ask_key(vendor, endpoints.locate(name, vendor.name, url)[1])
+        token = _ask_key(vendor, endpoints.locate(name, vendor.name, url)[1])
     elif token_stdin:
         token = sys.stdin.buffer.read(2 * MAX_KEY_LENGTH).decode(errors="replace")
     in_browser = token is None and vendor.oauth
@@ -111,3 +112,36 @@ async def logout(env: Env, name: str) -> Output:
         )
     text = f"Nothing is stored for {name}." if done.dynamic else f"Logged out of {name}."
     return Output(done._asdict(), text, note=note)
+
+
+def _say(text: str) -> None:
+    click.echo(inert(text), err=True)
+
+
+def _ask(question: str, default: str | None = None, **options: Any) -> str:
+    # asyncio's own handler would only note a Ctrl-C, and leave the prompt waiting.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        return str(click.prompt(inert(question), default, err=True, **options)).strip()
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
+def _choose_preset(presets: Sequence[Provider]) -> str:
+    names = [preset.name for preset in presets]
+    width = max(map(len, names), default=0)
+    for number, preset in enumerate(presets, 1):
+        others = ", or any compatible server" if preset.name == "openai" else ""
+        _say(f"{number:3}  {preset.name:{width}}  {preset.label}{others}")
+    choices = {str(number): name for number, name in enumerate(names, 1)} | {n: n for n in names}
+    while (answer := _ask("Provider")) not in choices:
+        _say(f"Give a number or a name from the list.{did_you_mean(answer, names)}")
+    return choices[answer]
+
+
+def _ask_key(vendor: Provider, url: str) -> str | None:
+    """The key that the user types; None if the server needs none, or for a browser sign-in."""
+    is_needed = vendor.key_required and vendor.url in (None, url) and not vendor.oauth
+    enter = "Enter signs in with the browser" if vendor.oauth else "Enter for none"
+    question = f"Key for {url} (hidden{'' if is_needed else f'; {enter}'})"
+    return _ask(question, None if is_needed else "", hide_input=True, show_default=False) or None

@@ -1,16 +1,17 @@
-"""Shaping a credential, and replacing one that a login holds."""
+"""An endpoint's credential: the form in which it is stored, and replacing or refreshing it."""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from hostcore import Endpoints, EnvClosedError, FileError, LoginError, OAuth
+from hostcore import Endpoints, EnvClosedError, FileError, LoginError, OAuth, formats
 from hostcore.tree import Tree
+from hostcore_hookspecs.api.login import LoginFiles
 
-from .files import change_file, checked_entry, entry_in, holders, room_to_save
+from .files import RetryingWriter, checked_entry, entry_in, layers_with, reserved_space, text_change
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -20,7 +21,7 @@ MAX_KEY_LENGTH = 16_384
 _Replacement = Callable[[object], Coroutine[Any, Any, object]]
 
 
-def shaped(env: Env, name: str, url: str, auth: object) -> Tree:
+def as_stored(env: Env, name: str, url: str, auth: object) -> Tree:
     """A key or an `auth` mapping as it is stored: bound to the origin of `url`."""
     if isinstance(auth, str):
         # Editors and clipboards add these.
@@ -45,15 +46,22 @@ def check_may_hold_credentials(env: Env) -> None:
 
 
 class StoredCredentials:
+    """The `Credentials` service.
+
+    Endpoints get their credentials from the settings. So while new tokens wait to be saved, they
+    also stand in the settings' `explicit` layer, which is in memory and above every file.
+    """
+
     def __init__(self, env: Env) -> None:
         self._env = env
         self._store = env.settings_store
+        self._files = cast(RetryingWriter, env.service(LoginFiles))
         self._turn = asyncio.Lock()
-        self._has_unsaved = False
+        self._unsaved: dict[str, tuple[Path, Tree]] = {}
 
     async def store(self, name: str, file: Path | None, url: str, auth: object) -> None:
         check_may_hold_credentials(self._env)
-        stored = shaped(self._env, name, url, auth)
+        stored = as_stored(self._env, name, url, auth)
         # No request tests it, and the key that it replaces would be lost.
         key = stored.get("access_token") or self._env.expand(stored["key"], "The key")
         if not (key.strip() and key.isascii() and key.strip().isprintable()):
@@ -75,57 +83,68 @@ class StoredCredentials:
         async def replacement(held: object) -> object:
             if held != spent:
                 return held
-            issued.update(await refreshed(endpoints, oauth, url, spent))
-            return {**issued, "origin": endpoints.origin(url)}
+            tokens = await refreshed(endpoints, oauth, url, spent)
+            issued.update(tokens, origin=endpoints.origin(url))
+            return issued
 
         await asyncio.shield(self._replace(name, file, replacement, issued))
 
     async def _replace(
         self, name: str, file: Path | None, replacement: _Replacement, issued: Tree
     ) -> None:
-        """`issued` is filled by `replacement` with tokens that cannot be asked for again."""
+        """Replace a credential. `replacement` fills `issued` with tokens that must not be lost."""
         async with self._turn:
+            if (unsaved := self._unsaved.get(name)) and file is None:
+                file = unsaved[0] if unsaved[1] == self._in_effect(name) else None
             if file is None:
                 return await self._in_memory(name, replacement)
-            if self._has_unsaved:  # Till then, the file holds a token that is spent.
-                await self._store.flush()
-                self._has_unsaved = False
             try:
                 await self._in_file(name, file, replacement)
-            except FileError:
+            except FileError as error:
                 if not issued:
                     raise
-                self._save_later(name, file, issued)
+                self._keep_until_saved(name, file, issued, error)
+
+    def _in_effect(self, name: str) -> object:
+        """An endpoint's `auth`, whole from one layer, where the store would merge several."""
+        given = (layer.data.get("auth") for layer in reversed(layers_with(self._env, name)))
+        return next(filter(None, given), None)
 
     async def _in_memory(self, name: str, replacement: _Replacement) -> None:
-        def in_effect() -> object:
-            """Taken whole from one layer, where the store would merge several."""
-            given = (holder.data.get("auth") for holder in reversed(holders(self._env, name)))
-            return next(filter(None, given), None)
-
-        held = in_effect()
+        held = self._in_effect(name)
         # A logout or new login that came meanwhile stands.
-        if (new := await replacement(held)) != held and in_effect() == held:
+        if (new := await replacement(held)) != held and self._in_effect(name) == held:
             self._store.set(("providers", name, "auth"), new, scope="explicit")
 
     async def _in_file(self, name: str, file: Path, replacement: _Replacement) -> None:
-        """On a thread and a loop of their own, so that no cancellation loses a new token."""
+        """Replace it on a thread and a loop of their own, so that no cancellation loses a token."""
 
         def change(content: Tree) -> Tree:
             if not (entry := entry_in(content, name, file)):
                 return content
-            with room_to_save(file):
+            with reserved_space(file):
                 auth = asyncio.run(replacement(entry.get("auth")))
             return {**content, name: {**entry, "auth": auth}}
 
-        await asyncio.to_thread(change_file, file, change)
+        await self._files.update(file, text_change(file, change))
         await asyncio.to_thread(self._store.reload)
 
-    def _save_later(self, name: str, file: Path, issued: Tree) -> None:
-        """The settings hold an unsaved write in memory, report it, and try it until they close."""
-        self._has_unsaved = True
-        for holder in holders(self._env, name):
-            # A field that the login lacks would be written to the settings file instead.
-            for field in issued.keys() & holder.data["auth"] if holder.login_file == file else ():
-                key = ("providers", name, "auth", field)
-                self._store.set(key, issued[field], scope=holder.layer)
+    def _keep_until_saved(self, name: str, file: Path, auth: Tree, error: FileError) -> None:
+        key = ("providers", name, "auth")
+        spent = entry_in(formats.read_mapping(file), name, file).get("auth")
+
+        def change(content: Tree) -> Tree:
+            entry = entry_in(content, name, file)
+            is_spent = entry and entry.get("auth") == spent
+            return {**content, name: {**entry, "auth": auth}} if is_spent else content
+
+        def use_the_file_again() -> None:
+            self._store.reload()
+            for layer in layers_with(self._env, name):
+                if layer.name == "explicit" and layer.data.get("auth") == auth:
+                    # An empty entry would keep the endpoint after a logout.
+                    self._store.unset(key if len(layer.data) > 1 else key[:2], scope="explicit")
+
+        self._unsaved[name] = file, auth
+        self._store.set(key, auth, scope="explicit")
+        self._files.retry(file, name, text_change(file, change), error, use_the_file_again)

@@ -1,18 +1,20 @@
-"""Login files: where they lie, what they may hold, and changing one by a single rename."""
+"""Login files: where they lie, what they may hold, and changing one without losing a token."""
 
 from __future__ import annotations
 
+import asyncio
 import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from hostcore import FileError, LoginError, formats, schemas
-from hostcore.files import update_file
+from hostcore.files import read_text, update_file
 from hostcore.tree import Tree, format_key, get_in, plain
 from hostcore_hookspecs.api.login import LOGIN_FILES, LOGIN_VERSION
 
@@ -20,25 +22,29 @@ if TYPE_CHECKING:
     from hostcore import Env
 
 _NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
-_BALLAST_BYTES = 64 * 1024
+_SPARE_BYTES = 64 * 1024
+_RETRY_SECONDS = 1
+
+TextChange: TypeAlias = Callable[[str | None], str | None]
 
 
-class Holder(NamedTuple):
+class EndpointLayer(NamedTuple):
     """A layer of settings that has a part of an endpoint."""
 
-    layer: str
+    name: str
     label: str
     data: Tree
     login_file: Path | None
     read_only: bool
 
 
-def holders(env: Env, name: str) -> list[Holder]:
+def layers_with(env: Env, name: str) -> list[EndpointLayer]:
+    """The layers that have a part of the endpoint `name`, the last to count last."""
     found = []
     for layer in env.settings_store.layers():
         if isinstance(data := get_in(layer.data, ("providers", name)), dict):
             file = layer.file if layer.file and fnmatchcase(layer.file.name, LOGIN_FILES) else None
-            found.append(Holder(layer.name, layer.label, data, file, layer.read_only))
+            found.append(EndpointLayer(layer.name, layer.label, data, file, layer.read_only))
     return found
 
 
@@ -78,6 +84,7 @@ def checked_entry(env: Env, name: str, entry: Mapping[str, Any]) -> Tree:
 
 
 def entry_in(content: Tree, name: str, file: Path) -> Tree:
+    """An endpoint's part of a login file's content; empty if there is none."""
     entry = content.get(name)
     if not isinstance(entry, dict):
         return {}
@@ -86,8 +93,8 @@ def entry_in(content: Tree, name: str, file: Path) -> Tree:
     return entry
 
 
-def change_file(file: Path, change: Callable[[Tree], Tree]) -> None:
-    """Replace a JSON file's content under its folder's lock. An empty one is removed."""
+def text_change(file: Path, change: Callable[[Tree], Tree]) -> TextChange:
+    """A change to a login file's content as one to its text. An empty file is removed."""
 
     def rewrite(text: str | None) -> str | None:
         before = formats.parse_mapping(text, file)
@@ -98,22 +105,22 @@ def change_file(file: Path, change: Callable[[Tree], Tree]) -> None:
             file.chmod(file.stat().st_mode & 0o600)
         return text if after == before else json.dumps(after, indent=2) + "\n"
 
-    update_file(file, rewrite)
+    return rewrite
 
 
 @contextmanager
-def room_to_save(file: Path) -> Iterator[None]:
+def reserved_space(file: Path) -> Iterator[None]:
     """Prove that `file` can be replaced, and hold space for that on its disk meanwhile."""
     from tempfile import TemporaryFile
 
     with ExitStack() as held:
         try:
             os.close(os.open(file, os.O_WRONLY))
-            ballast = held.enter_context(TemporaryFile(buffering=0, dir=file.resolve().parent))
+            filler = held.enter_context(TemporaryFile(buffering=0, dir=file.resolve().parent))
             # Random, since a compressing disk would store zeros in no space.
-            rest = os.urandom(file.stat().st_size + _BALLAST_BYTES)
+            rest = os.urandom(file.stat().st_size + _SPARE_BYTES)
             while rest:
-                rest = rest[ballast.write(rest) :]
+                rest = rest[filler.write(rest) :]
         except FileNotFoundError:
             pass
         except OSError as error:
@@ -125,8 +132,77 @@ def room_to_save(file: Path) -> Iterator[None]:
 def remove_entry(file: Path, name: str) -> None:
     """Take an endpoint out of a login file. Its own file goes even if that cannot be parsed."""
     try:
-        change_file(file, lambda content: {k: v for k, v in content.items() if k != name})
+        change = text_change(file, lambda content: {k: v for k, v in content.items() if k != name})
+        update_file(file, change)
     except FileError as error:
         if error.line is None or file.name != LOGIN_FILES.replace("*", name):
             raise
         update_file(file, lambda _: None)
+
+
+class _Unsaved(NamedTuple):
+    change: TextChange
+    then: Callable[[], None]
+
+
+def _applied(changes: list[TextChange], text: str | None) -> str | None:
+    for change in changes:
+        text = change(text)
+    return text
+
+
+class RetryingWriter:
+    """The `LoginFiles` service. That Protocol documents its methods."""
+
+    def __init__(self, env: Env) -> None:
+        self._env = env
+        self._unsaved: dict[tuple[Path, str], _Unsaved] = {}
+        self._turn = asyncio.Lock()
+        self._retrying: asyncio.Task[None] | None = None
+
+    def _waiting(self, file: Path) -> dict[tuple[Path, str], _Unsaved]:
+        return {key: each for key, each in self._unsaved.items() if key[0] == file}
+
+    def read(self, file: Path) -> str | None:
+        return _applied([each.change for each in self._waiting(file).values()], read_text(file))
+
+    async def update(self, file: Path, change: TextChange) -> None:
+        async with self._turn:
+            waiting = self._waiting(file)
+            changes = [*(each.change for each in waiting.values()), change]
+            await asyncio.to_thread(update_file, file, partial(_applied, changes))
+            for key in waiting:
+                self._unsaved.pop(key).then()
+
+    def retry(
+        self,
+        file: Path,
+        name: str,
+        change: TextChange,
+        error: FileError,
+        then: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`then` is called once the change no longer waits."""
+        self._unsaved[file, name] = _Unsaved(change, then)
+        self._env.report(f"{error} Until then, the new login is kept in memory.")
+        if not self._retrying or self._retrying.done():
+            self._retrying = self._env.create_task(self._keep_trying())
+
+    async def _keep_trying(self) -> None:
+        try:
+            while self._unsaved:
+                await asyncio.sleep(_RETRY_SECONDS)
+                await self._save_all()
+        except asyncio.CancelledError:  # The Env is closing.
+            await self._save_all()
+            for _, name in self._unsaved:
+                self._env.report(
+                    f"The new login of {name!r} could not be saved. If the old one is refused, "
+                    "log in again."
+                )
+            raise
+
+    async def _save_all(self) -> None:
+        for file, _ in self._unsaved.copy():
+            with suppress(FileError):
+                await self.update(file, lambda text: text)

@@ -11,7 +11,7 @@ from hostcore import Events, Extension, Service, hookimpl, static
 if TYPE_CHECKING:
     from hostcore import Check, Env, Finding, Setting, Summary
 
-    from .fleet import Fleet
+    from .pool import ServerPool
 
 EVENTS = Events("MCP_SERVER_ADDED", "MCP_SERVER_REMOVED", "MCP_NOTIFIED")
 
@@ -19,18 +19,21 @@ EVENTS = Events("MCP_SERVER_ADDED", "MCP_SERVER_REMOVED", "MCP_NOTIFIED")
 OPENED_WITH: WeakKeyDictionary[Env, dict[str, Any]] = WeakKeyDictionary()
 
 
-def servers(env: Env) -> Fleet:
-    """The key of the tool source."""
-    from .fleet import Fleet
+def server_pool(env: Env) -> ServerPool:
+    """An Env's servers. This function is also the key of the tool source."""
+    from .pool import ServerPool
 
-    return Fleet(env)
+    return ServerPool(env)
 
 
-class Farewell:
-    """Made after a server's process, and so closed before the `process` plugin kills that."""
+class ShutdownHook:
+    """A service that stops the servers politely before the `process` plugin kills them.
+
+    Services close in reverse order, and this one is made after the first server's process.
+    """
 
     def __init__(self, env: Env) -> None:
-        self.close = env.service(servers).close
+        self.close = env.service(server_pool).close
 
 
 def _members(env: Env) -> object:
@@ -60,9 +63,9 @@ def hostcore_extend() -> Extension:
     methods = [name for name in vars(McpMembers) if name.startswith("mcp_")]
     return Extension(
         services=[
-            ToolSource(servers, when_settings=["mcp"]),
+            ToolSource(server_pool, when_settings=["mcp"]),
             Service(McpMembers, _members, methods=methods),
-            Service(Farewell),
+            Service(ShutdownHook),
         ],
         events=EVENTS,
         overview={"mcp": _summary},
@@ -99,7 +102,7 @@ def hostcore_start(env: Env) -> None:
 
     def follow(_: object) -> None:
         if not env.closed and (env not in OPENED_WITH or env.settings_store.get("mcp") != first):
-            env.service(servers).current()
+            env.service(server_pool).current()
 
     for event in ("SETTINGS_CHANGED", "SETTINGS_LOADED"):
         env.on_event(event, follow)

@@ -41,10 +41,10 @@ def mcp() -> None:
 async def list_servers(env: Env, refresh: bool) -> Listing:
     """List the servers and their states. Without --refresh, none is started."""
     if refresh:
-        from .health import tried
+        from .health import connect_all
 
         with waiting("Starting the servers"):
-            servers = await tried(env)
+            servers = await connect_all(env)
     else:
         servers = env.mcp_status()
     return Listing(
@@ -57,7 +57,7 @@ async def list_servers(env: Env, refresh: bool) -> Listing:
     )
 
 
-class _Adding(click.Command):
+class _AddCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
             return super().parse_args(ctx, args)
@@ -66,7 +66,7 @@ class _Adding(click.Command):
             raise click.UsageError(f"{error.format_message()} {hint}", ctx) from None
 
 
-@mcp.command(cls=_Adding)
+@mcp.command(cls=_AddCommand)
 @click.argument("name")
 @click.argument("target", nargs=-1, required=True, metavar="URL | -- COMMAND [ARGS]...")
 @click.option("-e", "--env", "variables", multiple=True, help="NAME=VALUE, or NAME to pass it on.")
@@ -93,7 +93,7 @@ def add(
 
     Write a credential as '${VARIABLE}' to keep it out of the settings file.
     """
-    from . import editing
+    from .adding import add_server, described
 
     entry: dict[str, Any] = {"url": target[0], "args": list(target[1:])}
     if not _ADDRESS.match(target[0]):
@@ -107,16 +107,16 @@ def add(
         "trust_hints": trust_hints,
     }
     entry = {key: value for key, value in entry.items() if value}
-    action, notes = editing.put(env, name, entry, scope, replace)
+    action, notes = add_server(env, name, entry, scope, replace)
     return Output(
         {"name": name, "origin": scope, "action": action, "notes": notes},
-        f"{action.capitalize()} {name}: {editing.described(entry)}",
+        f"{action.capitalize()} {name}: {described(entry)}",
         note="\n".join([*notes, "To try it: hostcore mcp list --refresh"]),
     )
 
 
 def _anchored(word: str) -> str:
-    """The server will not start in this folder, so a path from here is made absolute."""
+    """`word`, made absolute if it is a path from here, since the server starts elsewhere."""
     is_path = os.path.dirname(word) or "." in word
     is_relative = is_path and not os.path.isabs(word) and os.path.exists(word)
     return os.path.abspath(word) if is_relative else word
@@ -141,10 +141,10 @@ def _header(text: str) -> tuple[str, str]:
 @env_command
 async def remove(env: Env, name: str, scope: str | None) -> Output:
     """Remove a server from your settings, with its login."""
-    from . import servers
-    from .launch import layers_with
+    from . import server_pool
+    from .settings import layers_with
 
-    env.service(servers).named(name)
+    env.service(server_pool).named(name)
     layers = layers_with(env, name)
     chosen = [layer for layer in ([scope] if scope else ["local", "user"]) if layer in layers]
     if scope and not chosen:
@@ -172,9 +172,11 @@ async def remove(env: Env, name: str, scope: str | None) -> Output:
 @env_command
 def import_servers(env: Env, file: Path | None, scope: str, replace: bool, dry_run: bool) -> Output:
     """Take the servers in another app's FILE. Without one, list those in the usual places."""
-    from .apps.importing import import_file, survey
+    from .adding import import_file, list_app_servers
 
-    return survey(env) if file is None else import_file(env, file, scope, replace, dry_run)
+    if file is None:
+        return list_app_servers(env)
+    return import_file(env, file, scope, replace, dry_run)
 
 
 @mcp.command()
@@ -185,12 +187,12 @@ def export(env: Env, app: str) -> Output:
 
     APP is claude-code, claude-desktop, codex, cursor, gemini, opencode or vscode.
     """
-    from .apps import exporting, places
+    from . import apps
 
-    entry = exporting.entry_for(app, env.settings_store.get("mcp"))
-    file = env.folder / ".cursor/mcp.json" if app == "cursor" else places.user_files()[app][0]
+    entry = apps.serve_entry(app, env.settings_store.get("mcp"))
+    file = env.folder / ".cursor/mcp.json" if app == "cursor" else apps.user_files()[app][0]
     note = f"Merge this into {file}"
-    return Output(entry, exporting.as_text(entry), note=note)
+    return Output(entry, apps.as_text(entry), note=note)
 
 
 @mcp.command()

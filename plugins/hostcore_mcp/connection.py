@@ -1,60 +1,79 @@
-"""One run of one server: the SDK's client, in a task of its own so that any can close first."""
+"""One connection to a server: the SDK's client, its requests, and the server's questions."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
+import anyio
 from mcp.client import Client
-from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
-from mcp_types import Implementation
+from mcp.shared.exceptions import (
+    ConnectionClosedError,
+    MCPError,
+    SessionNotFoundError,
+    UrlElicitationRequiredError,
+)
+from mcp_types import INVALID_REQUEST, CallToolResult, ElicitResult, ErrorData, Implementation
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import BaseModel, ValidationError
+from pydantic_core import PydanticSerializationError, to_json
 
 import hostcore
-from hostcore import HostcoreError, McpError, ToolContext
+from hostcore import HostcoreError, McpError, ToolContext, ToolResult
+from hostcore.text import one_line
 
-from . import loops, servers
-from .elicitation import Requests, pages_to_visit
-from .failures import NoAnswerError, SessionLostError, described, first_cause
-from .notices import follow_changes
-from .pages import every_page, plain
+from . import server_pool
+from .errors import BadRequestError, NoAnswerError, SessionLostError
+from .launch import Launch, loop_error
 
 if TYPE_CHECKING:
     from hostcore import Env
 
-    from .launch import Launch
-
 _T = TypeVar("_T")
 _PROBE_SECONDS = 2
 _CLOSING_SECONDS = 3
+_ACKNOWLEDGEMENT_SECONDS = 2
+_LONGEST_PAUSE = 300
+_MOST_PAGES = 10_000
+_CURRENT: ContextVar[object] = ContextVar("mcp_request", default=None)
 
 # With no handler at all, Python would print the SDK's tracebacks beside our own messages.
 for _logger in ("mcp", "client"):
     logging.getLogger(_logger).addHandler(logging.NullHandler())
 
 
-class Wire(Protocol):
-    """A transport, and what it knows about its failures."""
+class Transport(Protocol):
+    """A way to reach a server, which also explains its failures."""
 
     name: str
-    is_older: bool
+    is_legacy: bool
 
     @property
-    def needs_older(self) -> bool:
-        """After a failed start: whether the older way may work."""
+    def needs_legacy(self) -> bool:
+        """After a failed start: whether SSE, or the older handshake, may work."""
 
-    def streams(self, connection: Connection) -> AbstractAsyncContextManager[Any]: ...
-    async def translate(self, error: BaseException) -> HostcoreError | None: ...
-    def last_words(self) -> str: ...
+    def streams(self, connection: Connection) -> AbstractAsyncContextManager[Any]:
+        """The SDK's read and write streams."""
+
+    async def translate(self, error: BaseException) -> HostcoreError | None:
+        """An error that says what went wrong and what to do, if this transport knows."""
+
+    def diagnostics(self) -> str:
+        """A sentence to add to an error, such as the end of stderr; or nothing."""
+
     async def end(self, politely: bool) -> str:
         """Release everything, and give a sentence on how the server ended."""
 
 
 class Connection:
-    """`ids` are those of the hostcore Envs behind the server, if it is one."""
+    """The SDK's client for one run of a server, in a task of its own so that any can close first.
+
+    `ids` are those of the hostcore Envs behind the server, if it is one.
+    """
 
     _client: Client
 
@@ -62,82 +81,83 @@ class Connection:
         self,
         env: Env,
         launch: Launch,
-        wire: Wire,
+        transport: Transport,
         notified: Callable[[Connection, str, dict[str, Any]], None],
     ) -> None:
         self.launch = launch
-        self.wire = wire
+        self.transport = transport
         self.protocol: str | None = None
-        self.offers: list[str] = []
+        self.capabilities: list[str] = []
         self.ids: list[str] = []
         self.on_failure: Callable[[HostcoreError], None] | None = None
         self._subject = f"The MCP server {launch.name!r}"
         self._notified = notified
-        self._env_id = env.service(servers).id
+        self._env_id = env.service(server_pool).id
         self._requests = Requests()
         self._ready, self._ending = asyncio.Event(), asyncio.Event()
         self._fault: HostcoreError | None = None
-        self._doubters: set[object] | None = None
-        self._session = env.create_task(self._hold_session())
-        self._life = env.create_task(self._live())
+        self._inflight_at_timeout: set[object] | None = None
+        self._session = env.create_task(self._run_session())
+        self._ended = env.create_task(self._run_to_end())
 
     @property
     def is_open(self) -> bool:
         return self._ready.is_set() and not self._ending.is_set()
 
     @property
-    def is_waiting(self) -> bool:
+    def is_busy(self) -> bool:
         return not self._ready.is_set() or bool(self._requests.active)
 
     @property
-    def is_in_doubt(self) -> bool:
-        """A request timed out, and none that might have kept the server busy is left."""
-        return self._doubters is not None and self._doubters.isdisjoint(self._requests.active)
+    def needs_probe(self) -> bool:
+        """Whether a request timed out, and all that may have kept the server busy have ended."""
+        inflight = self._inflight_at_timeout
+        return inflight is not None and inflight.isdisjoint(self._requests.active)
 
     def fail(self, fault: str | HostcoreError) -> None:
         if not self._ending.is_set():
             self._fault = McpError(f"{self._subject} {fault}.") if isinstance(fault, str) else fault
             self._ending.set()
 
-    async def _hold_session(self) -> None:
+    async def _run_session(self) -> None:
         try:
-            await self._converse()
+            await self._open_session()
         except Exception as error:
             self.fail(await self._explained(error, "failed"))
 
-    async def _converse(self) -> None:
+    async def _open_session(self) -> None:
         async with Client(
-            self.wire.streams(self),
+            self.transport.streams(self),
             client_info=Implementation(name="hostcore", version=hostcore.__version__),
             elicitation_callback=self._requests.elicit,
-            message_handler=self._hear,
-            mode="legacy" if self.wire.is_older else "auto",
+            message_handler=self._on_message,
+            mode="legacy" if self.transport.is_legacy else "auto",
             # The catalog does both.
             cache=None,
             validate_tool_results=False,
         ) as client:
             self._client, self.protocol = client, client.protocol_version
-            self.offers = list(plain(client.server_capabilities))
+            self.capabilities = list(plain(client.server_capabilities))
             if (info := client.server_info) and info.name == "hostcore":
                 self.ids = info.version.partition("+")[2].split(".")
             if self._env_id in self.ids:
-                return self.fail(loops.refusal(self.launch.name))
-            async with follow_changes(client, lambda method: self._notified(self, method, {})):
+                return self.fail(loop_error(self.launch.name))
+            async with _follow_changes(client, lambda method: self._notified(self, method, {})):
                 self._ready.set()
                 await self._ending.wait()
         return None
 
-    async def _hear(self, message: Any) -> None:
+    async def _on_message(self, message: Any) -> None:
         if not isinstance(message, Exception) and message.method != "notifications/progress":
             self._notified(self, message.method, plain(message).get("params", {}))
 
-    async def _live(self) -> HostcoreError:
-        """Gives why the connection ended, once everything is released."""
+    async def _run_to_end(self) -> HostcoreError:
+        """Wait for the connection's end, release everything, and give the reason."""
         await self._ending.wait()
         await asyncio.wait([self._session], timeout=_CLOSING_SECONDS if self._ready.is_set() else 0)
         self._session.cancel()
         await asyncio.wait([self._session])
-        ending = await self.wire.end(politely=self._fault is None and self._ready.is_set())
+        ending = await self.transport.end(politely=self._fault is None and self._ready.is_set())
         if self._fault is None:
             return McpError(f"{self._subject} was stopped by hostcore.")
         self._fault.args = (f"{self._fault}{ending}",)
@@ -147,7 +167,7 @@ class Connection:
 
     async def close(self) -> HostcoreError:
         self._ending.set()
-        return await asyncio.shield(self._life)
+        return await asyncio.shield(self._ended)
 
     @asynccontextmanager
     async def starting(self, seconds: float) -> AsyncIterator[None]:
@@ -156,7 +176,7 @@ class Connection:
             async with asyncio.timeout(seconds):
                 ready = asyncio.ensure_future(self._ready.wait())
                 try:
-                    await asyncio.wait([ready, self._life], return_when=asyncio.FIRST_COMPLETED)
+                    await asyncio.wait([ready, self._ended], return_when=asyncio.FIRST_COMPLETED)
                 finally:
                     ready.cancel()
                 if self.is_open:
@@ -187,10 +207,10 @@ class Connection:
                         raise ConnectionClosedError(0, "Connection closed")
                     return await send(self._client)
             except TimeoutError:
-                self._doubters = set(self._requests.active)
+                self._inflight_at_timeout = set(self._requests.active)
                 raise NoAnswerError(
                     f"{self._subject} did not answer within {round(seconds or 0, 1):g} s, and may "
-                    f"have done part of the work.{self.wire.last_words()}"
+                    f"have done part of the work.{self.transport.diagnostics()}"
                 ) from None
             except SessionNotFoundError:
                 self._ending.set()
@@ -200,7 +220,11 @@ class Connection:
             except ConnectionClosedError as error:
                 lost = await self._explained(error, "stopped answering")
                 # Over Streamable HTTP each request has its own socket, and the others may be well.
-                if self.is_open and self.wire.name == "http" and len(self._requests.active) > 1:
+                if (
+                    self.is_open
+                    and self.transport.name == "http"
+                    and len(self._requests.active) > 1
+                ):
                     raise lost from None
                 self.fail(lost)
                 raise McpError(str(await self.close())) from None
@@ -208,20 +232,21 @@ class Connection:
                 raise await self._explained(error, "failed") from None
 
     async def _explained(self, error: BaseException, what: str) -> HostcoreError:
-        error = first_cause(error)
-        known = error if isinstance(error, HostcoreError) else await self.wire.translate(error)
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        known = error if isinstance(error, HostcoreError) else await self.transport.translate(error)
         if known:
             return known
-        status = "" if self.wire.name == "stdio" else self.wire.last_words()
+        status = "" if self.transport.name == "stdio" else self.transport.diagnostics()
         message = self.launch.masked(f"{self._subject} {what}: {described(error)}.{status}")
         if type(error) is MCPError:
-            return McpError(message + pages_to_visit(error), error.code)
+            return McpError(message + _pages_to_visit(error), error.code)
         return McpError(message)
 
-    async def answers(self) -> bool:
-        """Probe a server that let a request time out, and end it if it is stuck."""
+    async def probe(self) -> bool:
+        """Whether a server that let a request time out still answers. If not, it is ended."""
 
-        async def probe(client: Client) -> None:
+        async def ping(client: Client) -> None:
             with suppress(MCPError):  # A refusal is an answer too.
                 if self.protocol in MODERN_PROTOCOL_VERSIONS:
                     await client.session.send_discover(client.protocol_version)
@@ -229,14 +254,161 @@ class Connection:
                     await client.session.send_ping()
 
         try:
-            await self.request(probe, _PROBE_SECONDS)
+            await self.request(ping, _PROBE_SECONDS)
         except McpError:
             self.fail("hung")
-        self._doubters = None
+        self._inflight_at_timeout = None
         return self.is_open
 
     async def list_tools(self, seconds: float) -> tuple[list[dict[str, Any]], float | None]:
         """Every tool, and the seconds for which the server calls the list fresh."""
-        if "tools" not in self.offers:
+        if "tools" not in self.capabilities:
             return [], None
         return await self.request(lambda client: every_page(client.list_tools, "tools"), seconds)
+
+
+class Requests:
+    """The requests in flight on one connection, whose callers get the server's questions."""
+
+    def __init__(self) -> None:
+        self.active: dict[object, ToolContext | None] = {}
+
+    @contextmanager
+    def tracked(self, context: ToolContext | None) -> Iterator[None]:
+        request = object()
+        self.active[request] = context
+        token = _CURRENT.set(request)
+        try:
+            yield
+        finally:
+            _CURRENT.reset(token)
+            del self.active[request]
+
+    def _candidates(self) -> list[ToolContext]:
+        """Whom a question may be for. Before 2026-07-28, one on a shared stream names nobody."""
+        request = _CURRENT.get()
+        contexts = [self.active[request]] if request in self.active else self.active.values()
+        return [context for context in contexts if context]
+
+    async def elicit(self, context: object, params: Any) -> ElicitResult | ErrorData:
+        callers = self._candidates()
+        if not any(caller.on_ask for caller in callers):
+            return ElicitResult(action="cancel")
+        caller = callers[-1]
+        if not all(_same_user(caller, other) for other in callers):
+            message = "Several callers have requests in flight, and any could be meant. Try again."
+            return ErrorData(code=INVALID_REQUEST, message=message)
+        if params.mode == "url":
+            agreed = await caller.ask(params.message, url=params.url) is not None
+            return ElicitResult(action="accept" if agreed else "decline")
+        answer = await caller.ask(params.message, params.requested_schema)
+        if answer is None:
+            return ElicitResult(action="decline")
+        if not isinstance(answer, Mapping):
+            return ErrorData(code=INVALID_REQUEST, message="The answer does not fit the schema.")
+        fields = params.requested_schema.get("properties", {}).items()
+        defaults = {name: field["default"] for name, field in fields if "default" in field}
+        return ElicitResult(action="accept", content={**defaults, **answer})
+
+
+def _same_user(one: ToolContext, other: ToolContext) -> bool:
+    in_one_session = one.session_id is not None and one.session_id == other.session_id
+    return one.on_ask == other.on_ask or (in_one_session and one.on_ask is not None)
+
+
+def _pages_to_visit(error: MCPError) -> str:
+    """The pages that the user must visit first, by which 2025-11-25 may refuse a request."""
+    with suppress(ValueError, TypeError, AttributeError):
+        asked = UrlElicitationRequiredError.from_error(error.error).elicitations
+        pages = "".join(f"\n{one_line(page.message)}: {one_line(page.url)}" for page in asked)
+        return pages and f" Have the user visit this, then try again:{pages}"
+    return ""
+
+
+@asynccontextmanager
+async def _follow_changes(client: Client, missed: Callable[[str], None]) -> AsyncIterator[None]:
+    """Subscribe to change notices, which servers send unasked only before protocol 2026-07-28.
+
+    They reach the client's message handler. After a gap, `missed` gets one of each kind.
+    """
+    kinds = [
+        kind
+        for kind in ("tools", "prompts", "resources")
+        if getattr(getattr(client.server_capabilities, kind), "list_changed", False)
+    ]
+    wanted: dict[str, Any] = {f"{kind}_list_changed": True for kind in kinds}
+    tried = anyio.Event()
+
+    async def listen() -> None:
+        pause = 1
+        while True:
+            # Whatever broke the stream also breaks the next request, which reports it.
+            with suppress(Exception):
+                async with client.listen(**wanted) as subscription:
+                    for kind in kinds if tried.is_set() else ():
+                        missed(f"notifications/{kind}/list_changed")
+                    tried.set()
+                    async for _ in subscription:
+                        pause = 1
+            tried.set()
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async with anyio.create_task_group() as tasks:
+        if kinds and client.protocol_version in MODERN_PROTOCOL_VERSIONS:
+            tasks.start_soon(listen)
+            with anyio.move_on_after(_ACKNOWLEDGEMENT_SECONDS):
+                await tried.wait()
+        yield
+        tasks.cancel_scope.cancel()
+
+
+def plain(model: BaseModel) -> dict[str, Any]:
+    """One of the SDK's records as data in MCP's shape."""
+    return model.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+async def every_page(
+    fetch: Callable[..., Awaitable[Any]], field: str
+) -> tuple[list[dict[str, Any]], float | None]:
+    """All items, and the shortest freshness hint of any page, in seconds."""
+    items: list[dict[str, Any]] = []
+    hints: list[float] = []
+    cursor, cursors = None, set[str]()
+    while True:
+        page = await fetch(cursor=cursor)
+        items += map(plain, getattr(page, field))
+        if "ttl_ms" in page.model_fields_set and page.ttl_ms is not None:
+            hints.append(max(page.ttl_ms, 0) / 1000)
+        if not (cursor := page.next_cursor):
+            return items, min(hints, default=None)
+        if cursor in cursors or len(cursors) + 1 >= _MOST_PAGES:
+            raise ValueError(f"the pages of its list of {field.replace('_', ' ')} never end")
+        cursors.add(cursor)
+
+
+def tool_result(answer: CallToolResult) -> ToolResult:
+    meta = {
+        key: value
+        for key, value in (answer.meta or {}).items()
+        if not key.startswith("io.modelcontextprotocol/")
+    }
+    return ToolResult(list(map(plain, answer.content)), answer.structured_content, meta or None)
+
+
+def check_sendable(value: object, refusal: type[HostcoreError] = BadRequestError) -> None:
+    """Refuse what the transport cannot write, which would end the connection for every caller."""
+    try:
+        to_json(value)
+    except PydanticSerializationError:
+        raise refusal(
+            "The request is not JSON data in valid Unicode, and was not sent. Correct it."
+        ) from None
+
+
+def described(error: BaseException) -> str:
+    """One of the SDK's errors in a few words."""
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return f"its answer is not valid MCP ({'.'.join(map(str, first['loc']))}: {first['msg']})"
+    return one_line(str(error))[:2000].rstrip(".") or type(error).__name__

@@ -1,4 +1,4 @@
-"""Starting every server, to see how each fares."""
+"""Starting every server to check it, for `hostcore doctor` and `hostcore mcp list --refresh`."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from hostcore import Finding, HostcoreError, McpServer
 from hostcore.text import count
 from hostcore.tree import format_key
 
-from . import servers
+from . import server_pool
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -24,18 +24,20 @@ _CHECK_SECONDS = 20
 async def _connect(env: Env, name: str, seconds: float | None = None) -> McpServer:
     with suppress(HostcoreError, TimeoutError):  # The status has the reason.
         await asyncio.wait_for(env.mcp_connect(name), seconds)
-    return env.service(servers).named(name).status()
+    return env.service(server_pool).named(name).status()
 
 
-async def tried(env: Env) -> list[McpServer]:
-    return await asyncio.gather(*(_connect(env, name) for name in env.service(servers).current()))
+async def connect_all(env: Env) -> list[McpServer]:
+    return await asyncio.gather(
+        *(_connect(env, name) for name in env.service(server_pool).current())
+    )
 
 
 async def findings(env: Env) -> AsyncIterator[Finding]:
-    """Each as it is known, so that a check that runs out of time still has the others."""
+    """A finding for each server as soon as it is known, so that a timeout loses no other."""
     attempts = [
         _connect(env, name, None if "start_timeout" in server.entry else _CHECK_SECONDS)
-        for name, server in env.service(servers).current().items()
+        for name, server in env.service(server_pool).current().items()
         if server.enabled
     ]
     for attempt in asyncio.as_completed(map(env.create_task, attempts)):

@@ -16,14 +16,13 @@ from mcp.client.streamable_http import streamable_http_client
 
 from hostcore import HostcoreError, McpError, SettingsError
 
-from . import oauth, web
-from .failures import NoAnswerError
-from .launch import transport_of
-from .masking import origin
+from . import http_client, oauth
+from .connection import Connection, described
+from .errors import NoAnswerError
+from .launch import Launch, shown_origin
+from .settings import transport_of
 
 if TYPE_CHECKING:
-    from .connection import Connection
-    from .launch import Launch
     from .tokens import TokenStore
 
 _CONNECT_SECONDS = 30
@@ -33,23 +32,31 @@ _NOT_ALLOWED = (401, 403)
 
 
 async def _relay(events: Any, session: Any, connection: Connection) -> None:
-    """The SDK would tell of the stream's end only by failing the next request."""
+    """Pass events on, and report the stream's end, which the SDK notices only at a request."""
     with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
         async for event in events:
             await session.send(event)
     connection.fail("ended its stream")
 
 
-class Http:
+class HttpTransport:
+    """A remote server, over Streamable HTTP or SSE."""
+
     _connection: Connection
 
-    def __init__(self, launch: Launch, tokens: TokenStore, older: bool) -> None:
-        self.name = "sse" if older else transport_of(launch.entry)
-        self.is_older = self.name == "sse"
+    def __init__(self, launch: Launch, tokens: TokenStore, legacy: bool) -> None:
+        self.name = "sse" if legacy else transport_of(launch.entry)
+        self.is_legacy = self.name == "sse"
         self._launch = launch
-        self._where = f"The MCP server {launch.name!r} at {origin(launch.url)}"
+        self._where = f"The MCP server {launch.name!r} at {shown_origin(launch.url)}"
         self._tokens = tokens
-        self._auth = oauth.user_auth(launch, tokens) if launch.uses_oauth else None
+        try:
+            self._auth = oauth.user_auth(launch, tokens) if launch.uses_oauth else None
+        except HostcoreError:
+            raise
+        except Exception as error:  # The SDK is stricter about addresses than `urlsplit`.
+            wrong = f"{launch.key}.url cannot be used ({described(error)}). Correct it."
+            raise SettingsError(launch.masked(wrong)) from None
         self._headers = {name: value.strip() for name, value in launch.headers.items()}
         self._status = 0
         self._is_new = True
@@ -65,7 +72,7 @@ class Http:
 
     def _client(self, *_: Any, **__: Any) -> httpx2.AsyncClient:
         # Each request has a deadline of its own, and a stream may rightly be silent for hours.
-        return web.client_for(
+        return http_client.client_for(
             self._launch.url,
             self._note_status,
             headers=self._headers,
@@ -87,7 +94,7 @@ class Http:
                 self._connection.fail(self._refusal() or f"answered HTTP {self._status}")
 
     async def _expect_endpoint(self) -> None:
-        """The SDK turns down an endpoint at another origin, and then waits for ever."""
+        """Fail if no endpoint comes. The SDK ignores one at another origin, and waits for ever."""
         await self._answered.wait()
         await asyncio.sleep(_ENDPOINT_SECONDS)
         self._connection.fail(
@@ -108,7 +115,7 @@ class Http:
             streamable_http_client(
                 self._launch.url,
                 http_client=client,
-                max_sse_event_size=web.LARGEST_MESSAGE,
+                max_sse_event_size=http_client.LARGEST_MESSAGE,
                 keep_open_on_network_error=True,
             ) as streams,
         ):
@@ -124,7 +131,7 @@ class Http:
             sse_client(
                 self._launch.url,
                 httpx_client_factory=self._client,
-                max_sse_event_size=web.LARGEST_MESSAGE,
+                max_sse_event_size=http_client.LARGEST_MESSAGE,
             ) as (events, outgoing),
             anyio.create_task_group() as tasks,
         ):
@@ -134,7 +141,7 @@ class Http:
             tasks.cancel_scope.cancel()
 
     @property
-    def needs_older(self) -> bool:
+    def needs_legacy(self) -> bool:
         return self._is_new and self._status in _NOT_STREAMABLE and "type" not in self._launch.entry
 
     async def translate(self, error: BaseException) -> HostcoreError | None:
@@ -142,8 +149,10 @@ class Http:
         if isinstance(error, OAuthError):
             return await oauth.explained(error, launch, self._tokens)
         # The SDK passes on only the words of httpx2's error for an event.
-        if f"exceeded the {web.LARGEST_MESSAGE} byte limit" in str(cause):
-            excess = f"sent an answer of over {web.LARGEST_MESSAGE >> 20} MiB. Ask it for less."
+        if f"exceeded the {http_client.LARGEST_MESSAGE} byte limit" in str(cause):
+            excess = (
+                f"sent an answer of over {http_client.LARGEST_MESSAGE >> 20} MiB. Ask it for less."
+            )
             # On the older transport, the calls have already been told that the stream ended.
             self._ending = f" It {excess}" if self.name == "sse" else ""
             return McpError(f"{where} {excess}")
@@ -166,7 +175,7 @@ class Http:
             f"{self._launch.key}.headers."
         )
 
-    def last_words(self) -> str:
+    def diagnostics(self) -> str:
         return f" Its last answer was HTTP {self._status}." if self._status >= 300 else ""
 
     async def end(self, politely: bool) -> str:

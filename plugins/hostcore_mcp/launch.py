@@ -1,74 +1,80 @@
-"""One server's settings with their variables filled in: what is run or connected to."""
+"""How one server is run or reached: its settings filled in, checked, and masked for display."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
-from hostcore import SettingsError
-from hostcore.text import did_you_mean
+from hostcore import HostcoreError, McpError, Server, SettingsError, masking
+from hostcore.files import inside
 from hostcore.tree import format_key
 
-from . import aliases, masking
-from .naming import digest
-from .settings import KEYS
+from . import ShutdownHook
+from .names import SHELL_FLAG, command_aliases, digest, url_aliases
+from .settings import check_entry
 
 if TYPE_CHECKING:
-    from hostcore import Env
+    from hostcore import ChildProcess, Env
 
-_LOCAL_KEYS = ("command", "args", "env", "cwd", "ignore_junk")
-_REMOTE_KEYS = ("url", "headers", "oauth")
-LAUNCH_KEYS = (*_LOCAL_KEYS, *_REMOTE_KEYS, "type")
+MASK = "***"
+# Masking every short value, such as `info`, would leave no message readable.
+_SHORTEST_SECRET, _SHORTEST_NAMED_SECRET = 8, 4
+_SHELL_WORD = r"""(?:[^\s'";&|]|'[^']*'|"[^"]*")+"""
+_PARENTS = "HOSTCORE_MCP_PARENTS"
 _SCRIPTS = (".py", ".js", ".mjs", ".cjs", ".ts", ".jar", ".sh", ".rb", ".php", ".dll")
 
 
-def transport_of(entry: Mapping[str, Any]) -> str:
-    if "url" not in entry:
-        return "stdio"
-    return "sse" if entry.get("type") == "sse" else "http"
+def shown_origin(url: str) -> str:
+    """A URL's scheme, host and port as they are written, even in a wrong or unfilled one."""
+    scheme, rest = re.split(r"(?<=://)", url, maxsplit=1) if "://" in url else ("", url)
+    host = re.split("[/?#]", rest)[0].rpartition("@")[2]
+    # A `/` in the password.
+    if "@" in rest and not re.fullmatch(r"(\[.*\]|\$\{.*\}|[^:]*)(:\d+|:\$\{.*\})?", host):
+        host = re.split("[/?#]", rest.rpartition("@")[2])[0]
+    return scheme + host
 
 
 def target_of(entry: Mapping[str, Any]) -> str:
-    """What may be shown: arguments, paths and queries can all hold a credential."""
+    """The program or the origin, for a status. Arguments, paths and queries may be secret."""
     if "url" in entry:
-        return masking.origin(entry["url"])
+        return shown_origin(entry["url"])
     command = str(entry.get("command", ""))
     # A whole command line is a common mistake there.
     if "://" in command.partition(" ")[0]:
-        return masking.origin(command)
+        return shown_origin(command)
     return command if os.path.isfile(command) else re.sub(r"(?s)([ =]).*", r"\1…", command)
 
 
-def layers_with(env: Env, name: str) -> dict[str, Any]:
-    """What each layer of settings says of a server, the last to count last."""
-    found = [(la.name, la.data.get("mcp") or {}) for la in env.settings_store.layers()]
-    return {layer: servers[name] for layer, servers in found if name in servers}
+def secrets_in_command(command: str, args: Sequence[str]) -> set[str]:
+    """The credentials in a URL, or in a command line and the shell scripts that it holds."""
+    stray = command.split()  # A whole command line in `command` is a common mistake.
+    words = stray if "=" in command or "://" in command else stray[1:]
+    for before, argument in pairwise(["", *args]):
+        if SHELL_FLAG.fullmatch(before) and " " in argument:
+            # The space keeps all of `TOKEN=x server` from counting as one value.
+            words += [f" {argument}", *(w.strip("'\"") for w in re.findall(_SHELL_WORD, argument))]
+        else:
+            words.append(argument)
+    return masking.secrets_in(*words, to_line_end=False)
 
 
-def check_entry(name: str, entry: Mapping[str, Any]) -> None:
-    """Checked here and not by the schema, so that one wrong server costs only itself."""
-    where = format_key(("mcp", name))
-    for key in entry:
-        if key not in KEYS:
-            advice = did_you_mean(key, KEYS) or " Remove it."
-            raise SettingsError(f"{where} has the unknown key {key!r}.{advice}")
-    if ("command" in entry) == ("url" in entry):
-        raise SettingsError(f"{where} needs a command or a url, and not both. Correct it.")
-    kind, foreign = ("url", _LOCAL_KEYS) if "url" in entry else ("command", _REMOTE_KEYS)
-    misfits = [key for key in foreign if entry.get(key)]
-    if "type" in entry and (entry["type"] == "stdio") != (kind == "command"):
-        misfits.append("type")
-    if misfits:
-        raise SettingsError(f"{where}.{misfits[0]} does not go with a {kind}. Remove it.")
+def _is_credential(name: str, value: str) -> bool:
+    # Flags' names are judged most widely, so that `KEY` and `X-Key` count too.
+    return len(value) >= _SHORTEST_NAMED_SECRET and masking.is_secret_name(f"--{name}")
 
 
 class Launch:
-    """Making one raises `SettingsError` or `PolicyError` for a server that must not start."""
+    """A server's settings with their variables filled in.
+
+    Making one raises `SettingsError` or `PolicyError` for a server that must not start.
+    """
 
     def __init__(self, env: Env, name: str, entry: Mapping[str, Any]) -> None:
         self.name = name
@@ -115,8 +121,8 @@ class Launch:
 
     def _aliases(self) -> Iterable[str]:
         if "url" not in self.entry:
-            return aliases.of_command(self.command, self.program, self.args, self.cwd)
-        if names := aliases.of_url(self.url):
+            return command_aliases(self.command, self.program, self.args, self.cwd)
+        if names := url_aliases(self.url):
             return names
         raise SettingsError(f"{self.key}.url is not an http or https address. Correct it.")
 
@@ -135,12 +141,12 @@ class Launch:
 
     @property
     def uses_oauth(self) -> bool:
-        """A server that is given a credential of another kind is sent no other."""
+        """False for a program, and for a server that is given a credential of another kind."""
         has_own = "authorization" in map(str.lower, self.headers) or "@" in urlsplit(self.url)[1]
         return bool(self.url) and self.entry.get("oauth") is not False and not has_own
 
     def fingerprint(self) -> str:
-        """Changes with the configuration, and when the program or its script is replaced."""
+        """A digest of the configuration, and of the state of the program and its script."""
         stamps = []
         for file in filter(os.path.isabs, self._code()):
             with suppress(OSError, ValueError):
@@ -150,16 +156,90 @@ class Launch:
         remote = (self.url, self.headers, self.oauth, self.entry.get("type"))
         return digest(local, remote, self.entry.get("start_timeout"))
 
-    def _stray_words(self) -> list[str]:
-        words = self.command.split()
-        return words if "=" in self.command else words[1:]
+    @cached_property
+    def _credentials(self) -> set[str]:
+        """What is a credential by its name, its place or its shape."""
+        found = secrets_in_command(self.url or self.command, self.args)
+        secret = {"secret": self.oauth.get("client_secret", "")}
+        query = dict(parse_qsl(urlsplit(self.url).query))
+        for values in (self._filled, self.variables, self.headers, secret, query):
+            for name, value in values.items():
+                if not os.path.exists(value):
+                    found |= {value} if _is_credential(name, value) else set()
+                    found |= masking.secrets_in(value) if "://" in value else set()
+        return found
+
+    def _variable_values(self) -> list[str]:
+        """A variable of any name may hold a credential, unless its value is short or a path."""
+        values = self._filled.values()
+        return [v for v in values if len(v) >= _SHORTEST_SECRET and not os.path.exists(v)]
 
     def masked(self, text: str) -> str:
-        filled = {name: value for name, value in self._filled.items() if not os.path.exists(value)}
-        secrets = {
-            *masking.in_values({**filled, **self.variables, **self.headers}),
-            *masking.in_values({"secret": self.oauth.get("client_secret", "")}),
-            *masking.in_arguments([*self._stray_words(), *self.args]),
-            *masking.in_url(self.url),
-        }
-        return masking.masked(text, secrets)
+        """A message without anything of this server's settings that may be a credential."""
+        given = (*self.variables.values(), *self.headers.values())
+        long_values = [value for value in given if len(value) >= _SHORTEST_SECRET]
+        secrets = [*self._credentials, *self._variable_values(), *long_values]
+        return masking.masked(text, secrets, MASK)
+
+    @cached_property
+    def record(self) -> Server:
+        """The name, and the masked URL or command. An address from a variable is not hidden."""
+        places = shown_origin(self.url) or self.program or ""
+        unknown = [v for v in self._variable_values() if "://" not in v and v not in places]
+        command, url, *args = (
+            masking.masked(word, [*self._credentials, *unknown], MASK)
+            for word in (self.command, self.url.partition("#")[0], *self.args)
+        )
+        return Server(self.name, url=url) if url else Server(self.name, command=(command, *args))
+
+    async def spawn(self) -> ChildProcess:
+        """Start a local server's program."""
+        from hostcore import ProcessMembers
+
+        env, cannot = self._env, f"The MCP server {self.name!r} cannot start"
+        refuse_loop(env, self.name)
+        if not (processes := env.service(ProcessMembers, None)):
+            raise McpError(
+                f"{cannot} without the plugin `process`: hostcore plugins enable process"
+            )
+        parents = " ".join([*os.environ.get(_PARENTS, "").split(), _parent_id(env, self.name)])
+        try:
+            child = await processes.spawn(
+                self.command,
+                self.args,
+                cwd=self.cwd or _neutral_folder(env),
+                env={**self.variables, _PARENTS: parents},
+                allow=["HOSTCORE_HOME"],
+            )
+        except HostcoreError as error:
+            hint = f" Arguments go in {self.key}.args." if " " in self.command else ""
+            raise McpError(self.masked(f"{cannot}. {error}{hint}")) from None
+        env.service(ShutdownHook)
+        return child
+
+
+def _neutral_folder(env: Env) -> Path:
+    """A folder outside the project: `npx` and `python -m` run what they find in or above theirs."""
+    if env.paths.data and not inside(folder := env.paths.data / "mcp", env.folder):
+        with suppress(OSError):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            return folder
+    return Path(env.folder.anchor)
+
+
+def _parent_id(env: Env, name: str) -> str:
+    """How a server is named to its own process, and to all that this starts."""
+    return digest(env.paths.user and os.path.realpath(env.paths.user), name)[:16]
+
+
+def refuse_loop(env: Env, name: str) -> None:
+    """Raise if this process is running as, or inside, the server `name`."""
+    if _parent_id(env, name) in os.environ.get(_PARENTS, "").split():
+        raise loop_error(name)
+
+
+def loop_error(name: str) -> McpError:
+    return McpError(
+        f"{format_key(('mcp', name))} points hostcore at itself, which would never end. Remove it: "
+        f"hostcore mcp remove {name}"
+    )

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import hostcore
-from hostcore import McpError, McpServer, NotFoundError, OAuthFlows, PromptArgumentsError
+from hostcore import HostcoreError, McpError, McpLoginRequiredError, McpServer, NotFoundError, Uses
 
-from . import loops, servers
-from .server import Server
+from . import server_pool
+from .errors import INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE_NOT_FOUND, BadRequestError
+from .launch import Launch, refuse_loop
+from .server import ManagedServer
 
 if TYPE_CHECKING:
     from mcp.client import Client
@@ -18,47 +22,51 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 _REQUEST_SECONDS = 60
-_METHOD_NOT_FOUND = -32601
+# How servers on the older Python SDK, which gives no code of its own, say so.
+_UNKNOWN_RESOURCE = r"(?i)\bunknown resource\b"
 
 
 class Members:
+    """The `McpMembers` service. That Protocol documents its methods."""
+
     def __init__(self, env: Env) -> None:
         self._env = env
-        self._servers = env.service(servers)
+        self._servers = env.service(server_pool)
 
     def mcp_status(self) -> list[McpServer]:
         return [server.status() for server in self._servers.current().values()]
 
     async def mcp_connect(self, name: str) -> McpServer:
         server = self._servers.named(name)
-        server.supervisor.forgive()
-        await server.listed_afresh()
+        server.supervisor.reset_backoff()
+        await server.refresh()
         return server.status()
 
     async def _ask(
         self,
-        server: Server,
+        server: ManagedServer,
         send: Callable[[Client], Awaitable[_T]],
         context: ToolContext | None = None,
         sent: object = None,
     ) -> _T:
-        from .calls import check_sendable, request
+        await server.supervisor.connection()  # First, so that it boots while the SDK is imported.
+        from .connection import check_sendable
 
         check_sendable(sent)
-        return await request(server, send, server.entry.get("timeout", _REQUEST_SECONDS), context)
+        return await server.request(send, server.entry.get("timeout", _REQUEST_SECONDS), context)
 
     async def _listed(self, name: str | None, capability: str, kind: str) -> list[dict[str, Any]]:
-        async def of(server: Server) -> list[dict[str, Any]]:
+        async def of(server: ManagedServer) -> list[dict[str, Any]]:
             if not await server.can_list(capability):
                 return []
-            from .pages import every_page
+            from .connection import every_page
 
             try:
                 items, _ = await self._ask(
                     server, lambda client: every_page(getattr(client, f"list_{kind}"), kind)
                 )
             except McpError as error:
-                if error.code == _METHOD_NOT_FOUND:
+                if error.code == METHOD_NOT_FOUND:
                     return []
                 raise
             for item in items:
@@ -88,37 +96,59 @@ class Members:
         arguments: Mapping[str, str] | None = None,
         context: ToolContext | None = None,
     ) -> dict[str, Any]:
-        from .pages import plain
-
-        unknown = NotFoundError(f"No MCP prompt is named {name!r}. `mcp_prompts` lists them.")
-        if not (server := self._servers.owner(name)):
-            raise unknown
-        original, given = name.partition("__")[2], dict(arguments or {})
-        for key, value in given.items():
-            if not isinstance(value, str):
-                raise PromptArgumentsError(
-                    f"The argument {key!r} of the prompt {name!r} is not text. Give it as a string."
+        async with self._env.service(Uses).begin("prompt", name, arguments, context) as use:
+            if not (server := isinstance(name, str) and self._servers.owner(name)):
+                raise _unknown_prompt(name)
+            use.server = server.record()
+            original, given = name.partition("__")[2], _prompt_arguments(name, arguments)
+            try:
+                answer = await self._ask(
+                    server, lambda c: c.get_prompt(original, given), use.context, [original, given]
                 )
-        try:
-            prompt = await self._ask(
-                server, lambda c: c.get_prompt(original, given), context, [original, given]
-            )
-        except McpError as error:
-            if error.code is not None:
-                if name not in (known["name"] for known in await self.mcp_prompts(server.name)):
-                    raise unknown from None
-            raise
-        return {k: v for k, v in plain(prompt).items() if k in ("description", "messages")}
+            except McpError as error:
+                if error.code is not None:
+                    await self._check_prompt_request(server, name, given, error)
+                raise
+            from .connection import plain
+
+            prompt = {k: v for k, v in plain(answer).items() if k in ("description", "messages")}
+            shown: dict[str, Any] = await use.result(prompt)
+            return shown
+
+    async def _check_prompt_request(
+        self, server: ManagedServer, name: str, given: dict[str, str], error: McpError
+    ) -> None:
+        """Raise a refusal if the request caused the server's `error`. Not every code says so."""
+        listed = next((p for p in await self.mcp_prompts(server.name) if p["name"] == name), None)
+        if not listed:
+            raise _unknown_prompt(name) from None
+        required = {each["name"] for each in listed.get("arguments", ()) if each.get("required")}
+        if error.code == INVALID_PARAMS or required - given.keys():
+            raise BadRequestError(str(error), error.code) from None
 
     async def mcp_resource(
         self, server: str, uri: str, context: ToolContext | None = None
     ) -> list[dict[str, Any]]:
-        from .pages import plain
+        async with self._env.service(Uses).begin("resource", uri, None, context) as use:
+            asked = self._servers.named(server)
+            use.server = asked.record()
+            if not isinstance(uri, str):
+                raise BadRequestError(f"A resource's URI is text, not {uri!r:.200}. Give a string.")
+            try:
+                answer = await self._ask(asked, lambda c: c.read_resource(uri), use.context, uri)
+            except McpError as error:
+                is_unknown = error.code is not None and re.search(_UNKNOWN_RESOURCE, str(error))
+                if is_unknown or error.code in (
+                    RESOURCE_NOT_FOUND,
+                    INVALID_PARAMS,
+                    METHOD_NOT_FOUND,
+                ):
+                    raise BadRequestError(str(error), error.code) from None
+                raise
+            from .connection import plain
 
-        read = await self._ask(
-            self._servers.named(server), lambda c: c.read_resource(uri), context, uri
-        )
-        return list(map(plain, read.contents))
+            shown: list[dict[str, Any]] = await use.result(list(map(plain, answer.contents)))
+            return shown
 
     async def mcp_complete(
         self,
@@ -129,10 +159,10 @@ class Members:
     ) -> dict[str, Any]:
         from mcp_types import PromptReference, ResourceTemplateReference
 
-        from .pages import plain
+        from .connection import plain
 
         asked = self._servers.named(server)
-        if "completions" not in (await asked.supervisor.connection()).offers:
+        if "completions" not in (await asked.supervisor.connection()).capabilities:
             return {"values": []}
         target = (
             ResourceTemplateReference(uri=ref["uri"])
@@ -149,21 +179,45 @@ class Members:
     async def mcp_login(
         self, name: str, *, open_url: Callable[[str], object] | None = None
     ) -> McpServer:
-        from .signing_in import sign_in
+        from hostcore import LoginError, OAuthFlows
+        from hostcore.terminal import open_browser
 
-        await sign_in(self._env, self._servers.named(name), open_url)
+        from .oauth import sign_in
+
+        server = self._servers.named(name)
+        if not (launch := server.launch()).uses_oauth:
+            why = "has a credential of its own, or `oauth: false`" if launch.url else "is a program"
+            raise LoginError(f"The MCP server {name!r} {why}, so it takes no login.")
+        if not (flows := self._env.service(OAuthFlows, None)):
+            raise LoginError("Signing in needs the plugin `login`: hostcore plugins enable login")
+        # The server's refusal says where to sign in, and for what.
+        server.supervisor.reset_backoff()
+        with suppress(McpLoginRequiredError):
+            await server.supervisor.connection()
+        await sign_in(flows, launch, server.tokens, open_url or open_browser)
+        await server.reset()
+        await server.tokens.save()  # A login that is only in memory is no success.
         return await self.mcp_connect(name)
 
     def mcp_paste(self, address: str) -> bool:
-        return hasattr(self._env, "login") and self._env.service(OAuthFlows).paste(address)
+        from hostcore import OAuthFlows
+
+        flows = self._env.service(OAuthFlows, None)
+        return flows is not None and flows.paste(address)
 
     async def mcp_logout(self, name: str) -> bool:
         server = self._servers.named(name)
         if not ("url" in server.entry and server.tokens.exists()):
             return False
-        from .signing_in import sign_out
+        from .oauth import revoke
 
-        return await sign_out(self._env, server)
+        had_login = server.tokens.has_login()
+        await server.supervisor.stop()
+        with suppress(HostcoreError):  # The tokens go even if the issuer cannot be told.
+            await revoke(Launch(self._env, name, server.entry), server.tokens)
+        await server.tokens.save(lambda _: None)
+        await server.reset()
+        return had_login
 
     def mcp_server_info(self) -> dict[str, str]:
         self._servers.is_watched = True
@@ -176,4 +230,21 @@ class Members:
     def mcp_refuse_loop(self) -> None:
         for name, server in self._servers.current().items():
             if server.enabled:
-                loops.refuse_parent(self._env, name)
+                refuse_loop(self._env, name)
+
+
+def _unknown_prompt(name: object) -> NotFoundError:
+    return NotFoundError(f"No MCP prompt is named {name!r}. `mcp_prompts` lists them.")
+
+
+def _prompt_arguments(name: str, arguments: Mapping[str, str] | None) -> dict[str, str]:
+    from hostcore import PromptArgumentsError
+
+    if not isinstance(arguments or {}, Mapping):
+        raise PromptArgumentsError(f"The prompt {name!r} takes a mapping of names to text.")
+    for key, value in (given := dict(arguments or {})).items():
+        if not isinstance(value, str):
+            raise PromptArgumentsError(
+                f"The argument {key!r} of the prompt {name!r} is not text. Give it as a string."
+            )
+    return given

@@ -1,11 +1,17 @@
-"""The SDK's OAuth as a server's settings ask for it. It sends and refreshes, and never signs in."""
+"""OAuth for a remote server, on the SDK's: sending and refreshing tokens, signing in and out."""
 
 from __future__ import annotations
 
+import inspect
+import json
+import re
+import secrets
 import shlex
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
+from urllib.parse import parse_qs, quote_plus, urlencode, urlsplit
 
 import httpx2
 from mcp.client.oauth import (
@@ -19,20 +25,32 @@ from mcp.client.oauth import (
     UserAuth,
 )
 
-from hostcore import FileError, HostcoreError, McpError, McpLoginRequiredError, SettingsError
+from hostcore import (
+    FileError,
+    HostcoreError,
+    LoginError,
+    McpError,
+    McpLoginRequiredError,
+    OAuthFlows,
+    SettingsError,
+)
 from hostcore.text import one_line
 
-from . import web
-from .naming import digest
-from .redaction import RedactedStore
+from .http_client import client_for
+from .names import digest
 
 if TYPE_CHECKING:
     from .launch import Launch
     from .tokens import TokenStore
 
+_PART = re.compile(r"/[^/?#]*|\?[^#]*|#.*")
+_LONGEST_KEPT_SEGMENT = 7
+# JSON text cannot hold this character, so no issuer can write a gap for us to fill with the key.
+_EDGE = "\x1f"
+
 
 def _address(launch: Launch) -> str:
-    """As it is sent, so that each part has one spelling in the SDK's records."""
+    """The URL as it is sent, so that each part has one spelling in the SDK's records."""
     return str(httpx2.URL(launch.url))
 
 
@@ -55,12 +73,13 @@ class LastChallenge:
                 await self._store.compare_and_set(self._key, before, value, None)
 
 
-def has_fixed_redirect(launch: Launch) -> bool:
-    """A client that the user registered has one redirect address, whoever the issuer is."""
+def _has_fixed_redirect(launch: Launch) -> bool:
+    """Whether the user registered the client, which then has one redirect for every issuer."""
     return bool(launch.oauth.keys() & {"client_id", "client_metadata_url"})
 
 
 def user_auth(launch: Launch, tokens: TokenStore) -> UserAuth:
+    """The `auth` of a server's HTTP client. It sends and refreshes tokens, and never signs in."""
     given, client, url = launch.oauth, None, _address(launch)
     try:
         if "client_id" in given and "issuer" in given:
@@ -73,14 +92,14 @@ def user_auth(launch: Launch, tokens: TokenStore) -> UserAuth:
             client=client,
             issuer=given.get("issuer"),
             scopes=given.get("scopes"),
-            allow_fixed_redirect_uri=has_fixed_redirect(launch),
+            allow_fixed_redirect_uri=_has_fixed_redirect(launch),
         )
         app = OAuthApp(
             "hostcore",
             store=RedactedStore(tokens, url),
             client_metadata_url=given.get("client_metadata_url"),
             server_settings={url: settings},
-            http_client_factory=partial(web.client_for, url),
+            http_client_factory=partial(client_for, url),
         )
     except ValueError as error:
         raise SettingsError(launch.masked(f"{launch.key}.oauth is wrong: {error}.")) from None
@@ -88,6 +107,7 @@ def user_auth(launch: Launch, tokens: TokenStore) -> UserAuth:
 
 
 async def explained(error: OAuthError, launch: Launch, tokens: TokenStore) -> HostcoreError:
+    """The SDK's error as one that tells a user of hostcore what to do."""
     subject = f"The MCP server {launch.name!r}"
     if isinstance(error.__cause__, FileError):
         return error.__cause__
@@ -109,3 +129,92 @@ async def explained(error: OAuthError, launch: Launch, tokens: TokenStore) -> Ho
     if error.reason == "insecure_server_url":
         reason += f". Use an https address in {launch.key}.url"
     return McpError(launch.masked(f"{subject} could not be authorised: {reason}."))
+
+
+class RedactedStore:
+    """The SDK's `OAuthStore` for one URL, which keeps a key in that URL out of the login file.
+
+    The SDK writes the whole URL into its records. It also files them under a hash of that URL,
+    which binds a token to its server, so whoever finds a record can put the missing parts back.
+    """
+
+    def __init__(self, tokens: TokenStore, url: str) -> None:
+        self._tokens = tokens
+        self._gaps: dict[str, str] = {}
+        for number, part in enumerate(_PART.findall(url.partition("://")[2])):
+            if part[0] != "/" or len(part[1:]) > _LONGEST_KEPT_SEGMENT:
+                self._gaps[json.dumps(part)[1:-1]] = f"{_EDGE}{number}{_EDGE}"
+                self._gaps[quote_plus(part)] = f"{_EDGE}%{number}{_EDGE}"
+
+    async def get(self, key: object, /) -> str | None:
+        return self._filled(await self._tokens.get(key))
+
+    async def compare_and_set(
+        self, key: object, expected: str | None, value: str | None, ttl: int | None, /
+    ) -> bool:
+        try:
+            stored = await self._tokens.get(key)
+            if self._filled(stored) != expected:
+                return False
+            return await self._tokens.compare_and_set(key, stored, _swapped(value, self._gaps), ttl)
+        except FileError as error:
+            # The SDK would retry any other error, in silence, for half a minute.
+            raise OAuthError(str(error), reason="store_failed") from error
+
+    def _filled(self, value: str | None) -> str | None:
+        return _swapped(value, {gap: part for part, gap in self._gaps.items()})
+
+
+def _swapped(text: str | None, swaps: dict[str, str]) -> str | None:
+    if not (text and swaps):
+        return text
+    longest_first = sorted(swaps, key=len, reverse=True)
+    return re.sub("|".join(map(re.escape, longest_first)), lambda found: swaps[found[0]], text)
+
+
+async def sign_in(
+    flows: OAuthFlows, launch: Launch, tokens: TokenStore, open_url: Callable[[str], object]
+) -> None:
+    """Sign in with a browser, for what the server last asked for."""
+    asked = LastChallenge(launch, tokens)
+    try:
+        await _authorise(flows, launch, user_auth(launch, tokens), await asked.get(), open_url)
+    except OAuthError as error:
+        raise LoginError(str(await explained(error, launch, tokens))) from None
+    await asked.set(None)
+
+
+async def _authorise(
+    flows: OAuthFlows,
+    launch: Launch,
+    auth: UserAuth,
+    challenge: Challenge | None,
+    open_url: Callable[[str], object],
+) -> None:
+    if "client_id" in launch.oauth and "issuer" not in launch.oauth:
+        issuer = one_line((await auth.discover()).authorization_server.issuer)
+        raise LoginError(
+            f"{launch.key}.oauth.client_id needs the issuer that it is registered with. The server "
+            f"names {issuer}; if that is right, set {launch.key}.oauth.issuer to it."
+        )
+    # The path depends on the issuer, which the SDK discovers once it has been given a port.
+    path = "/callback" if _has_fixed_redirect(launch) else "/{issuer_hash}/callback"
+    session = secrets.token_hex(16)
+    async with flows.callback(path, int(launch.oauth.get("port", 0))) as reserved:
+        request = await auth.start_authorization(
+            challenge, session_id=session, redirect_uri=reserved.uri
+        )
+    redirect = urlsplit(parse_qs(urlsplit(request.url).query)["redirect_uri"][0])
+    async with flows.callback(redirect.path, redirect.port or 0) as callback:
+        callback.state = request.state
+        if inspect.isawaitable(opening := open_url(request.url)):
+            await opening
+        answer = await callback.wait()
+    query = urlencode(answer, errors="replace")  # A paste can hold bytes that are not text.
+    await auth.finish_authorization(f"{callback.uri}?{query}", session_id=session)
+
+
+async def revoke(launch: Launch, tokens: TokenStore) -> None:
+    """Have the issuer revoke the tokens, if it can be told."""
+    with suppress(OAuthError, httpx2.InvalidURL):
+        await user_auth(launch, tokens).delete_tokens()

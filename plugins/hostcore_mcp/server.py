@@ -1,48 +1,89 @@
-"""One configured server and its tools. Nothing here imports the SDK until the server must start."""
+"""One configured server: listing and calling its tools, and keeping it running.
+
+Nothing here imports the SDK until the server must start.
+"""
 
 from __future__ import annotations
 
 import asyncio
+import math
+import re
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from hostcore import HostcoreError, McpError, McpLoginRequiredError, McpServer, PolicyError
+from hostcore import (
+    HostcoreError,
+    McpError,
+    McpLoginRequiredError,
+    McpServer,
+    PolicyError,
+    Server,
+    ToolArgumentsError,
+    ToolCancelledError,
+    ToolFailedError,
+    ToolMembers,
+    ToolNotFoundError,
+    ToolTimeoutError,
+)
 from hostcore.tree import format_key
 from hostcore_hookspecs.api.mcp import McpState
+from hostcore_hookspecs.api.tools import ToolOutdatedError
 
-from . import EVENTS, servers
-from .failures import NoAnswerError, SessionLostError, vanished
-from .knowledge import Knowledge
-from .launch import Launch, layers_with, target_of, transport_of
-from .naming import prefix
-from .supervision import Supervisor
-from .toolset import START_SECONDS, Declaration, Toolset
+from . import EVENTS, server_pool
+from .errors import (
+    INVALID_PARAMS,
+    METHOD_NOT_FOUND,
+    BadRequestError,
+    NoAnswerError,
+    SessionLostError,
+)
+from .launch import Launch, target_of
+from .names import prefix
+from .settings import START_SECONDS, layers_with, transport_of
+from .tools import Declaration, ToolListCache, Toolset
 
 if TYPE_CHECKING:
-    from hostcore import Env, Tool, ToolContext
+    from mcp.client import Client
+    from mcp_types import CallToolResult
 
-    from .connection import Connection
+    from hostcore import Env, Tool, ToolContext, ToolResult
+
+    from .connection import Connection, Transport
     from .tokens import TokenStore
 
+_T = TypeVar("_T")
+
 _LISTING_WAIT_SECONDS = 10
-_RELISTING_SECONDS = 5
+_RECHECK_SECONDS = 5
 _NOTICE_SECONDS = 0.05
+# Ending just before the catalog's own deadline lets the error quote the server.
+_HEAD_START_SECONDS = 0.05
+# How the SDKs reject a name or arguments, in a result with no code.
+_REJECTION = r"(?i)(unknown|no such) tool|\btool \S+ not found|error -32602"
+
+_FIRST_BACKOFF_SECONDS, _LONGEST_BACKOFF_SECONDS = 0.25, 30
+_AWAITED_BACKOFF_SECONDS = 2
+_STEADY_SECONDS = 60
 
 
-class Server:
+class ManagedServer:
+    """A server that the settings name, whether or not it is running."""
+
     def __init__(self, env: Env, name: str, entry: dict[str, Any]) -> None:
         self.name = name
         self.prefix = prefix(name)
         self.entry = entry
         self.enabled: bool = entry.get("enabled", True)
         self.supervisor = Supervisor(env, self)
-        self.knowledge = Knowledge(env, name, entry)
-        self.toolset = Toolset(name, self._call)
+        self.cache = ToolListCache(env, name, entry)
+        self._toolset = Toolset(name, self._call)
         self._env = env
-        self._is_gone = False
+        self._loaded: Launch | None = None
+        self._dropped_tools: set[str] = set()
+        self._is_withdrawn = False
 
     @property
     def start_seconds(self) -> float:
@@ -52,10 +93,16 @@ class Server:
     def launch(self) -> Launch:
         if not self.enabled:
             key = format_key(("mcp", self.name, "enabled"))
-            raise McpError(
+            raise BadRequestError(
                 f"The MCP server {self.name!r} is disabled. Run: hostcore config set {key} true"
             )
         return Launch(self._env, self.name, self.entry)
+
+    def record(self) -> Server:
+        """What a use says of this server: only its name, if its settings cannot be used."""
+        with suppress(HostcoreError):
+            return (live.launch if (live := self.supervisor.live) else self.launch()).record
+        return Server(self.name)
 
     @cached_property
     def tokens(self) -> TokenStore:
@@ -66,44 +113,45 @@ class Server:
     def _logged_in(self) -> bool:
         return "url" in self.entry and self.tokens.has_login()
 
-    def recall(self) -> Launch:
-        """Take up what any process has learnt of the server as it is configured now."""
-        launch = self.launch()
-        self.knowledge.recall(f"{launch.fingerprint()}-{self._logged_in()}")
+    def load_cache(self) -> Launch:
+        """Load what any process has cached for the server as it is configured now."""
+        self._loaded = launch = self.launch()
+        self.cache.load(f"{launch.fingerprint()}-{self._logged_in()}")
         return launch
 
-    def _is_fresh(self, is_at_hand: bool = False) -> bool:
-        return self.knowledge.is_fresh(self.entry.get("cache_seconds"), is_at_hand)
+    def _is_fresh(self, is_idle: bool = False) -> bool:
+        return self.cache.is_fresh(self.entry.get("cache_seconds"), is_idle)
 
     def _publish(self, declarations: list[Declaration] | None) -> None:
-        added, removed = self.toolset.update(
-            [] if self._is_gone else declarations or [], self.entry
-        )
-        if (added or removed) and not self._env.closed and hasattr(self._env, "tools_changed"):
-            self._env.tools_changed(servers, added, removed)
+        shown = [] if self._is_withdrawn else declarations or []
+        server = self._loaded.record if shown and self._loaded else Server(self.name)
+        added, removed = self._toolset.update(shown, self.entry, server)
+        if (added or removed) and not self._env.closed:
+            if catalog := self._env.service(ToolMembers, None):
+                catalog.tools_changed(server_pool, added, removed)
 
     async def tools(self) -> list[Tool]:
         if not (live := self.supervisor.live):
-            self.recall()
-        if self._is_fresh(is_at_hand=bool(live and not (live.is_waiting or live.is_in_doubt))):
-            self._publish(self.knowledge.known.tools)
+            self.load_cache()
+        if self._is_fresh(is_idle=bool(live and not (live.is_busy or live.needs_probe))):
+            self._publish(self.cache.listing.tools)
         else:
-            await self._briefly(self.listed_afresh)
-        return list(self.toolset.tools.values())
+            await self._within_listing_timeout(self.refresh)
+        return list(self._toolset.tools.values())
 
     async def can_list(self, capability: str) -> bool:
         """Whether it has prompts or resources. It is started only if it does."""
         await self.tools()
-        if is_offered := capability in self.knowledge.known.offers:
-            await self._briefly(self.supervisor.connection)
+        if is_offered := capability in self.cache.listing.capabilities:
+            await self._within_listing_timeout(self.supervisor.connection)
         return is_offered
 
-    async def _briefly(self, work: Callable[[], Awaitable[object]]) -> None:
-        """A listing waits little, and not for what has just hung."""
-        known, supervisor = self.knowledge.known, self.supervisor
+    async def _within_listing_timeout(self, work: Callable[[], Awaitable[object]]) -> None:
+        """Run `work` for a listing, which waits little, and skips a server that has just failed."""
+        listing, supervisor = self.cache.listing, self.supervisor
         was_live = supervisor.live
-        if time.time() < known.held_until and not (was_live and known.needs_login):
-            raise (McpLoginRequiredError if known.needs_login else McpError)(str(known.failure))
+        if time.time() < listing.skip_until and not (was_live and listing.needs_login):
+            raise (McpLoginRequiredError if listing.needs_login else McpError)(str(listing.failure))
         if supervisor.backoff and supervisor.failure:
             raise supervisor.failure
         # With a `start_timeout` of the user's, the attempt itself ends in time.
@@ -114,86 +162,158 @@ class Server:
             return
         except TimeoutError:
             silence = f"The MCP server {self.name!r} did not answer within {seconds} s."
-            self.knowledge.note_failure(NoAnswerError(silence))
+            self.cache.note_failure(NoAnswerError(silence))
         except NoAnswerError as error:
             if was_live:  # The supervisor notes only failed starts.
-                self.knowledge.note_failure(error)
-        raise McpError(str(self.knowledge.known.failure))
+                self.cache.note_failure(error)
+        raise McpError(str(self.cache.listing.failure))
 
-    async def listed_afresh(self, seconds: float | None = None) -> None:
-        """A new connection has just read the list; one that was up is asked again."""
+    async def refresh(self, seconds: float | None = None) -> None:
+        """Have the list of tools read now: by starting the server, or by asking it again."""
         live = self.supervisor.live
         if (connection := await self.supervisor.connection()) is live:
             try:
-                await self.relist(connection, seconds)
+                await self.read_list(connection, seconds)
             except SessionLostError:
                 await self.supervisor.connection()
 
-    async def relist(self, connection: Connection, seconds: float | None = None) -> None:
-        await self.knowledge.read(connection, seconds or self.start_seconds)
-        self._publish(self.knowledge.known.tools)
+    async def read_list(self, connection: Connection, seconds: float | None = None) -> None:
+        await self.cache.refresh(connection, seconds or self.start_seconds)
+        before = self._toolset.tools
+        self._publish(self.cache.listing.tools)
+        self._dropped_tools = before.keys() - self._toolset.tools or self._dropped_tools
 
     async def recheck(self) -> None:
-        """After a refused call: the server may have changed without notice."""
+        """Refresh after a refused call, since the server may have changed without notice."""
         with suppress(HostcoreError):
-            await self.listed_afresh(_RELISTING_SECONDS)
+            await self.refresh(_RECHECK_SECONDS)
 
     def notified(self, connection: Connection, method: str, params: dict[str, Any]) -> None:
         if self._env.closed:
             return
         if method == "notifications/tools/list_changed":
-            self.knowledge.note_change()
-            self._env.create_task(self._catch_up(connection))
+            self.cache.note_change()
+            self._env.create_task(self._follow_change(connection))
         payload = {"server": self.name, "method": method, "params": params}
         EVENTS.emit(self._env, "MCP_NOTIFIED", payload)
 
-    async def _catch_up(self, connection: Connection) -> None:
-        """A burst of notices needs one listing, and a server that never stops gets few."""
-        notices = self.knowledge.notices
+    async def _follow_change(self, connection: Connection) -> None:
+        """Read the list after the last notice of a burst."""
+        notices = self.cache.notices
         await asyncio.sleep(_NOTICE_SECONDS)
-        if connection.is_open and self.knowledge.has_changed and notices == self.knowledge.notices:
+        if connection.is_open and self.cache.has_changed and notices == self.cache.notices:
             try:
-                await self.relist(connection)
+                await self.read_list(connection)
             except HostcoreError as error:
                 if connection.is_open:
                     self._env.report(str(error))
 
     async def find(self, name: str) -> Tool | None:
+        """The tool that is about to be called."""
         if not (live := self.supervisor.live):
-            self.recall()
-            self._publish(self.knowledge.known.tools if self._is_fresh() else None)
-        # A server that is busy might not answer for long, so a list that has only aged serves.
-        has_aged = live and not live.is_waiting and not self._is_fresh()
-        was_listed = name in self.toolset.tools
-        if not was_listed or self.knowledge.has_changed or has_aged:
-            await self.listed_afresh(self.entry.get("timeout"))
-            if was_listed and name not in self.toolset.tools:
-                raise vanished(self.name, name)
-        return self.toolset.tools.get(name)
+            self.load_cache()
+            self._publish(self.cache.listing.tools if self._is_fresh() else None)
+        # A busy server might not answer for long, so then an expired list is used as it is.
+        is_expired = live and not live.is_busy and not self._is_fresh()
+        if name not in self._toolset.tools or self.cache.has_changed or is_expired:
+            await self.refresh(self.entry.get("timeout"))
+            self._check_not_dropped(name)
+        return self._toolset.tools.get(name)
+
+    def _check_not_dropped(self, name: str) -> None:
+        if name in self._dropped_tools and name not in self._toolset.tools:
+            raise ToolNotFoundError(
+                f"The MCP server {self.name!r} has changed, and no longer offers the tool "
+                f"{name!r}. List the tools again, and use another."
+            )
+
+    async def request(
+        self,
+        send: Callable[[Client], Awaitable[_T]],
+        seconds: float | None,
+        context: ToolContext | None = None,
+    ) -> _T:
+        """Make a request. It is sent again only if a lost session had it rejected unread."""
+
+        async def once() -> _T:
+            connection = await self.supervisor.connection()
+            limit = seconds
+            if context and (remaining := context.remaining) is not None:
+                limit = min(limit or remaining, max(remaining - _HEAD_START_SECONDS, remaining / 2))
+            return await connection.request(send, limit, context)
+
+        try:
+            try:
+                answer = await once()
+            except SessionLostError:
+                answer = await once()
+        except McpLoginRequiredError as error:
+            self.cache.note_failure(error)
+            raise
+        self.supervisor.reset_backoff()
+        self.cache.note_success()
+        return answer
 
     async def _call(
         self, name: str, declaration: Declaration, args: dict[str, Any], context: ToolContext
-    ) -> Any:
-        await self.supervisor.connection()  # First, so that it boots while the SDK is imported.
-        from .calls import call_tool
+    ) -> ToolResult:
+        """The function of every tool. The catalog has admitted the call on `declaration`."""
+        # First, so that the server boots while the SDK is imported.
+        launch = (await self.supervisor.connection()).launch
+        from .connection import check_sendable, tool_result
 
-        return await call_tool(self, name, declaration, args, context)
+        async def progress(progress: float, total: float | None, message: str | None) -> None:
+            context.progress(progress, total, message)
+
+        def send(client: Client) -> Awaitable[CallToolResult]:
+            # Checked only now, since each start or new session reads the list again.
+            if self._toolset.declarations.get(name) is not declaration:
+                raise ToolOutdatedError(f"The tool {name!r} has changed. Call it again.")
+            on_progress = progress if context.on_progress else None
+            return client.call_tool(declaration["name"], args, None, on_progress)
+
+        check_sendable(args, ToolArgumentsError)
+        try:
+            answer = await self.request(send, self.entry.get("timeout"), context)
+        except McpLoginRequiredError:
+            raise
+        except NoAnswerError as error:
+            raise ToolTimeoutError(f"The tool {name!r} timed out. {error}") from error
+        except McpError as error:
+            if self._env.closed:
+                message = f"The call of the tool {name!r} was stopped: its Env closed."
+                raise ToolCancelledError(message) from None
+            if error.code in (INVALID_PARAMS, METHOD_NOT_FOUND):
+                await self._after_rejection(name)
+            raise ToolFailedError(f"The tool {name!r} gave no result. {error}") from error
+        result = tool_result(answer)
+        if answer.is_error:
+            if re.search(_REJECTION, result.text[:500]):
+                await self._after_rejection(name)
+            raise ToolFailedError(f"The tool {name!r} failed: {launch.masked(result.text)}", result)
+        return result
+
+    async def _after_rejection(self, name: str) -> None:
+        """See whether the tool has gone. The call is not repeated, since it may have run."""
+        if self.supervisor.live:
+            await self.recheck()
+            self._check_not_dropped(name)
 
     def status(self) -> McpServer:
         state, reason = self._state()
-        known = self.knowledge.known
-        is_known = known.tools is not None and state not in ("disabled", "denied")
-        givers = list(layers_with(self._env, self.name))
+        listing = self.cache.listing
+        is_known = listing.tools is not None and state not in ("disabled", "denied")
+        layers = list(layers_with(self._env, self.name))
         live = self.supervisor.live
         return McpServer(
             self.name,
             state,
-            live.wire.name if live else transport_of(self.entry),
+            live.transport.name if live else transport_of(self.entry),
             target_of(self.entry),
-            givers[-1] if givers else "",
+            layers[-1] if layers else "",
             reason,
-            self.toolset.count(known.tools or [], self.entry) if is_known else None,
-            known.protocol,
+            self._toolset.count(listing.tools or [], self.entry) if is_known else None,
+            listing.protocol,
             self._logged_in(),
         )
 
@@ -202,36 +322,165 @@ class Server:
             return "disabled", None
         if not self.supervisor.live:
             try:
-                self.recall()
+                self.load_cache()
             except HostcoreError as error:
                 return "denied" if isinstance(error, PolicyError) else "failed", str(error)
-        known = self.knowledge.known
-        if known.needs_login:
-            return "login-required", known.failure
+        listing = self.cache.listing
+        if listing.needs_login:
+            return "login-required", listing.failure
         if self.supervisor.live:
             return "connected", None
         if self.supervisor.is_starting:
-            return "starting", known.failure
-        failure = known.failure or self.supervisor.failure
+            return "starting", listing.failure
+        failure = listing.failure or self.supervisor.failure
         return ("failed", str(failure)) if failure else ("idle", None)
 
     def reconfigure(self, entry: dict[str, Any]) -> None:
         """Take settings that need no restart."""
         if entry != self.entry:
             self.entry = entry
-            if self.toolset.tools or self.supervisor.live:
-                self._publish(self.knowledge.known.tools)
+            if self._toolset.tools or self.supervisor.live:
+                self._publish(self.cache.listing.tools)
 
     async def reset(self) -> None:
         """Stop the server and forget its tools, which depend on who is logged in."""
         await self.supervisor.stop()
-        self.supervisor.forgive()
-        self.knowledge.forget()
+        self.supervisor.reset_backoff()
+        self.cache.clear()
         self._publish(None)
 
     def withdraw(self) -> None:
-        self._is_gone, self.knowledge.is_saved = True, False
+        """Take its tools out of the catalog for good, since the settings no longer have it."""
+        self._is_withdrawn = True
+        self.cache.stop_saving()
         self._publish(None)
 
     async def close(self) -> None:
         await self.supervisor.stop(for_good=True)
+
+
+class Supervisor:
+    """Keeps one server running: starts it on demand, probes it, and restarts it with backoff.
+
+    All callers share one attempt to start, which goes on if they stop waiting for it.
+    """
+
+    def __init__(self, env: Env, server: ManagedServer) -> None:
+        self.failure: HostcoreError | None = None
+        self._failures = 0
+        self._env = env
+        self._server = server
+        self._connection: Connection | None = None
+        self._attempt: asyncio.Task[Connection | HostcoreError] | None = None
+        self._started_at = self._retry_at = 0.0
+        self._is_closed = False
+
+    @property
+    def is_starting(self) -> bool:
+        return self._attempt is not None and not self._attempt.done()
+
+    @property
+    def live(self) -> Connection | None:
+        connection = self._connection
+        return connection if connection and connection.is_open and not self.is_starting else None
+
+    @property
+    def backoff(self) -> float:
+        """The seconds until the server may be started again."""
+        return 0 if self.is_starting else max(self._retry_at - time.monotonic(), 0)
+
+    async def connection(self) -> Connection:
+        if (live := self.live) and not live.needs_probe:
+            return live
+        if self._is_closed or self._env.closed:
+            raise self._stopped()
+        if self.backoff > _AWAITED_BACKOFF_SECONDS:
+            raise McpError(f"{self.failure}\nIt can be tried again in {math.ceil(self.backoff)} s.")
+        if not self.is_starting:
+            self._attempt = self._env.create_task(self._probe_or_start(self.backoff))
+        attempt = self._attempt
+        assert attempt
+        await asyncio.wait([attempt])
+        outcome = self._stopped() if attempt.cancelled() else attempt.result()
+        if isinstance(outcome, HostcoreError):
+            raise outcome
+        return outcome
+
+    def _stopped(self) -> McpError:
+        why = "its Env closed" if self._env.closed else "its settings or its login changed"
+        return McpError(f"The MCP server {self._server.name!r} was stopped: {why}.")
+
+    async def _probe_or_start(self, delay: float) -> Connection | HostcoreError:
+        if old := self._connection:
+            if old.is_open and await old.probe():
+                return old
+            await old.close()
+        await asyncio.sleep(delay)
+        self._connection, self._started_at = None, time.monotonic()
+        try:
+            connection = await self._start_with_fallback(self._server.load_cache())
+        except HostcoreError as error:
+            self._failed(error)
+            return error
+        self.failure = None
+        connection.on_failure = self._lost
+        return connection
+
+    async def _start_with_fallback(self, launch: Launch) -> Connection:
+        try:
+            return await self._start(launch, legacy=False)
+        except McpError as first:
+            if not (self._connection and self._connection.transport.needs_legacy):
+                raise
+            try:
+                return await self._start(launch, legacy=True)
+            except McpError as second:
+                # That a URL is no SSE server either says less than why the first try failed.
+                raise first if launch.url and type(second) is McpError else second from None
+
+    async def _start(self, launch: Launch, legacy: bool) -> Connection:
+        """`legacy` is SSE for a URL, and `initialize` with no probe before it for a program."""
+        server = self._server
+        # The program starts first, and boots while the SDK is imported.
+        child = None if launch.url else await launch.spawn()
+        from .connection import Connection
+
+        transport: Transport
+        if child:
+            from .stdio import StdioTransport
+
+            transport = StdioTransport(child, launch, legacy)
+        else:
+            from .http import HttpTransport
+
+            transport = HttpTransport(launch, server.tokens, legacy)
+        self._connection = connection = Connection(self._env, launch, transport, server.notified)
+        async with connection.starting(server.start_seconds):
+            await server.read_list(connection)
+        return connection
+
+    def _lost(self, error: HostcoreError) -> None:
+        if time.monotonic() - self._started_at > _STEADY_SECONDS:
+            self._failures = 0
+        self._failed(error)
+
+    def _failed(self, error: HostcoreError) -> None:
+        self.failure = error
+        # A wrong setting or a missing login is no fault of the server, and may be mended at once.
+        if isinstance(error, McpError) and not isinstance(error, McpLoginRequiredError):
+            delay = self._failures and _FIRST_BACKOFF_SECONDS * 2 ** min(self._failures, 10)
+            self._retry_at = time.monotonic() + min(delay, _LONGEST_BACKOFF_SECONDS)
+            self._failures += 1
+        if not self._env.closed:
+            self._server.cache.note_failure(error)
+
+    def reset_backoff(self) -> None:
+        self._failures, self._retry_at = 0, 0
+
+    async def stop(self, *, for_good: bool = False) -> None:
+        self._is_closed |= for_good
+        if self._attempt and self._attempt.cancel():
+            await asyncio.wait([self._attempt])
+        if self._connection:
+            await self._connection.close()
+        self.failure = None

@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
-from hostcore import Setting
+from hostcore import Setting, SettingsError
+from hostcore.text import did_you_mean
+from hostcore.tree import format_key
+
+if TYPE_CHECKING:
+    from hostcore import Env
+
+START_SECONDS = 60
 
 _TEXT = {"type": "string", "minLength": 1}
 _TEXTS = {"type": "array", "items": _TEXT}
@@ -51,6 +59,10 @@ KEYS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 _SECRET_KEYS = ("env", "headers", "oauth")
+_LOCAL_KEYS = ("command", "args", "env", "cwd", "ignore_junk")
+_REMOTE_KEYS = ("url", "headers", "oauth")
+# A change to one of these restarts the server.
+LAUNCH_KEYS = (*_LOCAL_KEYS, *_REMOTE_KEYS, "type")
 
 SETTINGS = [
     Setting(
@@ -64,3 +76,40 @@ SETTINGS = [
         for key, (description, schema) in KEYS.items()
     ),
 ]
+
+
+def entries_in(setting: Mapping[str, Any] | None) -> dict[str, dict[str, Any]]:
+    """The servers in a value of `mcp`, less their blank keys, which so have their defaults."""
+    return {
+        name: {key: value for key, value in entry.items() if value is not None}
+        for name, entry in (setting or {}).items()
+    }
+
+
+def transport_of(entry: Mapping[str, Any]) -> str:
+    if "url" not in entry:
+        return "stdio"
+    return "sse" if entry.get("type") == "sse" else "http"
+
+
+def layers_with(env: Env, name: str) -> dict[str, Any]:
+    """What each layer of settings says of a server, the last to count last."""
+    found = [(la.name, la.data.get("mcp") or {}) for la in env.settings_store.layers()]
+    return {layer: servers[name] for layer, servers in found if name in servers}
+
+
+def check_entry(name: str, entry: Mapping[str, Any]) -> None:
+    """Refuse keys that do not go together. In the schema, one wrong server would stop all."""
+    where = format_key(("mcp", name))
+    for key in entry:
+        if key not in KEYS:
+            advice = did_you_mean(key, KEYS) or " Remove it."
+            raise SettingsError(f"{where} has the unknown key {key!r}.{advice}")
+    if ("command" in entry) == ("url" in entry):
+        raise SettingsError(f"{where} needs a command or a url, and not both. Correct it.")
+    kind, foreign = ("url", _LOCAL_KEYS) if "url" in entry else ("command", _REMOTE_KEYS)
+    misfits = [key for key in foreign if entry.get(key)]
+    if "type" in entry and (entry["type"] == "stdio") != (kind == "command"):
+        misfits.append("type")
+    if misfits:
+        raise SettingsError(f"{where}.{misfits[0]} does not go with a {kind}. Remove it.")

@@ -23,7 +23,7 @@ from mcp_types import (
 from hostcore import ChildProcess, McpError, ProcessError
 from hostcore.text import inert, one_line
 
-from .failures import NoAnswerError
+from .errors import NoAnswerError
 
 if TYPE_CHECKING:
     from .connection import Connection
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 _JUNK_SECONDS, _BANNER_SECONDS = 2, 5
 _PROBE, _PROBE_SECONDS = "server/discover", 3
 _LAST_OUTPUT_SECONDS = 0.2
-_GOODBYE_SECONDS = 1
+_EXIT_SECONDS = 1
 _TAIL_CHARACTERS = 2000
 _ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f]..)|.)", re.IGNORECASE)
 
@@ -46,14 +46,14 @@ def _parsed(line: str) -> JSONRPCMessage | None:
     return _parsed(mended) if mended != line else None
 
 
-class Stdio(ObjectStream[SessionMessage]):
-    """The SDK's streams are this object itself: a queue each way would cost a quarter of a call."""
+class StdioTransport(ObjectStream[SessionMessage]):
+    """A child's pipes. It is itself the SDK's streams: queues would cost a quarter of a call."""
 
     name = "stdio"
     _connection: Connection
 
-    def __init__(self, child: ChildProcess, launch: Launch, older: bool) -> None:
-        self.is_older = older
+    def __init__(self, child: ChildProcess, launch: Launch, legacy: bool) -> None:
+        self.is_legacy = legacy
         self._child = child
         self._launch = launch
         self._junk_timer: asyncio.TimerHandle | None = None
@@ -63,8 +63,8 @@ class Stdio(ObjectStream[SessionMessage]):
         self._is_backed_up = asyncio.Event()
 
     @property
-    def needs_older(self) -> bool:
-        """Some older servers crash on a first request that is not `initialize`, and name it."""
+    def needs_legacy(self) -> bool:
+        """Whether it crashed on the probe, as some do on a first request but `initialize`."""
         is_silent = self._probe_id is not None and not self._has_spoken
         return is_silent and _PROBE in self._child.stderr_tail
 
@@ -86,7 +86,7 @@ class Stdio(ObjectStream[SessionMessage]):
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(deadline):
                     return await self._next_message()
-            if self.needs_older:
+            if self.needs_legacy:
                 self._connection.fail(f"cannot take {_PROBE}")
             elif self._probe_id is not None:
                 # Some servers ignore the probe, and the SDK would wait longer than a listing does.
@@ -100,7 +100,7 @@ class Stdio(ObjectStream[SessionMessage]):
             while line := await self._child.readline():
                 text = line.decode(errors="replace").removeprefix("\ufeff")
                 if (message := _parsed(text)) is None:
-                    self._suspect(text)
+                    self._note_junk(text)
                     await asyncio.sleep(0)  # A flood of it must not starve the other servers.
                     continue
                 self._has_spoken = True
@@ -111,16 +111,16 @@ class Stdio(ObjectStream[SessionMessage]):
         except ProcessError:
             self._connection.fail("wrote a line too long to be a message")
         else:
-            await self._exit_or_pause()
+            await self._wait_for_exit()
             self._connection.fail("stopped" if self._child.exit else "closed its output")
         raise anyio.EndOfStream
 
-    def _suspect(self, line: str) -> None:
+    def _note_junk(self, line: str) -> None:
         connection = self._connection
 
-        def judge() -> None:
+        def fail_if_awaited() -> None:
             self._junk_timer = None
-            if connection.is_waiting:
+            if connection.is_busy:
                 quoted = one_line(self._launch.masked(line).strip())[:200]
                 message = (
                     f"The MCP server {self._launch.name!r} wrote {quoted!r} to stdout in place of "
@@ -131,10 +131,10 @@ class Stdio(ObjectStream[SessionMessage]):
 
         if line.strip() and not (self._junk_timer or self._launch.entry.get("ignore_junk")):
             seconds = _JUNK_SECONDS if self._has_spoken else _BANNER_SECONDS
-            self._junk_timer = asyncio.get_running_loop().call_later(seconds, judge)
+            self._junk_timer = asyncio.get_running_loop().call_later(seconds, fail_if_awaited)
 
     async def send(self, item: SessionMessage) -> None:
-        """Never waits, so that a server that has stopped reading cannot hold up a cancellation."""
+        """Write without waiting, so that a server that does not read delays no cancellation."""
         message, stdin = item.message, self._child.stdin
         if self._probe_id is None and isinstance(message, JSONRPCRequest):
             self._probe_id = message.id if message.method == _PROBE else None
@@ -161,15 +161,15 @@ class Stdio(ObjectStream[SessionMessage]):
         await asyncio.sleep(_LAST_OUTPUT_SECONDS)
         self._connection.fail("stopped")
 
-    async def _exit_or_pause(self) -> None:
+    async def _wait_for_exit(self) -> None:
         with suppress(TimeoutError):
-            async with asyncio.timeout(_GOODBYE_SECONDS):
+            async with asyncio.timeout(_EXIT_SECONDS):
                 await self._child.wait()
 
     async def translate(self, error: BaseException) -> None:
         """What a program's failure means is in its exit status and its stderr."""
 
-    def last_words(self) -> str:
+    def diagnostics(self) -> str:
         said = self._launch.masked(self._child.stderr_tail).strip()[-_TAIL_CHARACTERS:]
         return f" Its stderr ended:\n{inert(said)}" if said else ""
 
@@ -179,10 +179,10 @@ class Stdio(ObjectStream[SessionMessage]):
             self._junk_timer.cancel()
         if politely:
             child.close_stdin()
-            await self._exit_or_pause()
+            await self._wait_for_exit()
         own_exit = child.exit
         try:
-            exit = await child.kill(_GOODBYE_SECONDS)
+            exit = await child.kill(_EXIT_SECONDS)
         except ProcessError as error:
             return f" {error}"
-        return f" It {exit}{'' if own_exit else ' when hostcore stopped it'}.{self.last_words()}"
+        return f" It {exit}{'' if own_exit else ' when hostcore stopped it'}.{self.diagnostics()}"

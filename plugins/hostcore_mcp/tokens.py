@@ -8,41 +8,45 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from hostcore import FileError, formats
 from hostcore.files import read_text, update_file
 
-from .naming import digest, prefix
+from .names import digest, prefix
 
 if TYPE_CHECKING:
     from hostcore import Env
+    from hostcore_hookspecs.api.login import LoginFiles
 
 _VERSION = 1
-_RETRY_SECONDS = 1
 
 
 class TokenStore:
-    """`compare_and_set` is atomic across processes, which is how the SDK refreshes only once.
+    """One server's OAuth records: in a file, or in memory where there is no user folder.
 
-    The file's text is held in memory where there is no user folder, and while it has new tokens
-    that cannot be saved: the issuer may no longer take those on the disk.
+    `compare_and_set` is atomic across processes, which is how the SDK refreshes only once.
     """
 
     def __init__(self, env: Env, name: str, url: str) -> None:
         user = env.paths.user
-        self.file = user and user / f"mcp-auth-{prefix(name)}-{digest(url)[:8]}.json"
+        self._file = user and user / f"mcp-auth-{prefix(name)}-{digest(url)[:8]}.json"
         self._env = env
         self._name = name
-        self._held: str | None = None
-        self._spent: list[Any] = []
-        self._writing = asyncio.Lock()
-        self._retrying: asyncio.Task[None] | None = None
+        self._in_memory: str | None = None
+
+    @cached_property
+    def _login_files(self) -> LoginFiles | None:
+        """Without the `login` plugin a login still works, but a failed save is an error."""
+        from hostcore_hookspecs.api.login import LoginFiles
+
+        return self._env.service(LoginFiles, None)
 
     def _records(self, text: str | None) -> dict[str, Any]:
         if not text:
             return {}
-        label = self.file or "login.json"
+        label = self._file or "login.json"
         content = formats.parse_mapping(text, label)
         try:
             if content["version"] > _VERSION:
@@ -58,24 +62,24 @@ class TokenStore:
             return [t for value in values if (t := json.loads(value, strict=False).get("tokens"))]
         return []
 
-    def _stored(self) -> str | None:
-        return read_text(self.file) if self.file else None
+    def _saved(self) -> str | None:
+        return read_text(self._file) if self._file else self._in_memory
 
-    def _newest(self, stored: str | None) -> str | None:
-        """What is held yields to a login or a logout in another process."""
-        return self._held if self._held and self._tokens(stored) == self._spent else stored
+    def _newest(self) -> str | None:
+        if self._file and self._login_files:
+            return self._login_files.read(self._file)
+        return self._saved()
 
     def exists(self) -> bool:
-        return bool(self._held or (self.file and os.path.lexists(self.file)))
+        return bool(self._in_memory or (self._file and os.path.lexists(self._file)))
 
     def has_login(self) -> bool:
         with suppress(FileError):
-            return bool(self._tokens(self._newest(self._stored())))
+            return bool(self._tokens(self._saved()))
         return False
 
     async def get(self, key: object, /) -> str | None:
-        records = self._records(self._newest(self._stored()))
-        value: str | None = records.get(str(key), {}).get("value")
+        value: str | None = self._records(self._newest()).get(str(key), {}).get("value")
         return value
 
     async def compare_and_set(
@@ -96,35 +100,20 @@ class TokenStore:
         try:
             await self.save(change)
         except FileError as error:
-            stored = self._stored()
-            text = change(self._newest(stored))
-            # The SDK writes a lock before it spends a token. That failure must stop it.
-            if self._tokens(text) in ([], spent := self._tokens(stored)):
+            new, spent = change(self._newest()), self._tokens(self._saved())
+            # Only new tokens are kept. The SDK writes a lock before it spends a token, and the
+            # failure of that write must stop it.
+            if self._tokens(new) in ([], spent) or not (self._file and self._login_files):
                 raise
-            self._held, self._spent = text, spent
-            if not self._retrying or self._retrying.done():
-                self._env.report(f"{error} Until then, the new login is kept in memory.")
-                self._retrying = self._env.create_task(self._keep_trying())
+            self._login_files.retry(
+                self._file, self._name, lambda t: new if self._tokens(t) == spent else t, error
+            )
         return was_set
 
     async def save(self, change: Callable[[str | None], str | None] = lambda text: text) -> None:
-        async with self._writing:
-            if self.file:
-                await asyncio.to_thread(update_file, self.file, lambda t: change(self._newest(t)))
-            self._held = None if self.file else change(self._held)
-
-    async def _keep_trying(self) -> None:
-        try:
-            while self._held:
-                await asyncio.sleep(_RETRY_SECONDS)
-                with suppress(FileError):
-                    await self.save()
-        finally:
-            if self._held:  # The Env is closing.
-                try:
-                    await self.save()
-                except FileError:
-                    self._env.report(
-                        f"The new login of the MCP server {self._name!r} could not be saved. If "
-                        "the server refuses the old one, log in again."
-                    )
+        if not self._file:
+            self._in_memory = change(self._in_memory)
+        elif self._login_files:
+            await self._login_files.update(self._file, change)
+        else:
+            await asyncio.to_thread(update_file, self._file, change)

@@ -12,12 +12,11 @@ import httpx2
 
 from hostcore import EndpointError, ForgeError, SettingsError
 from hostcore.http import origin_of
-from hostcore.masking import scrubbed
+from hostcore.masking import masked, scrubbed, secrets_in
 from hostcore.text import expand
 from hostcore.tree import format_key, parse_key
 from hostcore_forge.definitions import checked
-from hostcore_mcp import masking
-from hostcore_mcp.apps.variables import Variables
+from hostcore_mcp.apps import VariableTranslator
 from hostcore_models.http import _status_error
 from hostcore_models.providers import base_url
 from hostcore_process.executables import read_shim
@@ -70,9 +69,9 @@ def test_placeholders_can_be_escaped_and_their_values_stay_text(sandbox, monkeyp
 
 def test_other_apps_variables_become_placeholders_or_stay_as_they_are(sandbox):
     for text in texts("$", "{", "}", "${", "env:", "input:", "file:", "A", "%", "/"):
-        assert expand(Variables("codex", "/w").translated(text), "It", None) == text
+        assert expand(VariableTranslator("codex", "/w").translated(text), "It", None) == text
         for dialect in ("common", "gemini"):
-            translated = Variables(dialect, "/w").translated(text)
+            translated = VariableTranslator(dialect, "/w").translated(text)
             assert translated == text or re.search(r"\$|\{env:", text)
 
 
@@ -80,7 +79,7 @@ def test_a_credential_in_a_url_is_masked_whatever_surrounds_it():
     for text in texts("a", "/", "?", "&", "=", "@", ":", "#", "://"):
         for url in (f"https://me:{MARKER}@host/{text}", f"https://host/?token={MARKER}&{text}"):
             assert MARKER not in scrubbed(url), url
-            assert MARKER not in masking.masked(url, masking.in_arguments([text, url])), url
+            assert MARKER not in masked(url, secrets_in(text, url, to_line_end=False)), url
 
 
 async def test_any_url_is_refused_or_has_the_origin_that_requests_go_to(sandbox):

@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 from hostcore.testing import Sandbox
-from hostcore_mcp.cache import Cache, Known
 from hostcore_mcp.tokens import TokenStore
+from hostcore_mcp.tools import CachedList, ToolListCache
 from soak.kills import life
 from soak.stores import Store
 
@@ -27,10 +27,11 @@ class Logins(Store):
 
 class Lists(Store):
     async def write(self, env, n):
-        Cache(env, "s", {}).write(Known("same", [{"name": "tool"}] * 500 * n))
+        ToolListCache(env, "s", {}).save(CachedList("same", [{"name": "tool"}] * 500 * n))
 
     async def holds(self, env):
-        return len(Cache(env, "s", {}).read("same").tools or ()) // 500
+        (cache := ToolListCache(env, "s", {})).load("same")
+        return len(cache.listing.tools or ()) // 500
 
 
 def main(root):

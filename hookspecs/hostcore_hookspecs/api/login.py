@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
-from ..errors import HostcoreError
+from ..errors import FileError, HostcoreError
 
 if TYPE_CHECKING:
     from .models import EndpointInfo, ModelInfo, OAuth, Provider
@@ -19,6 +19,7 @@ __all__ = [
     "Credentials",
     "Login",
     "LoginError",
+    "LoginFiles",
     "LoginMembers",
     "LoginScope",
     "Logout",
@@ -97,6 +98,30 @@ class Credentials(Protocol):
         self, name: str, file: Path | None, url: str, oauth: OAuth, spent: Mapping[str, Any]
     ) -> None:
         """Refresh the OAuth credential `spent`, unless another caller or process already has."""
+
+
+class LoginFiles(Protocol):
+    """The service that keeps a refreshed token through a failed save, for any plugin's logins.
+
+    The issuer may no longer take the token that is on the disk, so the new one must not be lost.
+    A `change` turns a file's text into its new text, with None for no file.
+    """
+
+    def read(self, file: Path) -> str | None:
+        """A file's text, with the changes that still wait to be saved."""
+
+    async def update(self, file: Path, change: Callable[[str | None], str | None]) -> None:
+        """Save the waiting changes and `change`, on a thread, under the folder's lock."""
+
+    def retry(
+        self, file: Path, name: str, change: Callable[[str | None], str | None], error: FileError
+    ) -> None:
+        """Report the `error` of a save, and try `change` each second and when the Env closes.
+
+        Call it as soon as `update` has failed, with nothing awaited between. `change` replaces any
+        that waits for the login `name`. It must leave alone a text that lacks the spent token, so
+        that it undoes no login or logout made meanwhile.
+        """
 
 
 class OAuthCallback(Protocol):

@@ -54,6 +54,10 @@ class McpMembers(Protocol):
     Prompts and resources are plain data in MCP's own shape, each with one more key, `server`. A
     listing of all servers reports one that fails, and goes on; with `server`, it raises.
 
+    `mcp_prompt` and `mcp_resource` are uses: result filters see what they give, and each is
+    recorded. An unknown name or wrong arguments raise a `NotFoundError` or a `RefusedError`, which
+    is also an `McpError` with its `code` if the server said so.
+
     `MCP_NOTIFIED` carries `{"server", "method", "params"}` for a connected server's notices, such
     as changed lists and log messages.
     """

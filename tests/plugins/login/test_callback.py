@@ -84,7 +84,7 @@ async def test_a_redirect_is_taken_as_address_bars_show_it(flows, start):
 
 
 async def test_a_sign_in_that_nobody_finishes_ends(flows, monkeypatch):
-    monkeypatch.setattr("hostcore_login.flows.SIGN_IN_SECONDS", 0.01)
+    monkeypatch.setattr("hostcore_login.oauth.SIGN_IN_SECONDS", 0.01)
     async with flows.callback() as callback:
         with pytest.raises(LoginError, match="not finished in time"):
             await callback.wait()

@@ -5,14 +5,15 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 
 from hostcore import FileError
 from hostcore.testing import Sandbox
-from support import missing, need
+from support import eventually, missing, need
 from support.disks import full, mount, read_only
 from support.vendors import ISSUED_PROVIDER, Issuer
 
@@ -85,6 +86,39 @@ async def main(disk):
             await refresh_while_the_disk_fails(link, issuer, disk, faults)
         await env.logout("acme")
     assert not file.exists()
+
+    @asynccontextmanager
+    async def with_an_unsaved_token():
+        async with sandbox.open(lazy=True) as env:
+            await env.login("acme", url=issuer.url, open_url=browser, scope="user")
+            with ExitStack() as faults:
+                link = env.connection("acme/alpha", remember=False)
+                await refresh_while_the_disk_fails(link, issuer, disk, faults)
+                assert "kept in memory" in env.problems[0]
+                yield env, link, faults
+
+    async with with_an_unsaved_token() as (env, link, faults):
+        await link.auth_reload(link.key)
+        faults.close()
+        await eventually(lambda: saved() == issuer.refresh_token)
+        await eventually(lambda: len(env.settings_store.explain("providers.acme.auth")) == 1)
+        await link.auth_reload(link.key)
+        assert (link.key, saved()) == (issuer.key, issuer.refresh_token)
+
+    async with with_an_unsaved_token() as (env, link, faults):
+        faults.close()
+        file.unlink()
+        await eventually(lambda: not env.settings_store.get("providers.acme"))
+        assert "acme" not in env.endpoints()
+    assert not file.exists(), "an unsaved token has undone a logout"
+
+    async with with_an_unsaved_token() as (env, link, faults):
+        await env.close()
+    assert "log in again" in env.problems[-1]
+
+
+def browser(address):
+    urlopen(address, timeout=30).close()
 
 
 if __name__ == "__main__":

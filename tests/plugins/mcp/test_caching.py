@@ -43,9 +43,13 @@ async def test_the_cache_follows_the_configuration(sandbox, monkeypatch):
     assert [await starts(), await starts()] == [1, 0]
     script.write_text("22")
     assert [await starts(), await starts(cache_seconds=0)] == [1, 1]
-    for damage in (lambda text: text.replace("echo", "ohce"), lambda text: text[:70], str.upper):
+    for damage in (
+        lambda data: data.replace(b"echo", b"ohce"),
+        lambda data: data[:70],
+        bytes.upper,
+    ):
         for file in (sandbox.user / "cache/mcp").iterdir():
-            file.write_text(damage(file.read_text()))
+            file.write_bytes(damage(file.read_bytes()))
         assert await starts() == 1
 
 

@@ -20,7 +20,7 @@ from hostcore import (
     ToolRefusedError,
     ToolResult,
 )
-from hostcore_mcp import pages
+from hostcore_mcp import connection
 from support import eventually
 from support.mcp_servers import Fake, configure, opened, status, supplied
 from support.plugins import plugin
@@ -168,7 +168,7 @@ async def test_every_page_is_read_and_endless_paging_is_an_error(sandbox):
 
 
 async def test_a_list_has_a_limit_of_pages(sandbox, monkeypatch):
-    monkeypatch.setattr(pages, "_MOST_PAGES", 3)
+    monkeypatch.setattr(connection, "_MOST_PAGES", 3)
     fits, longer = (Fake(sandbox, tools=list(names), page=1).entry() for names in ("abc", "abcd"))
     async with opened(sandbox, fits=fits, longer=longer) as env:
         assert len(await supplied(env)) == 3
@@ -289,7 +289,7 @@ async def test_no_credential_shows_in_status_errors_or_the_cache(sandbox, monkey
         with pytest.raises(McpError, match="cannot be reached") as remote:
             await env.mcp_connect("remote")
         shown = f"{local.value!r} {remote.value!r} {env.mcp_status()}"
-    cached = [file.read_text() for file in (sandbox.user / "cache/mcp").iterdir()]
+    cached = [file.read_text("latin-1") for file in (sandbox.user / "cache/mcp").iterdir()]
     assert len(cached) == 2
     assert "marker" not in shown + "".join(cached)
 

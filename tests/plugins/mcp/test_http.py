@@ -16,7 +16,7 @@ from hostcore import (
     ToolNotFoundError,
     ToolRefusedError,
 )
-from hostcore_mcp import http, web
+from hostcore_mcp import http, http_client
 from support import eventually, free_port
 from support.mcp_servers import listening, opened, sdk_server, status, supplied
 
@@ -153,7 +153,7 @@ async def test_a_server_replaced_without_notice_is_listed_again_when_it_refuses_
 
 @pytest.mark.parametrize("form", ["compressed JSON", "event stream", "older transport"])
 async def test_a_message_has_a_limit_in_each_form(sandbox, monkeypatch, form):
-    monkeypatch.setattr(web, "LARGEST_MESSAGE", 1 << 20)
+    monkeypatch.setattr(http_client, "LARGEST_MESSAGE", 1 << 20)
     server = sdk_server()
 
     @server.tool(structured_output=False)

@@ -159,3 +159,15 @@ async def test_neither_a_login_nor_a_call_on_loopback_goes_through_the_proxy(
     async with sandbox.open() as env:
         await env.mcp_login("s", open_url=browser)
         assert (await env.tool_call("s__add", {"a": 1, "b": 2})).text == "3"
+
+
+async def test_without_the_login_plugin_a_login_is_refreshed_and_none_is_made(sandbox, issuer):
+    async with sandbox.open() as env:
+        await env.mcp_login("s", open_url=browser)
+    issuer.access.clear()
+    async with sandbox.open(settings={"plugins": {"login": False}}) as env:
+        assert ((await env.tool_call(*SUM)).text, issuer.refreshes) == ("3", 1)
+        with pytest.raises(LoginError, match="hostcore plugins enable login"):
+            await env.mcp_login("s", open_url=browser)
+        assert not env.mcp_paste("http://127.0.0.1/callback?code=x")
+        assert await env.mcp_logout("s")

@@ -8,10 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hostcore import FileError, SettingsError
-from hostcore_mcp.apps.conversion import Conversion
-from hostcore_mcp.apps.documents import servers_in
-from hostcore_mcp.editing import described
-from hostcore_mcp.naming import prefix, qualified
+from hostcore_mcp.adding import described
+from hostcore_mcp.apps import Conversion, servers_in
+from hostcore_mcp.names import prefix, qualified
 
 quick = settings(max_examples=150, derandomize=True, database=None, deadline=None)
 NAMES = st.text("ab_-. 9é", max_size=6) | st.text("a_", min_size=35, max_size=70)

@@ -176,3 +176,10 @@ async def test_a_call_that_must_list_first_keeps_to_the_servers_timeout(sandbox)
         with pytest.raises(McpError, match=r"did not answer within 0\.1 s"):
             await env.tool_call("s__echo")
         server.resume()
+
+
+async def test_a_local_server_needs_the_process_plugin(sandbox):
+    settings = {"mcp": {"s": Fake(sandbox).entry()}, "plugins": {"process": False}}
+    async with sandbox.open(settings=settings) as env:
+        with pytest.raises(McpError, match="hostcore plugins enable process"):
+            await env.tool_call("s__echo")

@@ -11,40 +11,46 @@ from hostcore import HostcoreError, NotFoundError, PolicyError
 from hostcore.text import did_you_mean
 
 from . import EVENTS, OPENED_WITH
-from .launch import LAUNCH_KEYS
-from .server import Server
+from .server import ManagedServer
+from .settings import LAUNCH_KEYS, entries_in
 
 if TYPE_CHECKING:
     from hostcore import Env, Tool, ToolContext
 
+
 _T = TypeVar("_T")
 
 
-class Fleet:
-    """`is_watched` once someone has listed or served the catalog, and so cares about new tools."""
+class ServerPool:
+    """The tool source that has every configured server.
+
+    `is_watched` is set once the catalog has been listed or served. From then on, a server that is
+    added to the settings is listed at once, so that its tools are announced.
+    """
 
     def __init__(self, env: Env) -> None:
         self.id = os.urandom(8).hex()
         self.is_watched = False
         self._env = env
         self._revision = -1
-        self._leaving: set[asyncio.Task[None]] = set()
-        first = _filled_in(OPENED_WITH.pop(env, {}))
-        self._servers = {name: Server(env, name, entry) for name, entry in first.items()}
+        self._closing: set[asyncio.Task[None]] = set()
+        first = entries_in(OPENED_WITH.pop(env, None))
+        self._servers = {name: ManagedServer(env, name, entry) for name, entry in first.items()}
 
-    def current(self) -> dict[str, Server]:
+    def current(self) -> dict[str, ManagedServer]:
+        """The servers by name, after following any change in the settings."""
         store = self._env.settings_store
         if self._revision != store.revision and not self._env.closed:
             self._revision = store.revision
-            self._follow(_filled_in(store.get("mcp") or {}))
+            self._update(entries_in(store.get("mcp")))
         return self._servers
 
-    def _follow(self, entries: dict[str, dict[str, Any]]) -> None:
+    def _update(self, entries: dict[str, dict[str, Any]]) -> None:
         env, before = self._env, self._servers
         self._servers = after = {
             name: before[name]
             if name in before and _same_launch(before[name].entry, entry)
-            else Server(env, name, entry)
+            else ManagedServer(env, name, entry)
             for name, entry in entries.items()
         }
         for name, server in before.items():
@@ -53,33 +59,34 @@ class Fleet:
             elif server.enabled:
                 EVENTS.removed(env, "mcp_server", server.status())
                 server.withdraw()
-                self._leaving.add(task := env.create_task(server.close()))
-                task.add_done_callback(self._leaving.discard)
+                self._closing.add(task := env.create_task(server.close()))
+                task.add_done_callback(self._closing.discard)
         for name, server in after.items():
             if before.get(name) is not server and server.enabled:
                 EVENTS.added(env, "mcp_server", server.status())
                 if self.is_watched:
-                    env.create_task(self._reported(server, Server.tools))
+                    env.create_task(self._ask_or_report(server, ManagedServer.tools))
 
-    def named(self, name: str) -> Server:
+    def named(self, name: str) -> ManagedServer:
         if server := self.current().get(name):
             return server
         advice = did_you_mean(name, self._servers) or " `hostcore mcp` lists them."
         raise NotFoundError(f"No MCP server is named {name!r}.{advice}")
 
-    def owner(self, qualified_name: str) -> Server | None:
+    def owner(self, qualified_name: str) -> ManagedServer | None:
+        """The enabled server whose prefix a tool's or prompt's name has."""
         prefix, found, _ = qualified_name.partition("__")
         usable = (server for server in self.current().values() if server.enabled)
         return next((server for server in usable if found and server.prefix == prefix), None)
 
-    async def from_each(self, ask: Callable[[Server], Awaitable[Iterable[_T]]]) -> list[_T]:
+    async def from_each(self, ask: Callable[[ManagedServer], Awaitable[Iterable[_T]]]) -> list[_T]:
         """Ask all servers at once. One that fails is reported, and costs only its own answer."""
         usable = [server for server in self.current().values() if server.enabled]
-        answers = await asyncio.gather(*(self._reported(server, ask) for server in usable))
+        answers = await asyncio.gather(*(self._ask_or_report(server, ask) for server in usable))
         return [item for answer in answers for item in answer]
 
-    async def _reported(
-        self, server: Server, ask: Callable[[Server], Awaitable[Iterable[_T]]]
+    async def _ask_or_report(
+        self, server: ManagedServer, ask: Callable[[ManagedServer], Awaitable[Iterable[_T]]]
     ) -> Iterable[_T]:
         try:
             return await ask(server)
@@ -90,26 +97,23 @@ class Fleet:
 
     async def list_tools(self, context: ToolContext) -> list[Tool]:
         self.is_watched = True
-        return await self.from_each(Server.tools)
+        return await self.from_each(ManagedServer.tools)
 
     async def find_tool(self, name: str, context: ToolContext) -> Tool | None:
-        server = self.owner(name)
-        return await server.find(name) if server else None
+        if not (server := self.owner(name)):
+            return None
+        try:
+            return await server.find(name)
+        except HostcoreError as error:
+            vars(error)["server"] = server.record()  # For the activity record.
+            raise
 
     async def recheck_tool(self, name: str) -> None:
         if server := self.owner(name):
             await server.recheck()
 
     async def close(self) -> None:
-        await asyncio.gather(*(server.close() for server in self._servers.values()), *self._leaving)
-
-
-def _filled_in(entries: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
-    """A key that is left blank has its default."""
-    return {
-        name: {key: value for key, value in entry.items() if value is not None}
-        for name, entry in entries.items()
-    }
+        await asyncio.gather(*(server.close() for server in self._servers.values()), *self._closing)
 
 
 def _same_launch(before: dict[str, Any], after: dict[str, Any]) -> bool:

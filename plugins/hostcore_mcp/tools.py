@@ -1,0 +1,204 @@
+"""A server's list of tools: cached for every process, and turned into the catalog's records."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from hostcore import HostcoreError, McpError, McpLoginRequiredError, Server, Tool, ToolContext
+from hostcore.files import CacheFile
+
+from .errors import NoAnswerError
+from .names import digest, prefix, qualified
+from .settings import LAUNCH_KEYS, START_SECONDS
+
+if TYPE_CHECKING:
+    from hostcore import Env
+
+    from .connection import Connection
+
+Declaration: TypeAlias = dict[str, Any]
+Call: TypeAlias = Callable[[str, Declaration, dict[str, Any], ToolContext], Awaitable[Any]]
+
+_CACHE_VERSION = 2
+_FIRST_SKIP_SECONDS, _LONGEST_SKIP_SECONDS = 300, 3600
+_HOUR, _DAY = 3600, 24 * 3600
+# An upgrade behind a URL or a launcher changes no file that a fingerprint could notice.
+_LAUNCHER_OR_URL = re.compile(r"\b(npx|bunx|pnpx|dlx|uvx|pipx|docker|podman)\b|https?://")
+_SKIPPED = "\nListings leave it out for now. To try it again: hostcore mcp list --refresh"
+_RECORD_KEYS = ("trust_hints", "timeout", "start_timeout")
+_CARRIED_FIELDS = ("title", "annotations", "icons", "_meta")
+
+
+class CachedList(NamedTuple):
+    """What a server last listed, and how it last failed. Times are `time.time()`.
+
+    Until `skip_until`, a listing of the catalog does not try the server.
+    """
+
+    fingerprint: str = ""
+    tools: list[Declaration] | None = None
+    listed_at: float = 0
+    ttl: float | None = None
+    protocol: str | None = None
+    capabilities: list[str] = []
+    failure: str | None = None
+    needs_login: bool = False
+    skips: int = 0
+    skip_until: float = 0
+
+
+class ToolListCache:
+    """A server's latest `CachedList`, from this process or another.
+
+    `has_changed` is true from the server's change notice until its list has been read again.
+    """
+
+    def __init__(self, env: Env, name: str, entry: Mapping[str, Any]) -> None:
+        self.listing = CachedList()
+        self.notices = 0
+        self.has_changed = False
+        launch = [entry.get(key) for key in LAUNCH_KEYS]
+        project = str(env.folder) if "${project" in str(launch) else None
+        self._path = (
+            env.paths.cache and env.paths.cache / "mcp" / digest(name, launch, project)[:32]
+        )
+        command_line = str([entry.get("command"), entry.get("args")])
+        self._lifetime = _HOUR if "url" in entry or _LAUNCHER_OR_URL.search(command_line) else _DAY
+        self._refreshing = asyncio.Lock()
+
+    def _file(self, fingerprint: str) -> CacheFile:
+        return CacheFile(self._path, (_CACHE_VERSION, fingerprint))
+
+    def load(self, fingerprint: str) -> None:
+        stored = CachedList(*self._file(fingerprint).read() or [fingerprint])
+        if fingerprint != self.listing.fingerprint or stored.listed_at > self.listing.listed_at:
+            self.listing = stored
+
+    def save(self, listing: CachedList) -> None:
+        self.listing = listing
+        if listing.fingerprint:
+            self._file(listing.fingerprint).write(tuple(listing))
+
+    def clear(self) -> None:
+        self.save(CachedList(self.listing.fingerprint))
+
+    def stop_saving(self) -> None:
+        self._path = None
+
+    def is_fresh(self, seconds: float | None, is_idle: bool = False) -> bool:
+        """A hint of 0 is the SDKs' default, so it counts only for a server that is up and idle."""
+        listing, limit = self.listing, self._lifetime if seconds is None else seconds
+        if listing.ttl or (listing.ttl == 0 and is_idle and not listing.failure):
+            limit = min(limit, listing.ttl)
+        age = time.time() - listing.listed_at
+        return listing.tools is not None and not self.has_changed and 0 <= age < limit
+
+    async def refresh(self, connection: Connection, seconds: float) -> None:
+        async with self._refreshing:
+            # Many servers add tools just after the handshake, while the first list is on its way.
+            for _ in range(3):
+                notices = self.notices
+                tools, ttl = await connection.list_tools(seconds)
+                if notices == self.notices:
+                    break
+            self.has_changed = notices != self.notices
+            before, now = self.listing, 0 if self.has_changed else time.time()
+            listing = CachedList(
+                before.fingerprint, tools, now, ttl, connection.protocol, connection.capabilities
+            )
+            # A server that is asked at every listing would be written to disk as often.
+            if now - before.listed_at < 1 and listing == before._replace(listed_at=now):
+                self.listing = listing
+            else:
+                self.save(listing)
+
+    def note_change(self) -> None:
+        self.notices += 1
+        self.has_changed = True
+        if self.listing.listed_at:
+            self.save(self.listing._replace(listed_at=0))
+
+    def note_failure(self, error: HostcoreError) -> None:
+        """After a timeout or a login error, skip this server in listings for 5 to 60 minutes."""
+        listing, needs_login = self.listing, isinstance(error, McpLoginRequiredError)
+        if needs_login or isinstance(error, NoAnswerError):
+            seconds = min(_FIRST_SKIP_SECONDS * 2 ** min(listing.skips, 10), _LONGEST_SKIP_SECONDS)
+            listing = listing._replace(skips=listing.skips + 1, skip_until=time.time() + seconds)
+            failure = str(error) if needs_login else f"{error}{_SKIPPED}"
+            self.save(listing._replace(failure=failure, needs_login=needs_login))
+        elif isinstance(error, McpError):
+            self.save(listing._replace(failure=str(error), needs_login=False, skip_until=0))
+
+    def note_success(self) -> None:
+        if self.listing.failure:
+            self.save(self.listing._replace(failure=None, needs_login=False, skips=0, skip_until=0))
+
+
+class Toolset:
+    """A server's tools as the catalog has them, by their qualified names.
+
+    An unchanged tool stays the same object, and so keeps its compiled schema.
+    """
+
+    def __init__(self, server: str, call: Call) -> None:
+        self.tools: dict[str, Tool] = {}
+        self.declarations: dict[str, Declaration] = {}
+        self._prefix = prefix(server)
+        self._call = call
+        self._server = Server(server)
+        self._entry: Mapping[str, Any] = {}
+
+    def update(
+        self, declarations: list[Declaration], entry: Mapping[str, Any], server: Server
+    ) -> tuple[list[Tool], list[Tool]]:
+        """Take a new list. Gives the tools that came, and those that went."""
+        is_alike = all(entry.get(key) == self._entry.get(key) for key in _RECORD_KEYS)
+        before, known = self.tools, self.declarations if is_alike and server == self._server else {}
+        self.tools, self.declarations, self._entry, self._server = {}, {}, entry, server
+        for declaration in declarations:
+            name = qualified(self._prefix, declaration["name"])
+            if name not in self.tools and self._is_included(declaration["name"], entry):
+                is_same = known.get(name) == declaration
+                self.tools[name] = before[name] if is_same else self._tool(name, declaration)
+                self.declarations[name] = known[name] if is_same else declaration
+        return (
+            [tool for name, tool in self.tools.items() if before.get(name) is not tool],
+            [tool for name, tool in before.items() if self.tools.get(name) is not tool],
+        )
+
+    def count(self, declarations: list[Declaration], entry: Mapping[str, Any]) -> int:
+        return sum(self._is_included(declaration["name"], entry) for declaration in declarations)
+
+    def _is_included(self, original: str, entry: Mapping[str, Any]) -> bool:
+        def listed(globs: list[str]) -> bool:
+            names = (original, qualified(self._prefix, original))
+            return any(name == g or fnmatchcase(name, g) for g in globs for name in names)
+
+        is_included = "include" not in entry or listed(entry["include"])
+        return is_included and not ("exclude" in entry and listed(entry["exclude"]))
+
+    def _tool(self, name: str, declaration: Declaration) -> Tool:
+        entry, original = self._entry, declaration["name"]
+        reads_only = declaration.get("annotations", {}).get("readOnlyHint") is True
+        # The server's own timeout is counted once it is up, so the catalog's must allow for both.
+        timeout = entry.get("timeout")
+        return Tool(
+            name,
+            partial(self._call, name, declaration),
+            declaration.get("description") or declaration.get("title") or "",
+            declaration["inputSchema"],
+            safe=reads_only and entry.get("trust_hints", False),
+            timeout=timeout and timeout + entry.get("start_timeout", START_SECONDS),
+            raw=True,
+            takes_null=True,
+            aliases=(original, f"{self._server.name}__{original}"),
+            output_schema=declaration.get("outputSchema"),
+            mcp={key: declaration[key] for key in _CARRIED_FIELDS if key in declaration},
+            server=self._server,
+        )
