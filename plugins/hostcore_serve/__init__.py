@@ -13,10 +13,10 @@ from hostcore import Extension, Service, hookimpl, static
 def hostcore_extend() -> Extension:
     from hostcore import ServeMembers
 
-    from .service import Serving
+    from .service import Servers
 
     methods = ("mcp_serve", "mcp_app", "mcp_announce")
-    return Extension(services=[Service(ServeMembers, Serving, methods=methods)])
+    return Extension(services=[Service(ServeMembers, Servers, methods=methods)])
 
 
 @hookimpl

@@ -1,31 +1,46 @@
-"""MCP over HTTP, as an ASGI application."""
+"""MCP over HTTP: the ASGI application, and the listener that runs it on a loopback port."""
 
 from __future__ import annotations
 
 import asyncio
 import hmac
 import os
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+import re
+import socket
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
-from typing import Any
+from typing import Any, Self, cast
 
+import uvicorn
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecuritySettings
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from starlette.applications import Starlette
 from starlette.responses import PlainTextResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hostcore import Env, HostcoreError
 
-from .clients import MAX_SESSIONS
-from .plain_calls import route
+from .calls import DISPATCHED, MAX_SESSIONS, Refusals
 from .server import CatalogServer
 
-PATH = "/mcp"
 MAX_BODY_BYTES = 16 * 1024 * 1024
 IDLE_SECONDS = 30 * 60
-_LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
+QUICK_SECONDS = 0.02
+KEEP_ALIVE_SECONDS = 15
+
+_HOST = "127.0.0.1"
+_LOOPBACK = (_HOST, "localhost", "[::1]")
+# Longer than clients keep an idle connection, so that no call is sent down a closing one.
+_IDLE_CONNECTION_SECONDS = 620
+_SHUTDOWN_SECONDS = 2
+_MODERN = {version.encode() for version in MODERN_PROTOCOL_VERSIONS}
+_HEADERS = [(b"content-type", b"application/json"), (b"x-accel-buffering", b"no")]
+_REPLY = re.compile(
+    rb"event: message\r\ndata: "
+    rb'(\{"jsonrpc":"2.0","id":(?:\d+|"[^"]*"),"(?:result|error)":.*)\r\n\r\n'
+)
 
 
 def _at_any_port(option: str, values: Sequence[str], *own: str) -> list[str]:
@@ -35,13 +50,14 @@ def _at_any_port(option: str, values: Sequence[str], *own: str) -> list[str]:
 
 
 class App:
-    """`McpApp`. It runs from the moment it is made, as no lifespan reaches a mounted app."""
+    """The `McpApp`. It runs from the moment it is made, as no lifespan reaches a mounted app."""
 
     def __init__(
         self,
         env: Env,
         server: CatalogServer,
         token: str,
+        path: str,
         hosts: Sequence[str],
         origins: Sequence[str],
     ) -> None:
@@ -60,6 +76,7 @@ class App:
             session_idle_timeout=IDLE_SECONDS,
         )
         self._plain, self._streaming = manager(json_response=True), manager()
+        self.path = path
         self._server = server
         self._token = token.encode()
         self._loop = env.loop
@@ -83,23 +100,38 @@ class App:
             await Starlette(lifespan=self._lifespan)(scope, receive, send)
         elif scope["type"] != "http":
             await send({"type": "websocket.close"})
-        elif refusal := self._refusal(scope):
+        elif refusal := self._refusal(scope, headers := dict(scope["headers"])):
             await refusal(scope, receive, send)
         else:
             await self._started.wait()
-            await route(self._plain.asgi_app, self._streaming.asgi_app, scope, receive, send)
+            tap = _RejectionTap(self._server.refusals, scope, receive, send)
+            await self._route(scope, headers, tap)
+
+    async def _route(self, scope: Scope, headers: dict[bytes, bytes], tap: _RejectionTap) -> None:
+        """Give a request to the SDK in JSON mode, unless its reply may need a stream.
+
+        In its other mode the SDK readies a stream and two tasks, which costs more than most calls.
+        """
+        is_older = headers.get(b"mcp-protocol-version") not in _MODERN
+        if not is_older and headers.get(b"mcp-method") == b"tools/call":
+            first = await tap.peek()
+            body = first.get("body", b"")
+            if not (first.get("more_body") or b"progressToken" in body or b"logLevel" in body):
+                await _JsonExchange(tap.receive, tap.send).run(self._plain.asgi_app, scope)
+                return
+        send: Send = _SingleReply(tap.send) if is_older and scope["method"] == "POST" else tap.send
+        await self._streaming.asgi_app(scope, tap.receive, send)
 
     @asynccontextmanager
     async def _lifespan(self, _: object) -> AsyncIterator[None]:
         yield
         await self.close()
 
-    def _refusal(self, scope: Scope) -> PlainTextResponse | None:
+    def _refusal(self, scope: Scope, headers: dict[bytes, bytes]) -> PlainTextResponse | None:
         path = scope["path"].rstrip("/")
-        if PATH not in (path, path.removeprefix(scope.get("root_path", ""))):
-            return PlainTextResponse(f"MCP is served at {PATH}.", 404)
-        given = next((value for name, value in scope["headers"] if name == b"authorization"), b"")
-        scheme, _, token = given.partition(b" ")
+        if self.path.rstrip("/") not in (path, path.removeprefix(scope.get("root_path", ""))):
+            return PlainTextResponse(f"MCP is served at {self.path}.", 404)
+        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
         if not (hmac.compare_digest(token.strip(), self._token) and scheme.lower() == b"bearer"):
             advice = "Send this server's token in the header `Authorization: Bearer TOKEN`."
             return PlainTextResponse(advice, 401, {"WWW-Authenticate": "Bearer"})
@@ -122,3 +154,198 @@ def create_app(project: str | os.PathLike[str] = ".", **options: Any) -> ASGIApp
             yield
 
     return Starlette(lifespan=lifespan)
+
+
+class _RejectionTap:
+    """One request's `receive` and `send`, which record it if the transport turns it away."""
+
+    def __init__(self, refusals: Refusals, scope: Scope, receive: Receive, send: Send) -> None:
+        self._refusals = refusals
+        self._scope = scope
+        self._receive = receive
+        self._send = send
+        self._body: list[bytes] = []
+        self._unread: list[Message] = []
+        self._is_rejected = False
+
+    async def peek(self) -> Message:
+        """The next message, which `receive` will give again."""
+        self._unread.append(await self.receive())
+        return self._unread[0]
+
+    async def receive(self) -> Message:
+        if self._unread:
+            return self._unread.pop()
+        message = await self._receive()
+        self._body.append(message.get("body", b""))
+        return message
+
+    async def send(self, message: Message) -> None:
+        if self._is_rejected:
+            await self._refusals.record_rejected(b"".join(self._body), message.get("body", b""))
+        self._is_rejected = message.get("status") == 400 and DISPATCHED not in self._scope
+        await self._send(message)
+
+
+class _JsonExchange:
+    """A call in the SDK's JSON mode, which notices no client leaving and sends no sign of life.
+
+    Both are added here, for only those calls that take long enough to need them.
+    """
+
+    def __init__(self, receive: Receive, send: Send) -> None:
+        self._receive = receive
+        self._send = send
+        self._begun = False
+        self._has_left = False
+        self._task = cast("asyncio.Task[None]", asyncio.current_task())
+        self._watcher: asyncio.TimerHandle | asyncio.Task[None] = (
+            asyncio.get_running_loop().call_later(QUICK_SECONDS, self._start_watching)
+        )
+
+    async def run(self, app: ASGIApp, scope: Scope) -> None:
+        try:
+            await app(scope, self._receive, self._reply)
+        except asyncio.CancelledError:
+            if not self._has_left or self._task.uncancel():  # Someone else has cancelled it.
+                raise
+            # Nobody gets it, but middleware may take a missing reply for a fault.
+            await self._reply({"type": "http.response.start", "status": 400})
+            await self._reply({"type": "http.response.body"})
+        finally:
+            self._watcher.cancel()
+
+    def _start_watching(self) -> None:
+        self._watcher = asyncio.create_task(self._until_client_leaves())
+
+    async def _until_client_leaves(self) -> None:
+        left = asyncio.ensure_future(self._receive())
+        try:
+            while not (await asyncio.wait([left], timeout=KEEP_ALIVE_SECONDS))[0]:
+                await self._begin(
+                    {"type": "http.response.start", "status": 200, "headers": _HEADERS}
+                )
+                # JSON may start with any amount of white space.
+                await self._send({"type": "http.response.body", "body": b" ", "more_body": True})
+        except OSError:
+            pass  # How some servers say that the client has left.
+        finally:
+            left.cancel()
+        self._has_left = True
+        self._task.cancel()
+
+    async def _begin(self, start: Message) -> None:
+        if not self._begun:
+            self._begun = True
+            await self._send(start)
+
+    async def _reply(self, message: Message) -> None:
+        self._watcher.cancel()
+        await (self._begin if message["type"] == "http.response.start" else self._send)(message)
+
+
+class _SingleReply:
+    """An ASGI `send` that puts JSON in place of an event stream with nothing but the reply.
+
+    Before 2026-07-28 the SDK opens a stream for every request. Its client hangs up on a stream at
+    the reply, and so pays for a new connection with each call; it also refuses an event over 1 MiB.
+    """
+
+    def __init__(self, send: Send) -> None:
+        self._send = send
+        self._start: Message | None = None
+        self._replied = False
+
+    async def __call__(self, message: Message) -> None:
+        if dict(message.get("headers", ())).get(b"content-type") == b"text/event-stream":
+            self._start = message
+        elif self._start:
+            start, self._start = self._start, None
+            if reply := _REPLY.fullmatch(message.get("body", b"")):
+                self._replied = True
+                headers = {
+                    **dict(start["headers"]),
+                    b"content-type": b"application/json",
+                    b"content-length": b"%d" % len(body := reply[1]),
+                }
+                start = {**start, "headers": list(headers.items())}
+                message = {"type": "http.response.body", "body": body}
+            await self._send(start)
+            await self._send(message)
+        elif not self._replied:
+            await self._send(message)
+
+
+class _Embedded(uvicorn.Server):
+    """A uvicorn server that leaves signals to the process's owner, and sleeps while it is idle."""
+
+    def __init__(self, app: App) -> None:
+        config = uvicorn.Config(
+            app,
+            interface="asgi3",
+            lifespan="off",
+            ws="none",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            date_header=False,
+            timeout_keep_alive=_IDLE_CONNECTION_SECONDS,
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        )
+        super().__init__(config)
+        self.stop = asyncio.Event()
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield
+
+    async def main_loop(self) -> None:
+        await self.stop.wait()
+
+
+def listen_on(port: int) -> socket.socket:
+    """A listening socket on loopback, or an error that says why there is none."""
+    if not 0 <= port <= 65535:
+        raise HostcoreError(f"There is no port {port}. Choose one up to 65535, or 0 for any.")
+    try:
+        listening = socket.create_server((_HOST, port), backlog=2048)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else error
+        raise HostcoreError(f"Port {port} cannot be used ({reason}). Choose another.") from error
+    # Connections inherit it. Without it, each reply's body waits for the client to acknowledge.
+    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listening
+
+
+class Listener:
+    """The `McpListener`. The port accepts connections from the moment that this is made."""
+
+    def __init__(self, env: Env, app: App, listening: socket.socket, token: str) -> None:
+        self.url = f"http://{_HOST}:{listening.getsockname()[1]}{app.path}"
+        self.token = token
+        self._app = app
+        self._server = _Embedded(app)
+        self._running = env.create_task(self._serve(listening))
+
+    async def _serve(self, listening: socket.socket) -> None:
+        with listening:
+            await self._server.serve([listening])
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return {"Authorization": f"Bearer {self.token}"}
+
+    def __repr__(self) -> str:
+        return f"<McpListener {self.url}>"
+
+    async def close(self) -> None:
+        await self._app.close()
+        self._server.stop.set()
+        await asyncio.wait([self._running])
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

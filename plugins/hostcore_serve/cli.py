@@ -17,8 +17,8 @@ from hostcore.text import inert
 if TYPE_CHECKING:
     from hostcore import Env
 
-    from .pipes import Pipes
-    from .service import Serving
+    from .service import Servers
+    from .stdio import Pipes
 
 _TOKEN_FILE = "serve-token"
 # A wrapper may pass on the Ctrl-C that the terminal has sent already.
@@ -56,7 +56,7 @@ def serve(
     elif sys.stdin is None:
         raise click.UsageError("Standard input is closed. Give it a pipe, or use --http.")
     else:
-        from .pipes import Pipes
+        from .stdio import Pipes
 
         if sys.stdin.isatty():
             click.echo("Waiting for an MCP client on standard input. Ctrl-C stops.", err=True)
@@ -65,7 +65,7 @@ def serve(
 
 
 async def _until_stopped(serving: Callable[[Env], Awaitable[None]]) -> None:
-    """A signal is how a server is meant to end: the Env closes, and the status is 0."""
+    """Serve until a signal, which is the normal way to end: the Env closes, with status 0."""
     import asyncio
     import signal
 
@@ -89,21 +89,21 @@ async def _until_stopped(serving: Callable[[Env], Awaitable[None]]) -> None:
 
 
 async def _on_stdio(pipes: Pipes, env: Env, **selection: Any) -> None:
-    if hasattr(env, "mcp_refuse_loop"):
-        env.mcp_refuse_loop()
-    from hostcore import ServeMembers
+    from hostcore import McpMembers, ServeMembers
 
+    from .service import new_token
     from .stdio import serve_stdio
-    from .tokens import new_token
 
-    serving = cast("Serving", env.service(cast(Any, ServeMembers)))
-    await serve_stdio(serving.server(token=new_token(), stateless=False, **selection), pipes)
+    if mcp := env.service(McpMembers, None):
+        mcp.mcp_refuse_loop()
+    servers = cast("Servers", env.service(cast(Any, ServeMembers)))
+    await serve_stdio(servers.server(token=new_token(), stateless=False, **selection), pipes)
 
 
 async def _on_http(port: int, token_file: Path | None, env: Env, **options: Any) -> None:
     import asyncio
 
-    from .tokens import token_in
+    from .service import token_in
 
     assert env.paths.user
     token_file = token_file or env.paths.user / _TOKEN_FILE

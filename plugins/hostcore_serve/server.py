@@ -4,61 +4,67 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
+from collections.abc import Awaitable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import mcp_types as types
+from mcp.server.context import CallNext, HandlerResult, ServerMiddleware
 from mcp.server.lowlevel.server import NotificationOptions, Server
 from mcp.server.models import InitializationOptions
 from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
 from mcp.server.subscriptions import ListenHandler
 from mcp.shared.subscriptions import ResourceUpdated, ServerEvent, event_to_notification
+from opentelemetry.trace import ProxyTracerProvider, get_tracer_provider
 
-from hostcore import __version__
+from hostcore import McpMembers, __version__
 
-from .changes import Changes
-from .clients import Clients, Request
-from .library import PROMPTS, RESOURCES, TEMPLATES, Library
-from .rounds import ANSWER_SECONDS, Rounds
-from .selection import Selection
+from .calls import ANSWER_SECONDS, CallRunner, Refusals, Sessions
+from .catalog import ChangeNotifier, Selection
+from .supplies import PROMPTS, RESOURCES, TEMPLATES, PromptsAndResources
 from .tools import Tools
-from .tracing import on_demand
+from .wire import Request
 
 if TYPE_CHECKING:
     from hostcore import Env
 
+
 MAX_STREAMS = 1024
 # Some clients show a model the tools' names alone, and so not the skills in a description.
 _SKILLS_HINT = (
-    "If this server has the tool skill_load, call it without a name before a task: it lists "
+    "If this server has the tool {}, call it without a name before a task: it lists "
     "the skills that say how such work is done here."
 )
 
 
 class CatalogServer(Server[Any]):
+    """An MCP server of one selection from an Env's catalog, for any transport."""
+
     def __init__(self, env: Env, selection: Selection, token: str, stateless: bool) -> None:
         # A call checks its own Mcp-Param headers; else the SDK would list every tool to do it.
         super().__init__("hostcore", version=__version__, get_tool_input_schema=lambda _: None)
-        self.instructions = _SKILLS_HINT if hasattr(env, "skills") else None
-        self.middleware = [on_demand(step) for step in self.middleware]
+        if selection.skill_access:
+            self.instructions = _SKILLS_HINT.format(selection.skill_access.load_tool)
         self.stateless = stateless
-        self._identify = getattr(env, "mcp_server_info", None)
-        self._clients = Clients(env, stateless)
-        self._rounds = Rounds(env, selection, self._clients)
-        tools = Tools(env, selection, self._clients, self._rounds)
-        library = Library(env, selection, self._rounds)
-        self.changes = Changes(env, selection)
+        self._mcp = env.service(McpMembers, None)
+        self._sessions = Sessions(env, stateless)
+        self._calls = CallRunner(env, selection, self._sessions)
+        self.refusals = Refusals(env, self._sessions)
+        parts = env, selection, self._sessions, self._calls, self.refusals
+        tools, supplies = Tools(*parts), PromptsAndResources(*parts)
+        self.middleware = [*map(_on_demand, self.middleware), self.refusals.middleware]
+        self.changes = ChangeNotifier(env, selection)
         self._listen = ListenHandler(self.changes, max_subscriptions=MAX_STREAMS)
         page = types.PaginatedRequestParams
         handlers: dict[str, tuple[Any, Any]] = {
             "tools/list": (page, tools.list),
             "tools/call": (types.CallToolRequestParams, tools.call),
-            "prompts/list": (page, partial(library.list, PROMPTS)),
-            "prompts/get": (types.GetPromptRequestParams, library.get_prompt),
-            "resources/list": (page, partial(library.list, RESOURCES)),
-            "resources/templates/list": (page, partial(library.list, TEMPLATES)),
-            "resources/read": (types.ReadResourceRequestParams, library.read_resource),
-            "completion/complete": (types.CompleteRequestParams, library.complete),
+            "prompts/list": (page, partial(supplies.list, PROMPTS)),
+            "prompts/get": (types.GetPromptRequestParams, supplies.get_prompt),
+            "resources/list": (page, partial(supplies.list, RESOURCES)),
+            "resources/templates/list": (page, partial(supplies.list, TEMPLATES)),
+            "resources/read": (types.ReadResourceRequestParams, supplies.read_resource),
+            "completion/complete": (types.CompleteRequestParams, supplies.complete),
             "subscriptions/listen": (types.SubscriptionsListenRequestParams, self._listen),
             "logging/setLevel": (types.SetLevelRequestParams, self._set_level),
         }
@@ -77,8 +83,10 @@ class CatalogServer(Server[Any]):
 
     @property
     def server_info_stamp(self) -> dict[str, Any]:
-        """Asked anew each time: the `mcp` plugin finds loops of servers by it."""
-        return self._identify() if self._identify else {"name": self.name, "version": self.version}
+        """The `serverInfo`, made anew each time: the `mcp` plugin finds loops of servers by it."""
+        if self._mcp:
+            return self._mcp.mcp_server_info()
+        return {"name": self.name, "version": self.version}
 
     def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
         announces = not self.stateless
@@ -86,34 +94,34 @@ class CatalogServer(Server[Any]):
         return options.model_copy(update={"server_version": self.server_info_stamp["version"]})
 
     async def _set_level(self, request: Request, params: types.SetLevelRequestParams) -> Any:
-        self._clients.of(request).log_level = params.level
+        self._sessions.of(request).log_level = params.level
         return types.EmptyResult()
 
     async def _subscribe(self, request: Request, params: types.SubscribeRequestParams) -> Any:
-        self._clients.of(request).subscriptions.add(params.uri)
+        self._sessions.of(request).subscriptions.add(params.uri)
         return types.EmptyResult()
 
     async def _unsubscribe(self, request: Request, params: types.UnsubscribeRequestParams) -> Any:
-        self._clients.of(request).subscriptions.discard(params.uri)
+        self._sessions.of(request).subscriptions.discard(params.uri)
         return types.EmptyResult()
 
     async def _follow_session(self, request: Request, _: object) -> None:
         """Announce changes to a client of an older revision, until its session cancels this."""
-        if self._clients.has_session(request):
+        if self._sessions.is_open(request):
             return
         due: dict[ServerEvent, None] = {}
-        stirred = asyncio.Event()
-        with self._clients.session(request) as client:
+        wakeup = asyncio.Event()
+        with self._sessions.opened(request) as session:
 
             def hear(event: ServerEvent) -> None:
-                if not isinstance(event, ResourceUpdated) or event.uri in client.subscriptions:
+                if not isinstance(event, ResourceUpdated) or event.uri in session.subscriptions:
                     due[event] = None
-                    stirred.set()
+                    wakeup.set()
 
             unsubscribe = self.changes.subscribe(hear)
             try:
-                while await stirred.wait():
-                    stirred.clear()
+                while await wakeup.wait():
+                    wakeup.clear()
                     while due:
                         notice = event_to_notification(due.popitem()[0], {})
                         await request.session.send_notification(notice)
@@ -122,5 +130,22 @@ class CatalogServer(Server[Any]):
 
     async def close(self) -> None:
         self._listen.close()
-        await self._rounds.close()
-        await self._clients.close()
+        await self._calls.close()
+        await self._sessions.close()
+
+
+def _on_demand(middleware: ServerMiddleware[Any]) -> Any:
+    """The SDK's middleware, with its spans made only when something can come of them."""
+    is_tracing = type(middleware).__name__ == "OpenTelemetryMiddleware"
+    return partial(_if_traced, middleware) if is_tracing else middleware
+
+
+def _if_traced(
+    tracing: ServerMiddleware[Any], request: Request, call_next: CallNext
+) -> Awaitable[HandlerResult]:
+    """With no provider a span is not recorded, but still hands the client's trace upstream."""
+    meta = request.meta or {}
+    has_provider = not isinstance(get_tracer_provider(), ProxyTracerProvider)
+    if has_provider or "traceparent" in meta or "baggage" in meta:
+        return tracing(request, call_next)
+    return call_next(request)

@@ -1,23 +1,67 @@
-"""The Env members of the `serve` plugin; `ServeMembers` documents them."""
+"""The Env members of the `serve` plugin, and the bearer token."""
 
 from __future__ import annotations
 
+import os
+import re
+import secrets
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 from weakref import WeakSet
 
-from hostcore import EnvClosedError
+from hostcore import EnvClosedError, FileError, HostcoreError, files
 from hostcore_hookspecs.api.serve import ListKind
 
 if TYPE_CHECKING:
     from hostcore import Env
 
-    from .asgi import App
-    from .listener import Listener
+    from .asgi import App, Listener
     from .server import CatalogServer
 
 
-class Serving:
+_TOKEN = re.compile(r"[!-~]{1,4096}")
+_RULE = "one word of at most 4,096 ASCII letters, digits and punctuation"
+_GUESSABLE_BELOW = 16
+# Only what no client or proxy spells in another way.
+_PATH = re.compile(r"/|(?:/(?!\.\.?(?:/|$))[\w.~-]++)++/?", re.ASCII)
+
+
+def new_token() -> str:
+    """A random bearer token."""
+    return secrets.token_hex(32)
+
+
+def _check_token(token: object) -> None:
+    if not (isinstance(token, str) and _TOKEN.fullmatch(token)):
+        raise HostcoreError(f"The token must be {_RULE}. secrets.token_hex(32) makes one.")
+
+
+def _check_path(path: object) -> None:
+    if not (isinstance(path, str) and _PATH.fullmatch(path)):
+        raise HostcoreError(
+            f"The path {path!r:.200} cannot be served. Start it with /, as in /mcp, and put "
+            "letters, digits and -._~ between its slashes."
+        )
+
+
+def token_in(env: Env, path: Path) -> str:
+    """The file's token. A missing file is made, once however many servers start together."""
+    if not path.exists():
+        files.update_file(path, lambda text: f"{new_token()}\n" if text is None else text)
+    token = (files.read_text(path) or "").strip()
+    if not _TOKEN.fullmatch(token):
+        raise FileError(path, f"must hold the token alone: {_RULE}. Delete it to get a new one.")
+    if os.name == "posix" and path.stat().st_mode & 0o006:
+        env.report(f"Other users can open {path}. Run chmod 600 on it.")
+    if len(token) < _GUESSABLE_BELOW:
+        env.report(f"The token in {path} is short enough to guess. Delete it to get a new one.")
+    return token
+
+
+class Servers:
+    """The `ServeMembers` service. It imports the SDK only when something is served."""
+
     def __init__(self, env: Env) -> None:
         self._env = env
         self._servers: WeakSet[CatalogServer] = WeakSet()
@@ -32,7 +76,7 @@ class Serving:
         stateless: bool,
     ) -> CatalogServer:
         """The protocol's side of a server, for any transport."""
-        from .selection import Selection
+        from .catalog import Selection
         from .server import CatalogServer
 
         if self._env.closed:
@@ -46,18 +90,18 @@ class Serving:
         self,
         *,
         port: int = 0,
+        path: str = "/mcp",
         token: str | None = None,
         safe: bool = False,
         include: Sequence[str] = (),
         exclude: Sequence[str] = (),
         stateless: bool = False,
     ) -> Listener:
-        from .listener import Listener, listen_on
-        from .tokens import new_token
+        from .asgi import Listener, listen_on
 
         token = new_token() if token is None else token
         app = self.mcp_app(
-            token=token, safe=safe, include=include, exclude=exclude, stateless=stateless
+            token=token, path=path, safe=safe, include=include, exclude=exclude, stateless=stateless
         )
         try:
             listener = Listener(self._env, app, listen_on(port), token)
@@ -71,6 +115,7 @@ class Serving:
         self,
         *,
         token: str,
+        path: str = "/mcp",
         hosts: Sequence[str] = (),
         origins: Sequence[str] = (),
         safe: bool = False,
@@ -79,11 +124,11 @@ class Serving:
         stateless: bool = True,
     ) -> App:
         from .asgi import App
-        from .tokens import check_token
 
-        check_token(token)
+        _check_token(token)
+        _check_path(path)
         server = self.server(safe, include, exclude, token, stateless)
-        app = App(self._env, server, token, hosts, origins)
+        app = App(self._env, server, token, path, hosts, origins)
         self._running.add(app)
         return app
 

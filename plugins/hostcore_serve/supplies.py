@@ -1,46 +1,75 @@
-"""The prompts and resources that an Env has of itself: its prompts, skills and MCP servers'."""
+"""Prompts and resources, from the Env, its plugins and its MCP servers."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
-from urllib.parse import quote, unquote
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from urllib.parse import unquote
 
-from hostcore import NotFoundError, Prompt, ServeSupply, SkillError, ToolContext
+import mcp_types as types
+from mcp.shared.exceptions import MCPError
+from mcp.shared.uri_template import UriTemplate
 
-from .selection import Selection
+from hostcore import (
+    ClientCapabilityError,
+    HostcoreError,
+    McpMembers,
+    NotFoundError,
+    Prompt,
+    PromptArgumentsError,
+    PromptMembers,
+    ResultWithheldError,
+    ServeSource,
+    ServeSupply,
+    ToolContext,
+    Uses,
+    resolve,
+    threads,
+)
+from hostcore.text import did_you_mean
+
+from .calls import CallRunner, Refusals, RequestRefusedError, Sessions, Work
+from .catalog import NOT_PUBLISHED, SKILL_FILE, Selection, skill_uri
+from .wire import FRESHNESS, Request, encodable, is_modern, page, well_formed
 
 if TYPE_CHECKING:
     from hostcore import Env
 
+
 Entry: TypeAlias = Mapping[str, Any]
 _FREE_TEXT = "ARGUMENTS"
-_SKILL_FILE = "SKILL.md"
-
-
-def skill_uri(name: str) -> str:
-    return f"skill://{quote(name, safe='', errors='replace')}/{_SKILL_FILE}"
+_MAX_COMPLETIONS = 100
 
 
 class Prompts(ServeSupply):
-    def __init__(self, env: Env) -> None:
-        self._env = env
+    """The Env's prompts, for one request."""
+
+    def __init__(self, members: PromptMembers) -> None:
+        self._members = members
+        self._records: dict[str, Prompt] = {}
 
     async def list_prompts(self) -> Sequence[Entry]:
+        self._records = self._members.prompts()
         return [
             {"name": name, "description": prompt.description, "arguments": _arguments(prompt)}
-            for name, prompt in self._env.prompts().items()
+            for name, prompt in self._records.items()
         ]
 
     async def get_prompt(
         self, listed: Entry, arguments: Mapping[str, str], context: ToolContext
     ) -> Entry:
+        prompt = self._records[listed["name"]]
         # A form sends "" for a field that the user left alone, which then takes its default.
         optional = {a["name"] for a in listed["arguments"] if not a["required"]}
         given = {name: value for name, value in arguments.items() if value or name not in optional}
-        content = {"type": "text", "text": self._env.prompt_render(listed["name"], given)}
-        messages = [{"role": "user", "content": content}]
-        return {"description": listed["description"], "messages": messages}
+        render = partial(self._members.prompt_render, prompt.name, given, context=context)
+        content = {"type": "text", "text": await threads.in_thread(render)}
+        # A description that is a line of the body must not come beside the filtered text.
+        about = {} if prompt.description in prompt.body else {"description": prompt.description}
+        return {**about, "messages": [{"role": "user", "content": content}]}
 
 
 def _arguments(prompt: Prompt) -> list[Entry]:
@@ -76,12 +105,17 @@ class Skills(ServeSupply):
         return [template] if self._selection.skills() else []
 
     async def read_resource(self, listed: Entry, uri: str, context: ToolContext) -> Sequence[Entry]:
-        name, _, path = map(unquote, uri.removeprefix("skill://").partition("/"))
-        skill = self._selection.skill(name)
+        assert self._selection.skill_access
+        name, path = _skill_and_path(uri)
+        read = partial(
+            self._selection.skill_access.read, name, None if path == SKILL_FILE else path
+        )
         try:
-            text = skill.body if path == _SKILL_FILE else self._env.skill_read(name, path)
-        except SkillError as error:
-            raise NotFoundError(f"The file {path!r} {error.reason}") from None
+            text = await threads.in_thread(partial(read, context))
+        except ResultWithheldError:
+            raise
+        except HostcoreError as error:
+            raise NotFoundError(str(error)) from None
         kind = "text/markdown" if path.endswith(".md") else "text/plain"
         return [{"uri": uri, "mimeType": kind, "text": text}]
 
@@ -91,12 +125,17 @@ class Skills(ServeSupply):
         choices = list(self._selection.skills())
         if argument["name"] == "path":
             skill = given.get("skill", "")
-            choices = [_SKILL_FILE, *self._env.skill_resources(skill)] if skill in choices else []
+            choices = [SKILL_FILE, *self._env.skill_resources(skill)] if skill in choices else []
         return [choice for choice in choices if choice.startswith(argument["value"])]
 
 
+def _skill_and_path(uri: str) -> tuple[str, str]:
+    name, _, path = uri.removeprefix("skill://").partition("/")
+    return unquote(name), unquote(path)
+
+
 class Upstream(ServeSupply):
-    """Resources keep their URIs, since tools' results link to them."""
+    """What the Env's MCP servers have. Resources keep their URIs, as results link to them."""
 
     def __init__(self, env: Env) -> None:
         self._env = env
@@ -129,5 +168,228 @@ class Upstream(ServeSupply):
 
 
 def _under_servers(entries: Sequence[Entry]) -> list[Entry]:
-    """Named as tools and prompts are, so that one glob covers all that a server has."""
+    """The entries, named as tools and prompts are, so that one glob covers all of a server's."""
     return [{**entry, "name": f"{entry['server']}__{entry['name']}"} for entry in entries]
+
+
+class McpList(NamedTuple):
+    """One of MCP's lists: its result's field, a supply's method, and what tells entries apart."""
+
+    field: str
+    method: str
+    key: str
+    kind: str
+
+
+PROMPTS = McpList("prompts", "list_prompts", "name", "prompt")
+RESOURCES = McpList("resources", "list_resources", "uri", "resource")
+TEMPLATES = McpList("resourceTemplates", "list_resource_templates", "uriTemplate", "resource")
+
+
+class _Offer(NamedTuple):
+    """A supply that has something, the entry by which it lists it, and whether it is published."""
+
+    supply: ServeSupply
+    entry: Entry
+    is_published: bool
+
+    @property
+    def is_recorded(self) -> bool:
+        """Whether the supply's owner puts its uses on the path. For a plugin's, the server does."""
+        return isinstance(self.supply, Prompts | Skills | Upstream)
+
+
+class PromptsAndResources:
+    """The handlers of the methods on prompts and resources. What is not listed cannot be had."""
+
+    def __init__(
+        self,
+        env: Env,
+        selection: Selection,
+        sessions: Sessions,
+        calls: CallRunner,
+        refusals: Refusals,
+    ) -> None:
+        self._env = env
+        self._uses = env.service(Uses)
+        self._selection = selection
+        self._sessions = sessions
+        self._calls = calls
+        self._refusals = refusals
+        self._skills = Skills(env, selection)
+
+    def _supplies(self, skills: bool = True) -> Iterator[tuple[str, ServeSupply]]:
+        """Each supply with its plugin's name, in the order in which they get names and URIs."""
+        env = self._env
+        if prompts := env.service(PromptMembers, None):
+            yield "prompts", Prompts(prompts)
+        if skills:
+            yield "skills", self._skills
+        for plugin, extension in env.declared("extension"):
+            for service in extension.services:
+                if isinstance(service, ServeSource):
+                    try:
+                        yield plugin.name, env.service(resolve(service.key))
+                    except Exception as error:
+                        env.report(f"Nothing of the plugin {plugin.name!r} is served: {error}")
+        if env.service(McpMembers, None):
+            yield "mcp", Upstream(env)
+
+    async def _listed(self, listing: McpList, plugin: str, supply: ServeSupply) -> dict[str, Entry]:
+        try:
+            entries: Sequence[Entry] = await getattr(supply, listing.method)()
+            return {str(entry[listing.key]): entry for entry in entries}
+        except Exception as error:
+            self._env.report(f"The {listing.kind}s of the plugin {plugin!r} are left out: {error}")
+            return {}
+
+    def _admits(self, listing: McpList, supply: ServeSupply, entry: Entry) -> bool:
+        names = [str(entry.get("name")), str(entry[listing.key])]
+        if listing is PROMPTS and isinstance(supply, Upstream):
+            # A server's name may have been changed to make the prompt's, as to make its tools'.
+            names.append(f"{entry['server']}__{entry['name'].partition('__')[2]}")
+        return supply is self._skills or self._selection.admits(listing.kind, *names)
+
+    async def _all(self, listing: McpList) -> dict[str, Entry]:
+        supplies = list(self._supplies())
+        lists = await asyncio.gather(*(self._listed(listing, *supply) for supply in supplies))
+        found: dict[str, Entry] = {}
+        for (_, supply), entries in zip(supplies, lists, strict=True):
+            for key, entry in entries.items():
+                if self._admits(listing, supply, entry):
+                    found.setdefault(key, entry)
+        return found
+
+    async def list(self, listing: McpList, request: Request, _: object) -> dict[str, Any]:
+        return page(self._env, request, listing.field, await self._all(listing), dict)
+
+    async def _offers(
+        self, key: str, *listings: McpList, skills: bool = False
+    ) -> AsyncIterator[_Offer]:
+        """The offers of a name or URI, lazily, so that a local one waits for no server to start."""
+        for plugin, supply in self._supplies(skills):
+            for listing in listings:
+                entries = await self._listed(listing, plugin, supply)
+                fitting = [entries[key]] if key in entries else []
+                if listing is TEMPLATES:
+                    fitting += [entry for pattern, entry in entries.items() if _fits(pattern, key)]
+                if fitting:
+                    admitted = [entry for entry in fitting if self._admits(listing, supply, entry)]
+                    yield _Offer(supply, (admitted or fitting)[0], bool(admitted))
+                    break  # Else a template would give what its resource's exclusion withholds.
+
+    async def get_prompt(
+        self, request: Request, params: types.GetPromptRequestParams
+    ) -> dict[str, Any]:
+        name, arguments = params.name, params.arguments or {}
+        offer, rule = await _first_published(self._offers(name, PROMPTS))
+
+        async def work(offer: _Offer, context: ToolContext) -> dict[str, Any]:
+            if offer.is_recorded:
+                prompt = await offer.supply.get_prompt(offer.entry, arguments, context)
+            else:
+                async with self._uses.begin("prompt", name, arguments, context) as use:
+                    prompt = await offer.supply.get_prompt(offer.entry, arguments, use.context)
+                    prompt = await use.result(prompt)
+            fields = prompt if isinstance(prompt, Mapping) else {}
+            reply = encodable({**fields, "resultType": "complete"})
+            return well_formed(reply, types.GetPromptResult, f"The prompt {name!r}")
+
+        with _as_protocol_errors():
+            if offer:
+                return await self._run(request, partial(work, offer))
+            hint = did_you_mean(name, await self._all(PROMPTS)) or " List the prompts."
+            error = RequestRefusedError(f"No prompt is named {name[:200]!r}.{hint}", rule)
+            raise await self._refusals.record(request, error)
+
+    async def read_resource(
+        self, request: Request, params: types.ReadResourceRequestParams
+    ) -> dict[str, Any]:
+        uri, offer, rule = params.uri, None, None
+        offers = self._offers(uri, RESOURCES, TEMPLATES)
+        is_skill = uri.startswith("skill://") and self._selection.skill_access
+        # Another supply may have a skill that this server has not. If none does, the skills
+        # plugin refuses the name, since it knows by which rule.
+        if not (is_skill and _skill_and_path(uri)[0] in self._selection.skills()):
+            offer, rule = await _first_published(offers)
+        if is_skill and not (offer or rule):
+            offer = _Offer(self._skills, {}, True)
+
+        async def work(offer: _Offer, context: ToolContext) -> dict[str, Any]:
+            reply = {"contents": await self._contents(uri, offer, offers, context), **FRESHNESS}
+            return well_formed(encodable(reply), types.ReadResourceResult, "The resource")
+
+        # The older revisions have a code of their own for it.
+        missing = types.INVALID_PARAMS if is_modern(request) else -32002
+        with _as_protocol_errors(missing, {"uri": uri}):
+            if offer:
+                return await self._run(request, partial(work, offer))
+            error = RequestRefusedError(f"There is no resource {uri[:200]!r}.", rule, code=missing)
+            raise await self._refusals.record(request, error)
+
+    async def _contents(
+        self, uri: str, offer: _Offer, others: AsyncIterator[_Offer], context: ToolContext
+    ) -> Any:
+        """A resource's filtered contents. If a plugin finds it missing, the `others` are asked."""
+        if offer.is_recorded:
+            return await offer.supply.read_resource(offer.entry, uri, context)
+        current: _Offer | None = offer
+        try:
+            async with self._uses.begin("resource", uri, None, context) as use:
+                while current and not current.is_recorded:
+                    try:
+                        found = await current.supply.read_resource(current.entry, uri, use.context)
+                        return await use.result(found)
+                    except NotFoundError as error:
+                        missing, (current, _) = error, await _first_published(others)
+                raise missing
+        except NotFoundError:
+            if not (current and current.is_recorded):
+                raise
+        return await self._contents(uri, current, others, context)
+
+    async def _run(self, request: Request, work: Work) -> dict[str, Any]:
+        return await self._calls.run(request, self._sessions.of(request), work, repeatable=True)
+
+    async def complete(self, _: Request, params: types.CompleteRequestParams) -> dict[str, Any]:
+        ref = params.ref
+        key, listing = (ref.name, PROMPTS) if ref.type == "ref/prompt" else (ref.uri, TEMPLATES)
+        argument = {"name": params.argument.name, "value": params.argument.value}
+        given = (params.context and params.context.arguments) or {}
+        values: Sequence[str] = ()
+        with _as_protocol_errors():
+            if offer := (await _first_published(self._offers(key, listing, skills=True)))[0]:
+                values = await offer.supply.complete(offer.entry, argument, given)
+        shown = encodable(values[:_MAX_COMPLETIONS])
+        completion = {"values": shown, "hasMore": len(values) > len(shown)}
+        return {"completion": completion, "resultType": "complete"}
+
+
+async def _first_published(offers: AsyncIterator[_Offer]) -> tuple[_Offer | None, str | None]:
+    """The next offer that is published; or None, and the rule if there were others."""
+    rule = None
+    async for offer in offers:
+        if offer.is_published:
+            return offer, None
+        rule = NOT_PUBLISHED
+    return None, rule
+
+
+def _fits(template: str, uri: str) -> bool:
+    try:
+        return UriTemplate.parse(template).match(uri) is not None
+    except ValueError:
+        return False
+
+
+@contextmanager
+def _as_protocol_errors(missing: int = types.INVALID_PARAMS, data: Any = None) -> Iterator[None]:
+    try:
+        yield
+    except HostcoreError as error:
+        code = getattr(error, "code", None) or types.INTERNAL_ERROR
+        if isinstance(error, NotFoundError):
+            code = missing
+        elif isinstance(error, PromptArgumentsError | ClientCapabilityError):
+            code = types.INVALID_PARAMS
+        raise MCPError(code, encodable(str(error)), data) from error

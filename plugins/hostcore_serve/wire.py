@@ -1,31 +1,37 @@
-"""Lists in pages, and keeping one bad value from costing a client its list or connection."""
+"""Replies as MCP carries them: lists in pages, and checks so that a bad value costs only itself."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 from urllib.parse import quote
 
+from mcp.server.context import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 from mcp_types import INVALID_PARAMS
 from mcp_types.methods import serialize_server_result
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
 from hostcore import HostcoreError
 
-from .clients import Request
-
 if TYPE_CHECKING:
     from hostcore import Env
 
+Request: TypeAlias = ServerRequestContext[Any, Any]
 _T = TypeVar("_T")
 # Large, as some clients read only one page; but the SDK's client refuses an event over 1 MiB.
 _PAGE_BYTES = 900_000
 _CURSOR = "after:"
 # The catalog can change at any moment, and is for the holders of one token.
 FRESHNESS = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
+
+
+def is_modern(request: Request) -> bool:
+    """Whether a request is of 2026-07-28 or later, which have no handshake and no sessions."""
+    return request.protocol_version in MODERN_PROTOCOL_VERSIONS
 
 
 def encodable(data: _T) -> _T:
@@ -40,7 +46,10 @@ def encodable(data: _T) -> _T:
 
 
 def well_formed(result: dict[str, Any], shape: type[BaseModel], giver: str) -> dict[str, Any]:
-    """From 2026-07-28, the SDK would take a malformed result for an empty question, and send it."""
+    """`result`, or an error that names its `giver` if it does not have that shape.
+
+    From 2026-07-28, the SDK would take a malformed result for an empty question, and send it.
+    """
     try:
         shape.model_validate(result, by_name=False)
     except ValidationError as error:
@@ -74,13 +83,13 @@ def page(
             break
         chosen.append(entry)
         last = key
-    return {field: _carried(env, request, field, chosen), **more, **FRESHNESS}
+    return {field: _sendable(env, request, field, chosen), **more, **FRESHNESS}
 
 
-def _carried(
+def _sendable(
     env: Env, request: Request, field: str, entries: list[Mapping[str, Any]]
 ) -> list[Mapping[str, Any]]:
-    """Without the entries that the client's revision of the protocol cannot carry."""
+    """The entries that the client's revision of the protocol can carry. Others are reported."""
     method, version = request.method, request.protocol_version
 
     def fault(some: Sequence[Mapping[str, Any]]) -> str | None:

@@ -28,6 +28,10 @@ if TYPE_CHECKING:
     from hostcore import Env, ToolContext
 
 
+_NOTED = 3
+_PUBLISHED = "published_skills"
+
+
 def checked(skill: Skill | Path) -> Skill | Path:
     """What a plugin declares, checked now so that a bad record fails it and not every listing."""
     if not isinstance(skill, Skill):
@@ -43,9 +47,6 @@ def checked(skill: Skill | Path) -> Skill | Path:
             "[Path(__file__).parent / 'files']."
         )
     return skill
-
-
-_NOTED = 3
 
 
 def section(skill: Skill) -> str:
@@ -72,21 +73,22 @@ class Reader:
     """
 
     def __init__(
-        self,
-        env: Env,
-        context: ToolContext | None = None,
-        *,
-        for_model: bool = False,
-        published: Callable[[str], bool] | None = None,
+        self, env: Env, context: ToolContext | None = None, *, for_model: bool = False
     ) -> None:
         self._env = env
         self._context = context
         self._for_model = for_model
-        self._published = published
+        self._published = context.extra.get(_PUBLISHED) if context and for_model else None
 
     @cached_property
     def library(self) -> Library:
-        return Library(self._env)
+        try:
+            return Library(self._env)
+        except HostcoreError as error:
+            if not self._for_model:
+                raise
+            self._env.report(f"No skill can be read: {error}")
+            raise HostcoreError("No skill can be read until the user mends a setting.") from None
 
     def _rule_against(self, skill: Skill) -> str | None:
         if self._for_model and skill.hidden:
@@ -96,6 +98,11 @@ class Reader:
     def skill(self, name: str) -> Skill:
         """A skill's record, whose body no filter has seen."""
         return self.library.get(name, lambda skill: not self._rule_against(skill))
+
+    def catalog(self) -> str:
+        """The skills that this caller may load, as Markdown. A listing is not a use."""
+        skills = (skill for skill in self._env.skills().values() if not self._rule_against(skill))
+        return markdown_catalog("Skills", ((skill.name, skill.description) for skill in skills))
 
     def has(self, name: str) -> bool:
         """Whether `skill` would succeed."""
@@ -140,14 +147,11 @@ class ModelAccess:
     def skill_named(self, tool: str, args: Mapping[str, Any]) -> str | None:
         return str(args["name"]) if tool in self.tools and args.get("name") else None
 
-    def read(
-        self,
-        name: str,
-        path: str | None,
-        context: ToolContext,
-        published: Callable[[str], bool] | None = None,
-    ) -> str:
-        return Reader(self._env, context, for_model=True, published=published).text(name, path)
+    def read(self, name: str, path: str | None, context: ToolContext) -> str:
+        return Reader(self._env, context, for_model=True).text(name, path)
+
+    def limited(self, context: ToolContext, published: Callable[[str], bool]) -> ToolContext:
+        return context.changed(extra={**context.extra, _PUBLISHED: published})
 
 
 class SkillCatalog:

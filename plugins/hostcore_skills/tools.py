@@ -46,7 +46,7 @@ def skill_load(context: ToolContext, name: str | None = None) -> str:
     reader = Reader(context.env, context, for_model=True)
     with _as_tool_failure():
         if not name:
-            return context.env.skill_catalog() or "There are no skills."
+            return reader.catalog() or "There are no skills."
         body = reader.text(name)
     skill = reader.skill(name)
     section: str = context.env.skill_section(skill._replace(body=body))

@@ -56,7 +56,8 @@ class McpCaller(Protocol):
 class ServeSupply:
     """Prompts and resources for MCP clients, as plain data in MCP's shapes. Override what you have.
 
-    Only what is listed, or fits a listed template, is asked for. `listed` is that entry.
+    Only what is listed, or fits a listed template, is asked for. `listed` is that entry. Each
+    prompt and resource that is given goes through the result filters, and is recorded as a use.
     """
 
     async def list_prompts(self) -> Sequence[Mapping[str, Any]]:
@@ -95,7 +96,7 @@ class ServeSource(Service):
 
 
 class McpApp(Protocol):
-    """An ASGI application that serves MCP at `/mcp`."""
+    """An ASGI application that serves MCP at one path."""
 
     async def __call__(
         self,
@@ -136,6 +137,7 @@ class ServeMembers(Protocol):
         self,
         *,
         port: int = 0,
+        path: str = "/mcp",
         token: str | None = None,
         safe: bool = False,
         include: Sequence[str] = (),
@@ -148,6 +150,7 @@ class ServeMembers(Protocol):
         self,
         *,
         token: str,
+        path: str = "/mcp",
         hosts: Sequence[str] = (),
         origins: Sequence[str] = (),
         safe: bool = False,

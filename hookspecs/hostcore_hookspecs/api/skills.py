@@ -97,14 +97,11 @@ class SkillAccess(Protocol):
     def skill_named(self, tool: str, args: Mapping[str, Any]) -> str | None:
         """The skill that a call asks for; None if it names none, or is not of one of `tools`."""
 
-    def read(
-        self,
-        name: str,
-        path: str | None,
-        context: ToolContext,
-        published: Callable[[str], bool] | None = None,
-    ) -> str:
-        """A skill's instructions, or its file at `path`, for a model. It blocks, as `skill_read`.
+    def read(self, name: str, path: str | None, context: ToolContext) -> str:
+        """A skill's instructions, or its file at `path`, for a model. It blocks as `skill_read`."""
 
-        A skill that is hidden, or whose name is not `published`, is refused as an unknown one is.
+    def limited(self, context: ToolContext, published: Callable[[str], bool]) -> ToolContext:
+        """`context`, with which `read` and the tools know only skills whose names are `published`.
+
+        The limit travels in `extra`. A tool that does not pass its context on needs a guard too.
         """

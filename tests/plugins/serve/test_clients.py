@@ -1,12 +1,13 @@
 """What one client leaves behind, and what another can see of it."""
 
+import asyncio
 import json
 
 import httpx2
 import pytest
 from mcp import MCPError
 
-from hostcore import ToolContext, tool
+from hostcore import Extension, Tool, ToolContext, ToolSource, tool
 from support import eventually
 from support.forge import doubler
 from support.plugins import plugin
@@ -140,3 +141,36 @@ async def test_a_session_that_never_ends_its_handshake_shares_nothing(sandbox, v
             http.headers["Mcp-Session-Id"] = opening.headers["Mcp-Session-Id"]
             assert '"text":"1"' in (await send("tools/call", name="visit")).text
             assert await text_of(other, "visit") == "2"
+
+
+async def test_any_source_hears_of_a_sessions_end_and_the_reply_does_not_wait(sandbox):
+    class Notes:
+        def __init__(self, env):
+            pass
+
+        async def list_tools(self, context):
+            return [keep]
+
+        async def find_tool(self, name, context):
+            return keep if name == "keep" else None
+
+        async def end_session(self, session_id):
+            await release.wait()
+            ended.append(session_id)
+
+    def whose(context: ToolContext):
+        return context.session_id
+
+    keep = Tool("keep", whose, schema={"type": "object"}, needs_session=True)
+    release, ended = asyncio.Event(), []
+    notes = plugin(tools=[tool(whose)], extend=Extension(services=[ToolSource(Notes)]))
+    async with sandbox.open(plugins=[notes]) as env:
+        listener = await env.mcp_serve()
+        async with connected(listener) as client:
+            assert "keep" not in await tool_names(client)
+            temporary = await text_of(client, "whose")
+        release.set()
+        async with connected(listener, "legacy") as client:
+            lasting = await text_of(client, "keep")
+            assert ended == [temporary]
+        await eventually(lambda: ended == [temporary, lasting])

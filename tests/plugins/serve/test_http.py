@@ -5,7 +5,7 @@ import socket
 import subprocess
 import sys
 from types import SimpleNamespace
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 import httpx2
 import psutil
@@ -100,7 +100,7 @@ async def test_closing_frees_the_port_and_stops_running_calls(env, caplog):
 
 
 async def test_a_long_call_keeps_its_connection_alive(env, monkeypatch):
-    monkeypatch.setattr("hostcore_serve.plain_calls.KEEP_ALIVE_SECONDS", 0.01)
+    monkeypatch.setattr("hostcore_serve.asgi.KEEP_ALIVE_SECONDS", 0.01)
     release = asyncio.Event()
 
     async def slow():
@@ -215,3 +215,25 @@ def test_wrong_calls_of_the_command(sandbox):
     result = sandbox.run("serve", "--http", "--token-file", str(empty))
     assert result.returncode == 1 and "must hold the token alone" in result.stderr
     assert empty.read_text() == ""
+
+
+@pytest.mark.parametrize("path", ["/v1/agent-tools", "/tools/", "/"])
+async def test_another_path_is_served_and_is_in_the_url(env, path):
+    listener = await env.mcp_serve(path=path)
+    assert urlsplit(listener.url).path == path
+    for mode in ("auto", "legacy"):
+        async with connected(listener, mode) as client:
+            assert await text_of(client, "hello") == "hi"
+    usual = SimpleNamespace(url=urljoin(listener.url, "/mcp"), headers=listener.headers)
+    reply = await post(usual, CALL)
+    assert (reply.status_code, reply.text) == (404, f"MCP is served at {path}.")
+
+
+@pytest.mark.parametrize(
+    "path", ["mcp", "", "/a b", "/a?b", "/a#b", "/a/../b", "//a", "/%41", "/é", None]
+)
+async def test_a_path_that_a_client_would_spell_otherwise_is_refused(env, path):
+    with pytest.raises(HostcoreError, match="Start it with /"):
+        await env.mcp_serve(path=path)
+    with pytest.raises(HostcoreError, match="Start it with /"):
+        env.mcp_app(token="t", path=path)

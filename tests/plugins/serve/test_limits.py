@@ -69,7 +69,7 @@ async def test_an_idle_session_ends_and_its_storage_goes(env, monkeypatch):
 
 
 async def test_the_named_session_unused_for_longest_makes_room(env, monkeypatch):
-    monkeypatch.setattr("hostcore_serve.clients.MAX_SESSIONS", 2)
+    monkeypatch.setattr("hostcore_serve.calls.MAX_SESSIONS", 2)
     listener, call = await env.mcp_serve(), message("tools/call", name="visit")
     counts = ""
     for name in "abacab":
@@ -112,7 +112,7 @@ async def test_of_a_flood_of_progress_the_latest_thousand_are_sent(env):
 
 
 async def test_a_call_that_is_not_answered_in_time_is_cancelled(env, monkeypatch):
-    monkeypatch.setattr("hostcore_serve.rounds.ANSWER_SECONDS", 0.05)
+    monkeypatch.setattr("hostcore_serve.calls.ANSWER_SECONDS", 0.05)
     ended = []
 
     async def asking(context: ToolContext):

@@ -1,4 +1,5 @@
 import json
+import random
 import signal
 import subprocess
 import sys
@@ -115,3 +116,32 @@ def test_a_plugin_that_reads_and_prints_at_import_leaves_the_protocol_whole(sand
     sandbox.install("greedy", GREEDY, overlay=overlay)
     result = sandbox.run("serve", input=json.dumps(calls("shout")[0]) + "\n")
     assert [json.loads(line)["id"] for line in result.stdout.splitlines()] == ["shout"]
+
+
+def test_requests_may_come_from_a_file(sandbox):
+    file = sandbox.write("requests", "\n".join(map(json.dumps, calls("shout", "odd_name"))))
+    command = [sys.executable, "-m", "hostcore", "serve"]
+    with file.open() as requests:
+        done = subprocess.run(command, stdin=requests, capture_output=True, cwd=sandbox.project)
+    assert {json.loads(line)["id"] for line in done.stdout.splitlines()} == {"shout", "odd_name"}
+
+
+def test_a_client_that_reads_late_stalls_nothing_and_gets_whole_lines(sandbox):
+    echo = "import hostcore, pathlib\n@hostcore.tool\nasync def echo(n: int, size: int):\n"
+    sandbox.write(
+        "user/tools/echo.py", echo + "    pathlib.Path(str(n)).touch()\n    return 'x' * size"
+    )
+    sizes = random.Random(1).choices([1, 3000, 5000, 100_000], k=100)
+    command = [sys.executable, "-m", "hostcore", "serve"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, cwd=sandbox.project, text=True, **pipes) as server:
+        try:
+            for n, size in enumerate([3000] * 50 + sizes):
+                call = message("tools/call", name="echo", arguments={"n": n, "size": size})
+                print(json.dumps({**call, "id": n}), file=server.stdin, flush=True)
+            wait_until((sandbox.project / "149").exists)
+            replies = [json.loads(server.stdout.readline()) for _ in range(150)]
+        finally:
+            server.kill()
+    lengths = {reply["id"]: len(reply["result"]["content"][0]["text"]) for reply in replies}
+    assert lengths == dict(enumerate([3000] * 50 + sizes))

@@ -1,0 +1,546 @@
+"""A client's call from start to end: its session, context, questions and record."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+import json
+import os
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, get_args
+from unicodedata import normalize
+
+import mcp_types as types
+from mcp.server.context import CallNext, HandlerResult
+from mcp.shared.exceptions import MCPError
+from mcp.shared.message import ServerMessageMetadata
+from mcp_types import INVALID_PARAMS, MISSING_REQUIRED_CLIENT_CAPABILITY
+from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json
+
+from hostcore import (
+    ClientCapabilityError,
+    HostcoreError,
+    McpCaller,
+    Question,
+    RefusedError,
+    Server,
+    ToolContext,
+    ToolFailedError,
+    ToolSessions,
+    Uses,
+    schemas,
+)
+from hostcore_hookspecs.uses import UseKind
+
+from .catalog import Selection
+from .wire import Request, encodable, is_modern
+
+if TYPE_CHECKING:
+    from hostcore import Env
+
+
+Work: TypeAlias = Callable[[ToolContext], Coroutine[Any, Any, dict[str, Any]]]
+
+SESSION_HEADER = "Hostcore-Session"
+DISPATCHED = "hostcore.dispatched"
+"""The key, in an ASGI scope, that says that the transport has passed the request on."""
+MAX_SESSIONS = 10_000
+MAX_WAITING = 1000
+MAX_CLIENT_NAME = 100
+ANSWER_SECONDS = 3600
+
+_BACKLOG = 1000
+_CLOSING = "The call was stopped, as the server is closing."
+_ELICIT = "elicitation/create"
+_LEVELS = get_args(types.LoggingLevel)
+_REQUESTS: dict[str, tuple[str, Any, type[BaseModel]]] = {
+    _ELICIT: ("elicitation", types.ElicitRequest, types.ElicitResult),
+    "sampling/createMessage": ("sampling", types.CreateMessageRequest, types.CreateMessageResult),
+    "roots/list": ("roots", types.ListRootsRequest, types.ListRootsResult),
+}
+# The methods that are uses, each with its kind and the parameter that names the thing.
+_USES: dict[str, tuple[UseKind, str]] = {
+    "tools/call": ("tool", "name"),
+    "prompts/get": ("prompt", "name"),
+    "resources/read": ("resource", "uri"),
+}
+_has_record: ContextVar[bool] = ContextVar("has_record")
+
+
+class Session:
+    """What a server remembers of one client. A `temporary` session lasts for one call."""
+
+    def __init__(self, temporary: bool = False) -> None:
+        # Not MCP's session id, which tools and their records have no business knowing.
+        self.id = f"mcp-{os.urandom(8).hex()}"
+        self.temporary = temporary
+        self.log_level = "debug"
+        self.subscriptions: set[str] = set()
+
+
+class Sessions:
+    """A server's sessions. Many people may hold one token, so requests share none unless named."""
+
+    def __init__(self, env: Env, stateless: bool) -> None:
+        self._stateless = stateless
+        self._loop = env.loop
+        self._tools = env.service(ToolSessions, None)
+        self._by_id: dict[str | None, Session] = {}
+        self._by_name: dict[str, Session] = {}
+        self._on_stdio = Session()
+        self._ending: set[asyncio.Task[None]] = set()
+
+    def of(self, request: Request) -> Session:
+        """The session that a request belongs to, or a new temporary one."""
+        if request.request is None:
+            return self._on_stdio
+        if not is_modern(request):
+            if session := self._by_id.get(_session_key(request)):
+                return session  # Else the server is stateless, or the handshake is not over.
+        elif not self._stateless and (name := request.request.headers.get(SESSION_HEADER)):
+            return self._named(name)
+        return Session(temporary=True)
+
+    def _named(self, name: str) -> Session:
+        """No client ends such a session, so the one unused for longest makes room."""
+        session = self._by_name.pop(name, None) or Session()
+        self._by_name[name] = session
+        if len(self._by_name) > MAX_SESSIONS:
+            self._end_soon(self._by_name.pop(next(iter(self._by_name))))
+        return session
+
+    @contextmanager
+    def opened(self, request: Request) -> Iterator[Session]:
+        """The session of a client that has finished its handshake, until that client goes."""
+        key = _session_key(request)
+        session = self._by_id[key] = Session() if key else self._on_stdio
+        try:
+            yield session
+        finally:
+            if self._by_id.pop(key, None):
+                self._end_soon(session)
+
+    def is_open(self, request: Request) -> bool:
+        return _session_key(request) in self._by_id
+
+    async def end(self, session: Session) -> None:
+        """Clear away what tools and their sources keep for a session."""
+        if self._tools:
+            await self._tools.end(session.id)
+
+    def _end_soon(self, session: Session) -> None:
+        task = self._loop.create_task(self.end(session))
+        self._ending.add(task)
+        task.add_done_callback(self._ending.discard)
+
+    async def close(self) -> None:
+        for sessions in (self._by_id, self._by_name):
+            while sessions:
+                self._end_soon(sessions.popitem()[1])
+        self._end_soon(self._on_stdio)
+        await asyncio.wait(self._ending)
+
+
+def _session_key(request: Request) -> str | None:
+    return None if request.request is None else request.request.headers.get("mcp-session-id")
+
+
+class PendingRequest(NamedTuple):
+    """A request to the client that waits for its answer."""
+
+    request: dict[str, Any]
+    result_type: type[BaseModel]
+    answer: asyncio.Future[dict[str, Any]]
+
+
+def _as_dict(model: BaseModel) -> dict[str, Any]:
+    return model.model_dump(by_alias=True, mode="json", exclude_none=True)
+
+
+class Caller:
+    """The `McpCaller` of one call: its progress, log messages and requests to the client.
+
+    From 2026-07-28 a request waits in `asked` until the client calls again.
+    """
+
+    def __init__(self, request: Request, session: Session) -> None:
+        self.current: Request | None = request
+        self.asked: dict[str, PendingRequest] = {}
+        self.answers: dict[str, Any] = {}
+        self.wakeup = asyncio.Event()
+        self._first = request
+        self._session = session
+        self._loop = asyncio.get_running_loop()
+        self._keys: dict[str, int] = {}
+        self._outbox: deque[Callable[[Request], Awaitable[None]]] = deque(maxlen=_BACKLOG)
+        self._sending: asyncio.Task[None] | None = None
+
+    def supports(self, capability: str) -> bool:
+        peer = self._first.session
+        reachable = is_modern(self._first) or peer.can_send_request
+        return reachable and getattr(peer.client_capabilities, capability, None) is not None
+
+    def progress(self, done: float, total: float | None, message: str | None) -> None:
+        self._post(lambda to: to.session.report_progress(done, total, encodable(message)))
+
+    def log(self, level: str, data: Any) -> None:
+        if level not in _LEVELS:
+            raise ValueError(f"There is no log level {level!r}. Use one of {', '.join(_LEVELS)}.")
+        least = self._session.log_level
+        if is_modern(self._first):
+            least = str((self._first.meta or {}).get(types.LOG_LEVEL_META_KEY))
+        if least in _LEVELS and _LEVELS.index(level) >= _LEVELS.index(least):
+            message = types.LoggingMessageNotification.model_validate(
+                {"params": {"level": level, "data": encodable(data)}}
+            )
+            with suppress(RuntimeError):  # An abandoned tool has outlived the loop.
+                self._loop.call_soon_threadsafe(
+                    self._post, lambda to: to.session.send_notification(message, to.request_id)
+                )
+
+    def _post(self, send: Callable[[Request], Awaitable[None]]) -> None:
+        if self.current:
+            self._outbox.append(send)
+            if self._sending is None or self._sending.done():
+                self._sending = self._loop.create_task(self._send_all())
+
+    async def _send_all(self) -> None:
+        while self._outbox and self.current:
+            # A notice that is malformed, or has nobody left to hear it, must not fail the call.
+            with suppress(Exception):
+                await self._outbox.popleft()(self.current)
+
+    async def flush(self) -> None:
+        """Wait until the notices so far have been sent."""
+        if self._sending:
+            await self._sending
+
+    def detach(self) -> None:
+        """Send no more on the current request, which has been answered."""
+        self.current = None
+        self._outbox.clear()
+        if self._sending:
+            self._sending.cancel()
+            self._sending = None
+
+    async def request(
+        self, method: str, params: Mapping[str, Any] | None = None, *, key: str | None = None
+    ) -> dict[str, Any]:
+        if method not in _REQUESTS:
+            raise ValueError(f"A client answers only {', '.join(_REQUESTS)}; not {method!r}.")
+        capability, request_type, result_type = _REQUESTS[method]
+        self._require(capability, "url" if params and params.get("mode") == "url" else "form")
+        typed = request_type.model_validate({"params": params and encodable(dict(params))})
+        if is_modern(self._first):
+            return await self._in_next_round(_as_dict(typed), result_type, key)
+        about = ServerMessageMetadata(related_request_id=self._first.request_id)
+        try:
+            return _as_dict(
+                await self._first.session.send_request(typed, result_type, metadata=about)
+            )
+        except (MCPError, ValidationError) as error:
+            raise HostcoreError(f"The client did not answer {method}: {error}") from error
+
+    def _require(self, capability: str, mode: str) -> None:
+        required: dict[str, Any] = {capability: {mode: {}} if capability == "elicitation" else {}}
+        declared = types.ClientCapabilities.model_validate(required)
+        if not (
+            self.supports(capability) and self._first.session.check_client_capability(declared)
+        ):
+            what = f"{mode} elicitation" if capability == "elicitation" else capability
+            raise ClientCapabilityError(
+                f"This call needs {what}, which the client does not offer on this connection.",
+                required,
+            )
+
+    async def _in_next_round(
+        self, request: dict[str, Any], result_type: type[BaseModel], key: str | None
+    ) -> dict[str, Any]:
+        # By default the key follows from the question, so no answer can land on another.
+        key = key or hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()[:16]
+        self._keys[key] = self._keys.get(key, 0) + 1
+        key = key if self._keys[key] == 1 else f"{key}-{self._keys[key]}"
+        asked = self.asked[key] = PendingRequest(request, result_type, self._loop.create_future())
+        try:
+            self.accept({key: self.answers.get(key)})
+            self.wakeup.set()
+            return await asked.answer
+        finally:
+            self.asked.pop(key, None)
+
+    def accept(self, answers: Mapping[str, Any]) -> None:
+        """Take the answers that fit a waiting request. The other requests go on waiting."""
+        for key, answer in answers.items():
+            if (asked := self.asked.get(key)) and not asked.answer.done():
+                with suppress(ValidationError):
+                    asked.answer.set_result(_as_dict(asked.result_type.model_validate(answer)))
+                    self.answers[key] = answer
+                    del self.asked[key]
+
+
+async def _ask(caller: McpCaller, question: Question) -> Any:
+    """The user's answer to a tool's question, which is put as an MCP elicitation."""
+    message = question.message
+    if question.url:
+        name = hashlib.sha256(ascii(question.url).encode()).hexdigest()[:32]
+        visit = {"mode": "url", "message": message, "url": question.url, "elicitationId": name}
+        return (await caller.request(_ELICIT, visit))["action"] == "accept" or None
+    schema = question.schema or {"type": "string"}
+    # A form is always an object, so a single value gets a form of one field.
+    is_form = "properties" in schema
+    fields = schema if is_form else {"properties": {"answer": schema}, "required": ["answer"]}
+    form = {"type": "object", **fields}
+    reply = await caller.request(_ELICIT, {"message": message, "requestedSchema": form})
+    if reply["action"] != "accept":
+        return None
+    content = reply.get("content", {})
+    if fault := next(schemas.validator(form, mask="The answer").iter_errors(content), None):
+        raise ToolFailedError(f"The user's answer does not fit the question: {fault.message}.")
+    return content if is_form else content["answer"]
+
+
+def _client_name(given: object) -> str:
+    """A client's name for itself as short, printable text that is not one of hostcore's own."""
+    name = given[:MAX_CLIENT_NAME] if isinstance(given, str) else ""
+    name = (name if name.isprintable() else "".join(filter(str.isprintable, name))).strip()
+    is_reserved = normalize("NFKC", name).casefold() in ("cli", "model")
+    return f"mcp:{name}" if is_reserved else name or "mcp"
+
+
+def _client_of(request: Request) -> str:
+    params = request.session.client_params
+    return _client_name(params and params.client_info.name)
+
+
+class RequestRefusedError(RefusedError):
+    """A request that the server turns down by itself, with the protocol error `code`."""
+
+    def __init__(
+        self,
+        message: str,
+        rule: str | None = None,
+        server: Server | None = None,
+        code: int = INVALID_PARAMS,
+    ) -> None:
+        super().__init__(message)
+        self.rule = rule
+        self.server = server
+        self.code = code
+
+
+class Refusals:
+    """The recorder of requests that end before they reach the plugin which would record them."""
+
+    def __init__(self, env: Env, sessions: Sessions) -> None:
+        self._uses = env.service(Uses)
+        self._sessions = sessions
+
+    async def record(self, request: Request, error: BaseException) -> Exception:
+        """Record that `error` ended a request. Gives it as the filters leave it, for the client."""
+        _has_record.set(True)
+        session_id = self._sessions.of(request).id
+        context = ToolContext(from_model=True, client=_client_of(request), session_id=session_id)
+        return await self._record(request.method, request.params or {}, context, error)
+
+    async def _record(
+        self, method: str, params: Mapping[str, Any], context: ToolContext, error: BaseException
+    ) -> Exception:
+        kind, key = _USES[method]
+        name, args = str(params.get(key, "")), params.get("arguments")
+        try:
+            async with self._uses.begin(kind, name, args, context) as use:
+                use.server = error.server if isinstance(error, RequestRefusedError) else None
+                raise error
+        except Exception as shown:
+            await asyncio.sleep(0)  # The activity log's turn, before the client has its reply.
+            return shown
+
+    async def middleware(self, ctx: Request, call_next: CallNext) -> HandlerResult:
+        """Record what fails before a handler has seen to that, such as malformed parameters."""
+        _has_record.set(ctx.method not in _USES)
+        if ctx.request is not None:
+            ctx.request.scope[DISPATCHED] = True
+        try:
+            return await call_next(ctx)
+        except (MCPError, ValidationError) as error:
+            if not _has_record.get():
+                await self.record(ctx, RequestRefusedError(str(error), "protocol"))
+            raise
+        except BaseException as error:
+            if _has_record.get():
+                raise
+            raise await self.record(ctx, error) from None
+
+    async def record_rejected(self, body: bytes, reply: bytes) -> None:
+        """Record a request that the SDK's HTTP transport has answered with an error of its own."""
+        try:
+            message, fault = from_json(body), from_json(reply)["error"]
+            method, params = message["method"], dict(message["params"])
+            if method not in _USES:
+                return
+        except (ValueError, LookupError, TypeError):
+            return  # It is too malformed to name a use.
+        match params:
+            case {"_meta": {types.CLIENT_INFO_META_KEY: {"name": name}}}:
+                client = _client_name(name)
+            case _:
+                client = _client_name(None)
+        rule = "header mismatch" if fault["code"] == types.HEADER_MISMATCH else "protocol"
+        error = RequestRefusedError(fault["message"], rule)
+        await self._record(method, params, ToolContext(from_model=True, client=client), error)
+
+
+class _Call:
+    """A request's work, in a task of its own.
+
+    In the request's task, the SDK's cancel scopes would interrupt every await of a cancelled
+    tool's clean-up.
+    """
+
+    task: asyncio.Task[None]
+
+    def __init__(self, caller: Caller) -> None:
+        self.caller = caller
+        self.outcome: dict[str, Any] | Exception | None = None
+        self.is_over = False
+
+    def stop(self) -> None:
+        # Not at once: a task that is cancelled before its first step would leave no record.
+        self.task.get_loop().call_soon(self._cancel)
+
+    def _cancel(self) -> None:
+        if not (self.is_over or self.task.cancelling()):  # Or it would interrupt a clean-up.
+            self.task.cancel()
+
+
+class CallRunner:
+    """The runner of requests' work, which may stop to ask the client and go on in a later request.
+
+    From 2026-07-28 a server asks by answering `input_required`, and the client repeats its request
+    with the answers. The work waits here meanwhile, so it is done, and recorded, only once.
+    """
+
+    def __init__(self, env: Env, selection: Selection, sessions: Sessions) -> None:
+        self._sessions = sessions
+        self._unrestricted = env.service(Uses).plain.changed(from_model=True)
+        self._context = selection.restricted(self._unrestricted)
+        self._waiting: dict[str, tuple[_Call, asyncio.TimerHandle]] = {}
+        self._calls: set[_Call] = set()
+        self._closed = False
+
+    def lookup_context(self, request: Request, session: Session) -> ToolContext:
+        """The context in which a client's tool is looked up, whether or not it may be run."""
+        # A temporary session has no tools of its own, and no source should keep a list for it.
+        session_id = None if session.temporary else session.id
+        return self._unrestricted.changed(client=_client_of(request), session_id=session_id)
+
+    def context(self, request: Request, session_id: str | None, caller: Caller) -> ToolContext:
+        """The context in which a client's request runs."""
+        return self._context.changed(
+            client=_client_of(request),
+            session_id=session_id,
+            on_ask=partial(_ask, caller) if caller.supports("elicitation") else None,
+            on_progress=caller.progress,
+            extra={**self._context.extra, "mcp_caller": caller},
+        )
+
+    async def run(
+        self, request: Request, session: Session, work: Work, *, repeatable: bool
+    ) -> dict[str, Any]:
+        """The work's result, or its questions. Only `repeatable` work is ever started again.
+
+        The work begins one use, or calls the member that does.
+        """
+        params = request.params or {}
+        answers = params.get("inputResponses") or {}
+        sealed = params.get("requestState")
+        state = json.loads(sealed) if sealed else {"call": None, "answers": {}}
+        if state["call"] in self._waiting:
+            call, timer = self._waiting.pop(state["call"])
+            timer.cancel()
+            call.caller.current = request
+            call.caller.accept(answers)
+        elif sealed and not repeatable:
+            raise MCPError(
+                INVALID_PARAMS,
+                "The call that asked this question is over, or waits on another replica. It was "
+                "not started again, since it may have done part of its work.",
+            )
+        else:
+            call = self._start(request, session, work)
+            call.caller.answers = {**answers, **state["answers"]}
+        _has_record.set(True)
+        try:
+            return await self._reply(call, repeatable)
+        except BaseException as error:
+            call.stop()
+            if isinstance(error, ClientCapabilityError) and is_modern(request):
+                needs = {"requiredCapabilities": error.required}
+                raise MCPError(MISSING_REQUIRED_CLIENT_CAPABILITY, str(error), needs) from error
+            raise
+        finally:
+            call.caller.detach()
+
+    def _start(self, request: Request, session: Session, work: Work) -> _Call:
+        if self._closed:
+            raise MCPError(INVALID_PARAMS, _CLOSING)
+        call = _Call(Caller(request, session))
+        context = self.context(request, session.id, call.caller)
+        call.task = asyncio.create_task(self._perform(call, session, work, context))
+        self._calls.add(call)
+        return call
+
+    async def _perform(
+        self, call: _Call, session: Session, work: Work, context: ToolContext
+    ) -> None:
+        try:
+            call.outcome = await work(context)
+        except Exception as error:
+            call.outcome = error
+        finally:
+            call.is_over = True
+            call.caller.wakeup.set()  # First, so that the reply does not wait for the clean-up.
+            if session.temporary:
+                await self._sessions.end(session)
+            self._calls.discard(call)
+
+    async def _reply(self, call: _Call, repeatable: bool) -> dict[str, Any]:
+        caller = call.caller
+        while not (call.is_over or caller.asked):
+            caller.wakeup.clear()
+            await caller.wakeup.wait()
+        await caller.flush()
+        if isinstance(call.outcome, dict):
+            return call.outcome
+        if call.is_over:
+            raise call.outcome or MCPError(INVALID_PARAMS, _CLOSING)
+        if len(self._waiting) >= MAX_WAITING:
+            self._abandon(next(iter(self._waiting)))
+        name = os.urandom(16).hex()
+        timer = asyncio.get_running_loop().call_later(ANSWER_SECONDS, self._abandon, name)
+        self._waiting[name] = call, timer
+        state = {"call": name, "answers": caller.answers if repeatable else {}}
+        return {
+            "resultType": "input_required",
+            "inputRequests": {key: asked.request for key, asked in caller.asked.items()},
+            "requestState": json.dumps(state),
+        }
+
+    def _abandon(self, name: str) -> None:
+        call, timer = self._waiting.pop(name)
+        timer.cancel()
+        call.stop()
+
+    async def close(self) -> None:
+        self._closed = True
+        for name in list(self._waiting):
+            self._abandon(name)
+        if calls := [call for call in self._calls if call.task is not asyncio.current_task()]:
+            for call in calls:
+                call.stop()
+            await asyncio.wait([call.task for call in calls], timeout=5)

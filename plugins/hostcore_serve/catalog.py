@@ -1,0 +1,300 @@
+"""The part of the catalog that one server publishes, and notices of its changes."""
+
+from __future__ import annotations
+
+import asyncio
+import fnmatch
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
+from urllib.parse import quote
+
+from mcp.shared.subscriptions import (
+    PromptsListChanged,
+    ResourcesListChanged,
+    ResourceUpdated,
+    ServerEvent,
+    ToolsListChanged,
+)
+
+from hostcore import (
+    HostcoreError,
+    McpMembers,
+    NotFoundError,
+    PendingCall,
+    PromptMembers,
+    Question,
+    SkillMembers,
+    ToolContext,
+    ToolInfo,
+    ToolMembers,
+    ToolRefusedError,
+)
+from hostcore.text import did_you_mean
+from hostcore_hookspecs.api.serve import ListKind
+from hostcore_hookspecs.api.skills import SkillAccess
+
+if TYPE_CHECKING:
+    from hostcore import Env, Prompt, Skill
+
+
+SKILL_FILE = "SKILL.md"
+NOT_PUBLISHED = "not published"
+
+_KINDS = ("tool", "prompt", "skill", "resource")
+_LISTS: dict[str, ServerEvent] = {
+    "tools": ToolsListChanged(),
+    "prompts": PromptsListChanged(),
+    "resources": ResourcesListChanged(),
+}
+_GATHER_SECONDS = 0.05
+_POLL_SECONDS = 1.0
+# A large catalog is read less often, so that reading takes this share of a core at most.
+_POLL_SHARE = 0.002
+
+
+def skill_uri(name: str) -> str:
+    """The URI of a skill's instructions."""
+    return f"skill://{quote(name, safe='', errors='replace')}/{SKILL_FILE}"
+
+
+class _Globs:
+    """Globs of names, in any case. One that starts with `tool:` or the like is for that kind."""
+
+    def __init__(self, option: str, globs: Sequence[str]) -> None:
+        if isinstance(globs, str):
+            raise TypeError(f"{option}= takes a list of globs, such as [{globs!r}].")
+        patterns: dict[str, list[str]] = {kind: [] for kind in _KINDS}
+        # Were `a,b` one glob, excluding it would publish both.
+        for glob in (part.strip() for text in globs for part in text.split(",")):
+            prefix, _, rest = glob.partition(":")
+            for kind in _KINDS:
+                patterns[kind].append(fnmatch.translate(rest if rest and prefix == kind else glob))
+        self._patterns = {
+            kind: re.compile("|".join(parts) or "(?!)", re.IGNORECASE)
+            for kind, parts in patterns.items()
+        }
+
+    def match(self, kind: str, *names: str) -> bool:
+        return any(map(self._patterns[kind].match, names))
+
+
+class Selection:
+    """One server's `safe`, `include` and `exclude`, which choose what it publishes."""
+
+    def __init__(
+        self, env: Env, safe: bool, include: Sequence[str], exclude: Sequence[str]
+    ) -> None:
+        self.skill_access = env.service(SkillAccess, None)
+        self._env = env
+        self._safe = safe
+        self._has_globs = bool(include or exclude)
+        self._include = _Globs("include", include) if include else None
+        self._exclude = _Globs("exclude", exclude)
+
+    def restricted(self, context: ToolContext) -> ToolContext:
+        """`context`, under which a call and those that it leads to reach only what is published."""
+        if self._has_globs and self.skill_access:
+            context = self.skill_access.limited(context, self._admits_skill)
+        return context.changed(safe=self._safe, guard=self._guard if self._has_globs else None)
+
+    def admits(self, kind: str, *names: str) -> bool:
+        """Whether the globs let through a thing that has these names."""
+        if self._exclude.match(kind, *names):
+            return False
+        return self._include is None or self._include.match(kind, *names)
+
+    async def tools(self, context: ToolContext) -> list[ToolInfo]:
+        """The published tools, sorted by name."""
+        members = self._env.service(ToolMembers, None)
+        tools = await members.tools(context=context) if members else {}
+        return [tools[name] for name in sorted(tools) if not self.rule_against(tools[name])]
+
+    def rule_against(self, tool: ToolInfo) -> str | None:
+        """What keeps a tool from being published, if anything does."""
+        if tool.secret or (self._has_globs and not self._admits_tool(tool)):
+            return NOT_PUBLISHED
+        return "safe mode" if self._safe and not tool.safe else None
+
+    def _admits_tool(self, tool: ToolInfo) -> bool:
+        if self.skill_access and tool.name in self.skill_access.tools:
+            return not self._exclude.match("tool", tool.name) and bool(self.skills())
+        return self.admits("tool", tool.name, *tool.aliases)
+
+    def _admits_skill(self, name: str) -> bool:
+        """To include the tool that loads skills is to include them all."""
+        access = self.skill_access
+        if access and self._include and self._include.match("tool", access.load_tool):
+            return not self._exclude.match("skill", name)
+        return self.admits("skill", name)
+
+    def skills(self) -> dict[str, Skill]:
+        """The published skills by name. No filter has seen their bodies."""
+        return {name: skill for name, skill in self._unhidden() if self._admits_skill(name)}
+
+    def _unhidden(self) -> list[tuple[str, Skill]]:
+        members = self._env.service(SkillMembers, None)
+        try:
+            skills = members.skills() if members else {}
+        except HostcoreError as error:  # Its text may have a path, so no client may see it.
+            self._env.report(f"No skill is listed: {error}")
+            return []
+        return [(name, skill) for name, skill in skills.items() if not skill.hidden]
+
+    async def _guard(self, call: PendingCall) -> bool:
+        """The globs also hold for the calls that tools make, such as a forged tool's steps."""
+        name, access = call.tool.name, self.skill_access
+        if not self._admits_tool(call.tool):
+            raise ToolRefusedError(f"This server does not offer the tool {name!r}. Use another.")
+        # The client's own call has a limited context, but a tool may not pass that on.
+        if call.caller and access and name in access.tools:
+            if skill := access.skill_named(name, call.args):
+                if skill not in (published := self.skills()):
+                    hint = did_you_mean(skill, published) or " Choose one from the list of skills."
+                    raise NotFoundError(f"No skill is named {skill[:200]!r}.{hint}")
+            elif not all(self._admits_skill(other) for other, _ in self._unhidden()):
+                raise ToolRefusedError("On this server, a tool cannot list the skills. Name one.")
+        return True
+
+
+class _Texts(NamedTuple):
+    """A snapshot of the prompts and skills, whose changes raise no event."""
+
+    prompts: list[Prompt]
+    skill_descriptions: dict[str, str]
+    skill_bodies: dict[str, int]
+
+
+async def _nobody(_: Question) -> None:
+    """A stand-in for a user, so that interactive tools are listed."""
+
+
+class Watcher:
+    """A watcher of the Env's events and files. It calls `announce(kind, uri=None)` at a change."""
+
+    def __init__(self, env: Env, selection: Selection, announce: Callable[..., None]) -> None:
+        self._env = env
+        self._selection = selection
+        self._announce = announce
+        self._settings_changed = asyncio.Event()
+        self._tools = env.service(ToolMembers, None)
+        self._prompts = env.service(PromptMembers, None)
+        listeners: dict[str, Callable[[Any], None]] = {"SETTINGS_CHANGED": self._on_settings}
+        if self._tools:
+            listeners.update(TOOL_ADDED=self._on_tool, TOOL_REMOVED=self._on_tool)
+        if env.service(McpMembers, None):
+            listeners.update(MCP_SERVER_ADDED=self._on_server, MCP_SERVER_REMOVED=self._on_server)
+            listeners.update(MCP_NOTIFIED=self._on_notice)
+        self._handles = [env.on_event(event, listener) for event, listener in listeners.items()]
+        self._polling = env.create_task(self._poll(self._texts()))
+
+    def stop(self) -> None:
+        self._polling.cancel()
+        for handle in self._handles:
+            self._env.off_event(handle)
+
+    def _on_tool(self, payload: Mapping[str, Any]) -> None:
+        if not self._selection.rule_against(payload["tool"]):
+            self._announce("tools")
+
+    def _on_settings(self, _: object) -> None:
+        self._env.loop.call_soon_threadsafe(self._settings_changed.set)
+
+    def _on_server(self, _: object) -> None:
+        for kind in get_args(ListKind):
+            self._announce(kind)
+
+    def _on_notice(self, payload: Mapping[str, Any]) -> None:
+        match payload["method"].split("/"):
+            case [_, "resources", "updated"]:
+                self._announce("resources", payload["params"]["uri"])
+            case [_, "prompts" | "resources" as kind, "list_changed"]:
+                self._announce(kind)
+
+    async def _poll(self, before: _Texts) -> None:
+        pause, tools_before = _POLL_SECONDS, None
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await self._settings_changed.wait()
+            started = time.thread_time()
+            if self._tools:
+                self._tools.tools_rescan()
+            now = self._texts()
+            pause = max(_POLL_SECONDS, (time.thread_time() - started) / _POLL_SHARE)
+            self._compare(before, now)
+            before = now
+            # Listing tools may start servers, so it is done only for a reason.
+            if self._settings_changed.is_set():
+                self._settings_changed.clear()
+                published = await self._selection.tools(
+                    ToolContext(from_model=True, on_ask=_nobody)
+                )
+                tools = [tool.export("mcp") for tool in published]
+                if tools != tools_before:
+                    self._announce("tools")
+                tools_before = tools
+
+    def _texts(self) -> _Texts:
+        skills, prompts = self._selection.skills(), {}
+        with suppress(HostcoreError):
+            prompts = self._prompts.prompts() if self._prompts else {}
+        return _Texts(
+            [prompt for name, prompt in prompts.items() if self._selection.admits("prompt", name)],
+            {name: skill.description for name, skill in skills.items()},
+            {name: hash(skill.body) for name, skill in skills.items()},
+        )
+
+    def _compare(self, before: _Texts, now: _Texts) -> None:
+        if now.prompts != before.prompts:
+            self._announce("prompts")
+        if now.skill_descriptions != before.skill_descriptions:
+            self._announce("resources")
+            self._announce("tools")  # The description of a skill tool lists them.
+        for name, _ in now.skill_bodies.items() ^ before.skill_bodies.items():
+            self._announce("resources", skill_uri(name))
+
+
+class ChangeNotifier:
+    """The SDK's `SubscriptionBus`. Changes that come close together are announced once."""
+
+    def __init__(self, env: Env, selection: Selection) -> None:
+        self._env = env
+        self._selection = selection
+        self._loop = env.loop
+        self._watcher: Watcher | None = None
+        self._listeners: dict[object, Callable[[ServerEvent], None]] = {}
+        self._due: dict[ServerEvent, None] = {}
+
+    def subscribe(self, listener: Callable[[ServerEvent], None]) -> Callable[[], None]:
+        key = object()
+        self._listeners[key] = listener
+        self._watcher = self._watcher or Watcher(self._env, self._selection, self.announce)
+
+        def unsubscribe() -> None:
+            self._listeners.pop(key, None)
+            if self._watcher and not self._listeners:
+                self._watcher.stop()
+                self._watcher = None
+
+        return unsubscribe
+
+    async def publish(self, event: ServerEvent) -> None:
+        self._queue(event)
+
+    def announce(self, kind: str, uri: str | None = None) -> None:
+        """Tell the clients that a list, or the resource at `uri`, has changed. Thread-safe."""
+        self._loop.call_soon_threadsafe(self._queue, ResourceUpdated(uri) if uri else _LISTS[kind])
+
+    def _queue(self, event: ServerEvent) -> None:
+        if not self._due:
+            self._loop.call_later(_GATHER_SECONDS, self._deliver)
+        self._due[event] = None
+
+    def _deliver(self) -> None:
+        due, self._due = self._due, {}
+        for event in due:
+            for listener in list(self._listeners.values()):
+                listener(event)
