@@ -260,6 +260,8 @@ class Use:
             return withheld
         if text == str(error) and result is carried:
             return error
+        if result is carried:  # A filter that knows only text would miss the same words in it.
+            result = None
         # A class that makes its text from other fields would show the old one.
         is_plain = error.args == (str(error),) and type(error).__str__ in _PLAIN_TEXTS
         is_refusal = self.rule or isinstance(error, RefusedError)
