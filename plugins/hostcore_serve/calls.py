@@ -354,7 +354,7 @@ class Refusals:
         name, args = str(params.get(key, "")), params.get("arguments")
         try:
             async with self._uses.begin(kind, name, args, context) as use:
-                use.server = error.server if isinstance(error, RequestRefusedError) else None
+                use.server = getattr(error, "server", None)
                 raise error
         except Exception as shown:
             await asyncio.sleep(0)  # The activity log's turn, before the client has its reply.
