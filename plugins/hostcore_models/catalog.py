@@ -33,7 +33,7 @@ class ExtraFields:
     def __init__(self, env: Env) -> None:
         self._env = env
         # The last extended records. Making thousands anew at each reading would set off the
-        # garbage refresher, whose passes grow with the catalog.
+        # garbage collector, whose passes grow with the catalog.
         self._last: dict[str, ModelInfo] = {}
 
     def clear(self) -> None:

@@ -239,6 +239,6 @@ class EndpointState:
                     written[name].get("secret", info.secret) if name in written else info.secret
                 )
                 naming = (pair, info.name, name, info.provider, info.origin)
-                state = (secret, info.login_required, info.error, None, no_extra)
-                records[pair] = ModelInfo._make(naming + models[name][1:] + state)
+                status = (secret, info.login_required, info.error, None, no_extra)
+                records[pair] = ModelInfo._make(naming + models[name][1:] + status)
         return records
