@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from hostcore import Endpoints, EnvClosedError, FileError, LoginError, OAuth, formats
+from hostcore.http import origin_of
 from hostcore.tree import Tree
 from hostcore_hookspecs.api.login import LoginFiles
 
@@ -31,7 +32,7 @@ def as_stored(env: Env, name: str, url: str, auth: object) -> Tree:
         auth = {"key": key}
     if not (isinstance(auth, Mapping) and auth.keys() & {"key", "access_token"}):
         raise LoginError("A credential is a key, or a mapping with `key` or `access_token`.")
-    origin = env.service(Endpoints).origin(url)
+    origin = origin_of(url)
     if auth.get("origin", origin) != origin:
         raise LoginError(f"That credential is for {auth['origin']}, and not for {origin}.")
     stored: Tree = checked_entry(env, name, {"auth": {**auth, "origin": origin}})["auth"]
@@ -84,7 +85,7 @@ class StoredCredentials:
             if held != spent:
                 return held
             tokens = await refreshed(endpoints, oauth, url, spent)
-            issued.update(tokens, origin=endpoints.origin(url))
+            issued.update(tokens, origin=origin_of(url))
             return issued
 
         await asyncio.shield(self._replace(name, file, replacement, issued))

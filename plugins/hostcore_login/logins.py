@@ -27,6 +27,7 @@ from hostcore import (
     formats,
 )
 from hostcore.files import update_file
+from hostcore.http import origin_of
 from hostcore.paths import SETTINGS_NAMES
 from hostcore.text import did_you_mean
 from hostcore.tree import Tree
@@ -129,9 +130,9 @@ class Logins:
             earlier = next(
                 (la.data for la in layers_with(self._env, name) if la.name == "explicit"), {}
             )
-        dropped, origin = {*_OWN_KEYS, "headers"}, self._endpoints.origin
+        dropped = {*_OWN_KEYS, "headers"}
         with suppress(ValueError, SettingsError):
-            if origin(self._env.expand(str(earlier.get("url")))) == origin(url):
+            if origin_of(self._env.expand(str(earlier.get("url")))) == origin_of(url):
                 dropped.remove("headers")
         return {key: value for key, value in earlier.items() if key not in dropped}
 
@@ -252,28 +253,28 @@ def _shared(env: Env, name: str) -> dict[str, Any]:
 def _shared_origin(env: Env, name: str) -> str | None:
     endpoints, shared = env.service(Endpoints), _shared(env, name)
     with suppress(HostcoreError, KeyError):
-        return endpoints.origin(endpoints.locate(name, shared.get("provider"), shared["url"])[1])
+        return origin_of(endpoints.locate(name, shared.get("provider"), shared["url"])[1])
     return None
 
 
 def _check_redirects_no_credential(env: Env, name: str, scope: str | None, url: str) -> None:
     """Refuse a login that would lead a higher layer's key or headers to another origin."""
-    origin = env.service(Endpoints).origin
     present = env.endpoints(secret=True).get(name)
-    if scope and present and present.url and origin(present.url) != origin(url):
+    if scope and present and present.url and origin_of(present.url) != origin_of(url):
         for layer in layers_with(env, name):
             is_above = layer.name == "explicit" or (layer.name, scope) == ("local", "user")
             # A key up there is either replaced by the login, or has already refused it.
             if is_above and _inherits_url(layer.data, keys=False):
                 raise LoginError(
-                    f"{layer.label} sets providers.{name}.headers for {origin(present.url)}, and "
-                    f"this login would send them to {origin(url)}. Unset them, or log out first."
+                    f"{layer.label} sets providers.{name}.headers for {origin_of(present.url)}, "
+                    f"and this login would send them to {origin_of(url)}. Unset them, or log out "
+                    "first."
                 )
-    if scope == "user" and _shared_origin(env, name) != origin(url):
+    if scope == "user" and _shared_origin(env, name) != origin_of(url):
         for file in [file for file, _ in _other_projects(env, name)]:
             raise LoginError(
                 f"{file} gives {name!r} a key or headers for another project, and this login would "
-                f"send them to {origin(url)}. Add there the `url` that they are for."
+                f"send them to {origin_of(url)}. Add there the `url` that they are for."
             )
 
 

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hostcore import Api, EndpointError, EndpointInfo, ModelInfo, ModelProtocol, Provider
-from hostcore.http import origin_of
 from hostcore.text import did_you_mean
 
 from .catalog import catalog_of
@@ -63,9 +62,6 @@ class EndpointService:
 
     def _enforce(self, endpoint: Endpoint) -> None:
         DenyRules(self._env, endpoint, self._catalog.providers).enforce()
-
-    def origin(self, url: str) -> str:
-        return origin_of(url)
 
     async def trial(
         self, name: str, entry: Mapping[str, Any], replaces: Path | None

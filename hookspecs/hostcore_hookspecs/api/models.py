@@ -265,9 +265,6 @@ class Endpoints(Protocol):
     def locate(self, name: str, provider: str | None, url: str | None) -> tuple[Provider, str]:
         """The provider and URL that a login would use. The URL is empty if none is known."""
 
-    def origin(self, url: str) -> str:
-        """The scheme, host and port to which a credential for `url` is bound."""
-
     async def trial(
         self, name: str, entry: Mapping[str, Any], replaces: Path | None
     ) -> tuple[dict[str, ModelInfo], Callable[[], EndpointInfo]]:
