@@ -1,4 +1,4 @@
-"""The tool catalog, and the one path that every tool call takes."""
+"""The tool catalog, and the steps of a tool call."""
 
 from __future__ import annotations
 
@@ -31,11 +31,15 @@ def _service(env: Any) -> object:
 
 
 def _sessions(env: Any) -> object:
-    from types import SimpleNamespace
+    from .service import Sessions
 
-    from hostcore import ToolMembers
+    return Sessions(env)
 
-    return SimpleNamespace(end=env.service(ToolMembers).end)
+
+async def _findings(env: Any) -> Any:
+    from .sandbox.host import findings
+
+    return await findings(env)
 
 
 async def _summary(env: Any) -> Any:
@@ -84,9 +88,7 @@ def hostcore_settings_schema() -> list[Setting]:
 @hookimpl
 @static
 def hostcore_checks() -> list[Check]:
-    from .sandbox.health import findings
-
-    return [Check("sandbox", findings)]
+    return [Check("sandbox", _findings)]
 
 
 @hookimpl

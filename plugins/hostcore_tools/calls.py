@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from hostcore import (
     EnvClosedError,
+    PendingCall,
     ToolArgumentsError,
     ToolContext,
     ToolFailedError,
@@ -20,17 +21,16 @@ from hostcore import (
 from hostcore.tree import detached
 from hostcore_hookspecs.api.tools import ToolOutdatedError
 
-from . import limits
-from .availability import Availability
-from .catalog import Catalog
-from .entries import Entry
-from .running import Runner
+from .catalog import Availability, Catalog, Entry
+from .running import NO_LIMITS, Limits, Runner, inherited_limits
 
 if TYPE_CHECKING:
     from hostcore import Env
 
 
 class Calls:
+    """The steps between a tool's name and its run, for one Env."""
+
     def __init__(self, env: Env, uses: Uses, catalog: Catalog, availability: Availability) -> None:
         self.runner = Runner(env)
         self._env = env
@@ -54,8 +54,8 @@ class Calls:
         self, use: Use, name: str, given: Mapping[str, Any] | None, may_retry: bool
     ) -> Any:
         context = use.context
-        outer = limits.inherited(context)
-        is_limited = outer is not limits.NONE or context.safe or context.guard is not None
+        outer = inherited_limits(context)
+        is_limited = outer is not NO_LIMITS or context.safe or context.guard is not None
         own = outer.within(name, context) if is_limited else outer
         if outer.safe:
             context = context.changed(safe=True)
@@ -85,9 +85,9 @@ class Calls:
             if self._checks:
                 await self._check(use, entry, args, context)
             if own.guards:
-                with self.runner.preparing(name, context) as watch, watch.for_a_person():
+                with self.runner.preparing(name, context) as watch, watch.waiting_for_user():
                     use.rule = "guard"
-                    await limits.ask_guards(outer, own, entry, args)
+                    await _ask_guards(outer, own, entry, args)
             use.rule, use.running = None, True
             timeout = self._catalog.default_timeout
             result = await self.runner.run(entry, args, values, context, own, timeout)
@@ -194,3 +194,13 @@ def _arguments(name: str, given: Mapping[str, Any] | None) -> dict[str, Any]:
         f"The arguments of the tool {name!r} must be an object of names and values, not a "
         f"{type(given).__name__}."
     )
+
+
+async def _ask_guards(outer: Limits, limits: Limits, entry: Entry, args: dict[str, Any]) -> None:
+    tool = entry.info()
+    is_safe = tool.safe and entry.is_read_only(args)
+    for guard, givers in limits.guards:
+        call = PendingCall(tool, dict(args), is_safe, None if givers is outer else outer.caller)
+        # A guard may use tools to decide. It has its giver's rights, and is not asked itself.
+        if not await givers.run(guard, call):
+            raise ToolRefusedError(f"This call of {tool.name!r} is not allowed. Do not repeat it.")

@@ -2,21 +2,310 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, NoReturn
+import asyncio
+import inspect
+import os
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from hostcore import HostcoreError, ToolContext, ToolError, ToolNotFoundError, ToolRefusedError
+from hostcore import (
+    HostcoreError,
+    NotFoundError,
+    PluginInfo,
+    Tool,
+    ToolContext,
+    ToolError,
+    ToolInfo,
+    ToolNotFoundError,
+    ToolRefusedError,
+    ToolSource,
+    ToolSupply,
+    resolve,
+    threads,
+)
 from hostcore.text import did_you_mean
+from hostcore.threads import is_async
 
 from . import EVENTS
-from .entries import Entry, key_of
-from .sources import Sources
+from .definition import NAME_RULE, is_portable_name
+from .results import failure
 
 if TYPE_CHECKING:
     from hostcore import Env
 
+    from .signatures import Binder
+    from .validation import OutputCheck, Validator
+
+
+PROGRAM = PluginInfo("program", "embedder")
+_TRUSTED_ROOTS = ("built-in", "overlay", "embedder")
+
+
+def key_of(name: str, provider: str | None) -> str:
+    """The name that a tool claims."""
+    return f"{provider}/{name}" if provider else name
+
+
+class Entry:
+    """One tool in one Env: its record, its origin, and what calling it has compiled.
+
+    A `supplied` one comes from a source, so its text and code are not its plugin's.
+    """
+
+    status: Any = None
+
+    def __init__(self, tool: Tool, plugin: PluginInfo, supplied: bool = False) -> None:
+        self.tool = tool
+        self.plugin = plugin
+        self.trusted = not supplied and plugin.root in _TRUSTED_ROOTS
+        self.builtin = not supplied and plugin.root == "built-in"
+        self.file = plugin.file
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Every name that a deny rule may match."""
+        tool = self.tool
+        return (tool.name, *tool.aliases, key_of(tool.name, tool.provider))
+
+    def info(self) -> ToolInfo:
+        tool = self.tool
+        return ToolInfo(
+            tool.name,
+            tool.description,
+            tool.schema or {"type": "object"},
+            tool.safe,
+            self.plugin.name,
+            self.trusted,
+            self.builtin,
+            self.file,
+            tool.read_only is not None,
+            tool.interactive,
+            tool.secret,
+            tool.storage,
+            tool.timeout,
+            tool.on_timeout is not None,
+            tool.sandbox,
+            tool.network,
+            tool.provider,
+            tool.aliases,
+            tool.output_schema,
+            tool.mcp,
+            self.status,
+            tool.available is not None,
+            tool.needs_session,
+            tool.server,
+        )
+
+    def is_read_only(self, args: dict[str, Any]) -> bool:
+        tool = self.tool
+        if tool.read_only is None:
+            return tool.safe
+        self.validator.check(args)
+        fields = (tool.schema or {}).get("properties", {}).items()
+        # The function will run with its defaults, so they are judged too.
+        defaults = {n: p["default"] for n, p in fields if isinstance(p, dict) and "default" in p}
+        try:
+            verdict: object = tool.read_only({**defaults, **args})
+            if inspect.isawaitable(verdict):  # It would count as true, whatever it came to say.
+                getattr(verdict, "close", lambda: None)()
+                raise TypeError("its read_only is async. Make it a plain function.")
+            return bool(verdict)
+        except Exception as error:
+            raise failure(tool.name, error) from error
+
+    @cached_property
+    def validator(self) -> Validator:
+        from .validation import Validator
+
+        return Validator(self.tool.name, self.tool.schema or {}, self.tool.takes_null)
+
+    @cached_property
+    def output_check(self) -> OutputCheck | None:
+        if not self.tool.output_schema:
+            return None
+        from .validation import OutputCheck
+
+        return OutputCheck(self.tool.name, self.tool.output_schema)
+
+    @cached_property
+    def binder(self) -> Binder:
+        from .signatures import Binder
+
+        return Binder(self.tool.name, resolve(self.tool.fn), self.tool.raw)
+
+    @cached_property
+    def is_async(self) -> bool:
+        return is_async(self.tool.fn)
+
+
+class Source:
+    """One plugin's `ToolSource`, and the entries that it has supplied."""
+
+    def __init__(self, env: Env, plugin: PluginInfo, record: ToolSource) -> None:
+        self.record = record
+        self.awake = not (record.when_settings or record.when_files)
+        self._env = env
+        self._plugin = plugin
+        self._entries: dict[str, Entry] = {}
+
+    def in_use(self) -> bool:
+        env, record = self._env, self.record
+        if not self.awake:
+            data = env.paths.data
+            self.awake = any(map(env.settings_store.get, record.when_settings)) or any(
+                data and os.path.exists(data / file) for file in record.when_files
+            )
+        return self.awake
+
+    @property
+    def supply(self) -> ToolSupply:
+        supply: ToolSupply = self._env.service(resolve(self.record.key))
+        return supply
+
+    def entry(self, tool: Tool) -> Entry:
+        known = self._entries.get(tool.name)
+        if known is None or known.tool is not tool:
+            known = self._entries[tool.name] = Entry(tool, self._plugin, supplied=True)
+        return known
+
+    def forget(self, tool: Tool) -> Entry:
+        entry = self.entry(tool)
+        del self._entries[tool.name]
+        return entry
+
+    async def listed(self, context: ToolContext) -> list[Entry]:
+        try:
+            return self._named_well(await self.supply.list_tools(context))
+        except Exception as error:
+            self._env.report(f"The tools of the plugin {self._plugin.name!r} are left out: {error}")
+            return []
+
+    async def found(self, name: str, context: ToolContext) -> Entry | None:
+        tool = await self.supply.find_tool(name, context)
+        return self.entry(tool) if tool and tool.name == name and is_portable_name(name) else None
+
+    async def recheck(self, entry: Entry) -> None:
+        is_own = self._entries.get(entry.tool.name) is entry
+        if is_own and (recheck := getattr(self.supply, "recheck_tool", None)):
+            await recheck(entry.tool.name)
+
+    async def end_session(self, session_id: str) -> None:
+        try:
+            if self.awake and (end := getattr(self.supply, "end_session", None)):
+                await end(session_id)
+        except Exception as error:
+            plugin = self._plugin.name
+            self._env.report(f"A session has ended, but {plugin!r} still holds its tools. {error}")
+
+    def _named_well(self, tools: Iterable[Tool]) -> list[Entry]:
+        entries = []
+        for tool in tools:
+            if is_portable_name(tool.name):
+                entries.append(self.entry(tool))
+            else:
+                self._env.report(
+                    f"The tool {tool.name!r} of the plugin {self._plugin.name!r} is left out: "
+                    f"{NAME_RULE}."
+                )
+        return entries
+
+
+class Sources:
+    """Every `ToolSource`, in the order in which they get names."""
+
+    def __init__(self, env: Env) -> None:
+        declared = [
+            Source(env, plugin, service)
+            for plugin, extension in env.declared("extension")
+            for service in extension.services
+            if isinstance(service, ToolSource)
+        ]
+        self._all = sorted(declared, key=lambda source: source.record.fallback)
+
+    def named(self, key: Callable[..., Any]) -> Source:
+        name = ToolSource.name_of(key)
+        for source in self._all:
+            if source.record.name == name:
+                return source
+        raise NotFoundError(
+            f"{name} is no tool source. Declare it with ToolSource in an Extension."
+        )
+
+    async def listed(self, context: ToolContext) -> list[Entry]:
+        lists = await asyncio.gather(*(s.listed(context) for s in self._all if s.in_use()))
+        return [entry for entries in lists for entry in entries]
+
+    async def found(self, name: str, context: ToolContext) -> Entry | None:
+        """A source's failure is raised only if no other has the name.
+
+        No fallback is asked after one, or it could stand in for a tool whose server is down.
+        """
+        failure = None
+        for source in self._all:
+            if source.in_use() and not (failure and source.record.fallback):
+                try:
+                    if entry := await source.found(name, context):
+                        return entry
+                except Exception as error:
+                    failure = failure or error
+        if failure:
+            raise failure
+        return None
+
+    async def recheck(self, entry: Entry) -> None:
+        for source in self._all:
+            await source.recheck(entry)
+
+    async def end_session(self, session_id: str) -> None:
+        for source in self._all:
+            await source.end_session(session_id)
+
+
+_CHECK_SECONDS = 5
+
+
+class Availability:
+    """The tools' `available` checks. Callers that ask at the same time share one answer."""
+
+    def __init__(self, env: Env) -> None:
+        self._env = env
+        self._running: dict[int, asyncio.Task[bool]] = {}
+
+    async def among(self, entries: Sequence[Entry]) -> Sequence[Entry]:
+        """The entries that can work now."""
+        checks = {e: self._shared(e, e.tool.available) for e in entries if e.tool.available}
+        if not checks:
+            return entries
+        # Unlike gather, this leaves the checks to their other callers if we are cancelled.
+        await asyncio.wait(checks.values())
+        return [entry for entry in entries if entry not in checks or checks[entry].result()]
+
+    def _shared(self, entry: Entry, check: Callable[..., Any]) -> asyncio.Task[bool]:
+        if id(check) not in self._running:
+            self._running[id(check)] = asyncio.create_task(self._check(entry, check))
+        return self._running[id(check)]
+
+    async def _check(self, entry: Entry, check: Callable[..., Any]) -> bool:
+        try:
+            parameters = inspect.signature(resolve(check)).parameters.values()
+            takes_env = any(parameter.default is parameter.empty for parameter in parameters)
+            async with asyncio.timeout(_CHECK_SECONDS):
+                return bool(await threads.run(check, *[self._env] * takes_env))
+        except (Exception, SystemExit) as error:
+            late = isinstance(error, TimeoutError)
+            reason = f"took over {_CHECK_SECONDS} s" if late else f"raised {error!r}"
+            self._env.report(
+                f"The tool {entry.tool.name!r} is left out: its availability check {reason}."
+            )
+            return False
+        finally:
+            del self._running[id(check)]
+
 
 class Catalog:
+    """The declared and added tools, and the lookup of a name among those and the sources."""
+
     def __init__(self, env: Env) -> None:
         self.sources = Sources(env)
         self._env = env

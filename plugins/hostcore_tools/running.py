@@ -1,14 +1,18 @@
-"""Running a call that has been admitted: its context, its time and how it fails."""
+"""Running a call that has been admitted: its limits, its context, its time and how it fails."""
 
 from __future__ import annotations
 
 import asyncio
+import inspect
 import math
-from collections.abc import Awaitable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
 from hostcore import (
+    Cancellation,
     HostcoreError,
     ToolCancelledError,
     ToolContext,
@@ -16,20 +20,267 @@ from hostcore import (
     ToolTimeoutError,
     threads,
 )
+from hostcore_hookspecs.api.tools import Guard
 
-from .contexts import Call
-from .deadlines import Reason, StoppedError, Watch, Watchdog
-from .entries import Entry
-from .limits import NONE, Limits, in_force
+from . import EVENTS
+from .catalog import Entry
 from .results import failure
 
 if TYPE_CHECKING:
     from hostcore import Env
 
+
+# Outermost first, each with the limits of whoever gave it.
+_Guards = tuple[tuple[Guard, "Limits"], ...]
+
+
+class Limits(NamedTuple):
+    """The safe mode and guards that the running tool `caller` is under."""
+
+    safe: bool = False
+    guards: _Guards = ()
+    caller: str | None = None
+
+    def narrowed(self, safe: bool, guards: _Guards, caller: str | None) -> Limits:
+        known = [guard for guard, _ in self.guards]
+        new = [pair for pair in guards if pair[0] not in known]
+        return Limits(self.safe or safe, (*self.guards, *new), caller)
+
+    def within(self, name: str, context: ToolContext) -> Limits:
+        """The limits of a call of `name` that is made under these."""
+        guards = () if context.guard is None else ((context.guard, self),)
+        return self.narrowed(context.safe, guards, name)
+
+    async def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        token = in_force.set(self)
+        try:
+            return await threads.run(function, *arguments)
+        finally:
+            in_force.reset(token)
+
+
+NO_LIMITS = Limits()
+in_force: ContextVar[Limits] = ContextVar("limits", default=NO_LIMITS)
+
+
+def inherited_limits(context: ToolContext) -> Limits:
+    """The limits in force. A tool may drop its context, or take it to a thread of its own."""
+    ambient = in_force.get()
+    carried: Limits = context.call.limits if context.call else NO_LIMITS
+    if carried is NO_LIMITS or carried is ambient:
+        return ambient
+    return carried.narrowed(ambient.safe, ambient.guards, ambient.caller or carried.caller)
+
+
+Reason: TypeAlias = Literal["timeout", "cancelled", "closed"]
+
+# How long a stopped tool may clean up, or ignore the stop, before it is interrupted again.
+_GRACE = 2
+
+_innermost: ContextVar[Watch | None] = ContextVar("watch", default=None)
+
+
+class StoppedError(Exception):
+    """What a watched block raises once it has been interrupted, however it then ended."""
+
+
+class Watch:
+    """A `with` block that is interrupted at its caller's `deadline`, or after `timeout`.
+
+    `leader` is the watch of the tool that passed its own deadline on. That tool's end stops the
+    block, so here the leader's time is only told, and not enforced.
+    """
+
+    def __init__(
+        self,
+        watchdog: Watchdog,
+        signal: Cancellation | None,
+        deadline: float,
+        timeout: float,
+        leader: Watch | None,
+    ) -> None:
+        task = asyncio.current_task()
+        assert task
+        self.reason: Reason | None = None
+        self.deadline = deadline
+        self._expiry = expiry = time.monotonic() + timeout
+        self.due = deadline if deadline < expiry else expiry
+        self._watchdog = watchdog
+        self._signal = signal
+        self._leader = leader
+        self._task = task
+        self._outer = _innermost.get() or leader
+        self._already = task.cancelling()
+        self._cancels = self._holds = 0
+        self._held_since = 0.0
+
+    def __enter__(self) -> Self:
+        _innermost.set(self)
+        self._watchdog.watches.add(self)
+        self._watchdog.wake_by(self.due)
+        if self._signal:
+            self._signal.callbacks.add(self._cancel_from_any_thread)
+            if self._signal.cancelled:
+                self._cancel_from_any_thread()
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._watchdog.watches.discard(self)
+        if self._signal:
+            self._signal.callbacks.discard(self._cancel_from_any_thread)
+        _innermost.set(self._outer)
+        self._outer = None  # Or tasks that are left behind could keep a growing chain of these.
+        if self.reason and not isinstance(error, KeyboardInterrupt | GeneratorExit):
+            raise asyncio.CancelledError if self.cancelled_by_caller() else StoppedError
+
+    @property
+    def is_running(self) -> bool:
+        return self in self._watchdog.watches
+
+    @property
+    def end(self) -> float:
+        """When its time is up, unless a person takes longer yet."""
+        held = time.monotonic() - self._held_since if self._holds else 0
+        return min(
+            self.deadline, self._expiry + held, self._leader.end if self._leader else math.inf
+        )
+
+    @contextmanager
+    def waiting_for_user(self) -> Iterator[None]:
+        """Pause the timeouts of the tools that led to this call. Deadlines go on."""
+        held, outer = [], self._outer
+        while outer and outer.is_running and outer._task.get_loop() is self._task.get_loop():
+            outer._hold(1)
+            held.append(outer)
+            outer = outer._outer
+        try:
+            yield
+        finally:
+            for outer in held:
+                outer._hold(-1)
+
+    def _hold(self, change: int) -> None:
+        now = time.monotonic()
+        if self._holds:
+            self._expiry += now - self._held_since
+        self._holds, self._held_since = self._holds + change, now
+        if self.is_running and not self.reason:
+            self.due = self.deadline if self._holds else min(self.deadline, self._expiry)
+            self._watchdog.wake_by(self.due)
+
+    def _cancel_from_any_thread(self) -> None:
+        with suppress(RuntimeError):  # The loop has closed, and the call with it.
+            self._task.get_loop().call_soon_threadsafe(self.stop, "cancelled")
+
+    def stop(self, reason: Reason) -> None:
+        if self.is_running and not self.reason:
+            self.interrupt(reason)
+            self._watchdog.wake_by(self.due)
+
+    def interrupt(self, reason: Reason) -> None:
+        self.reason = self.reason or reason
+        self.due = time.monotonic() + _GRACE
+        self._cancels += 1
+        self._task.cancel()
+
+    def cancelled_by_caller(self) -> bool:
+        """Take back our own interruptions, and say whether another's remains."""
+        while self._cancels:
+            self._cancels -= 1
+            self._task.uncancel()
+        return self._task.cancelling() > self._already
+
+
+class Watchdog:
+    """The one timer of all running calls, since a timer each costs more than a quick call."""
+
+    def __init__(self) -> None:
+        self.watches: set[Watch] = set()
+        self._timer: asyncio.TimerHandle | None = None
+        self._due = math.inf
+
+    def wake_by(self, due: float) -> None:
+        if due < self._due:
+            self._disarm()
+            self._due = due
+            self._timer = asyncio.get_running_loop().call_later(due - time.monotonic(), self._fire)
+
+    def _disarm(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._due, self._timer = math.inf, None
+
+    def _fire(self) -> None:
+        self._disarm()
+        now = time.monotonic()
+        for watch in self.watches:
+            if watch.due <= now:
+                watch.interrupt("timeout")
+        self.wake_by(min((watch.due for watch in self.watches), default=math.inf))
+
+    def close(self) -> None:
+        self._disarm()
+        for watch in self.watches:
+            watch.stop("closed")
+
+
+_T = TypeVar("_T")
+
+
+class Call:
+    """A running call, as its context's methods reach it. `deadline` is the tool's own."""
+
+    def __init__(self, env: Env, entry: Entry, limits: Limits, watch: Watch) -> None:
+        self.cancellation = Cancellation()
+        self.limits = limits
+        self.watch = watch
+        self.deadline = end if (end := watch.end) < math.inf else None
+        self._env = env
+        self._entry = entry
+        self._loop = asyncio.get_running_loop()
+
+    def _on_loop(self) -> bool:
+        return asyncio._get_running_loop() is self._loop
+
+    def postponed(self, deadline: float) -> float:
+        return self.watch.end if deadline == self.deadline else deadline
+
+    def status_set(self, status: Any) -> None:
+        self._entry.status = status
+        payload = {"tool": self._entry.info()}
+        self.notify(EVENTS.emit, self._env, "TOOL_STATUS_CHANGED", payload)
+
+    def notify(self, listener: Callable[..., object], *values: Any) -> None:
+        if not self._on_loop():
+            with suppress(RuntimeError):  # An abandoned tool has outlived the loop.
+                self._loop.call_soon_threadsafe(self.notify, listener, *values)
+        elif not self._env.closed and inspect.iscoroutine(outcome := listener(*values)):
+            self._env.create_task(outcome)
+
+    def wait(self, work: Awaitable[_T]) -> _T:
+        if self._on_loop():
+            getattr(work, "close", lambda: None)()
+            raise ToolError("An async tool must use `await` in place of context.wait.")
+
+        async def awaited() -> _T:
+            return await work
+
+        future = asyncio.run_coroutine_threadsafe(awaited(), self._loop)
+        self.cancellation.callbacks.add(future.cancel)
+        try:
+            if self.cancellation.cancelled:
+                future.cancel()
+            return future.result()
+        finally:
+            self.cancellation.callbacks.discard(future.cancel)
+
+
 _ON_TIMEOUT_SECONDS = 5
 
 
 class Runner:
+    """The runner of one Env's admitted calls, with the storage that they keep."""
+
     def __init__(self, env: Env) -> None:
         self.watchdog = Watchdog()
         self.storage: dict[tuple[str | None, str | None], dict[object, dict[str, Any]]] = {}
@@ -71,12 +322,12 @@ class Runner:
         if tool.sandbox or tool.on_timeout or entry.binder.takes_context:
             call = Call(self._env, entry, limits, watch)
             context = self._own_context(entry, context, call)
-        token = None if limits is NONE else in_force.set(limits)
+        token = None if limits is NO_LIMITS else in_force.set(limits)
         try:
             with watch:
                 if not tool.interactive:
                     return await self._started(entry, values, context)
-                with watch.for_a_person():
+                with watch.waiting_for_user():
                     return await self._started(entry, values, context)
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             is_cancelled = isinstance(error, asyncio.CancelledError) and watch.cancelled_by_caller()

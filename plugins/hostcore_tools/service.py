@@ -8,14 +8,21 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from types import FrameType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from hostcore import EnvClosedError, PluginInfo, Tool, ToolContext, ToolInfo, ToolResult, Uses
+from hostcore import (
+    EnvClosedError,
+    PluginInfo,
+    Tool,
+    ToolContext,
+    ToolInfo,
+    ToolMembers,
+    ToolResult,
+    Uses,
+)
 
-from .availability import Availability
-from .catalog import Catalog
+from .catalog import PROGRAM, Availability, Catalog, Entry, key_of
 from .definition import from_parts
-from .entries import PROGRAM, Entry, key_of
 from .results import as_result
 
 if TYPE_CHECKING:
@@ -27,9 +34,11 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 
 class Tools:
+    """The `ToolMembers` service."""
+
     def __init__(self, env: Env) -> None:
         self._env = env
-        self._catalog = Catalog(env)
+        self.catalog = Catalog(env)
         self._availability = Availability(env)
         self._uses = env.service(Uses)
 
@@ -37,7 +46,7 @@ class Tools:
     def _calls(self) -> Calls:
         from .calls import Calls
 
-        return Calls(self._env, self._uses, self._catalog, self._availability)
+        return Calls(self._env, self._uses, self.catalog, self._availability)
 
     def _context(self, context: ToolContext | None) -> ToolContext:
         if context is None:
@@ -56,13 +65,13 @@ class Tools:
     ) -> dict[str, ToolInfo]:
         context = self._uses.context(self._context(context))
         context = context.changed(safe=safe or context.safe, selector=selector or context.selector)
-        entries = await self._availability.among(await self._catalog.visible(context, secret))
+        entries = await self._availability.among(await self.catalog.visible(context, secret))
         return {entry.tool.name: entry.info() for entry in entries}
 
     async def tool_info(self, name: str, context: ToolContext | None = None) -> ToolInfo:
         self._env.policy.enforce("tool", name)
         context = self._uses.context(self._context(context))
-        return (await self._catalog.serving(name, context))[0].info()
+        return (await self.catalog.serving(name, context))[0].info()
 
     async def tool_call(
         self, name: str, args: Mapping[str, Any] | None = None, context: ToolContext | None = None
@@ -95,7 +104,7 @@ class Tools:
         entry = Entry(tool, self._env.starting or self._owner(fn, sys._getframe(1)))
         entry.builtin |= builtin and entry.trusted
         entry.file = file or entry.file
-        self._catalog.add(entry)
+        self.catalog.add(entry)
         return fn
 
     def _owner(self, function: Callable[..., Any], caller: FrameType) -> PluginInfo:
@@ -114,35 +123,41 @@ class Tools:
         return [plugin for plugin in self._env.plugins() if plugin.root in ("package", "user")]
 
     def tool_remove(self, name: str, provider: str | None = None) -> bool:
-        return self._catalog.remove(key_of(name, provider))
+        return self.catalog.remove(key_of(name, provider))
 
     def tools_changed(
         self, source: Callable[..., Any], added: Iterable[Tool] = (), removed: Iterable[Tool] = ()
     ) -> None:
-        supplier, taken = self._catalog.sources.named(source), self._catalog.has
+        supplier, taken = self.catalog.sources.named(source), self.catalog.has
         supplier.awake = True
         gone = [supplier.forget(tool) for tool in removed if not taken(tool.name)]
-        self._catalog.announce([supplier.entry(t) for t in added if not taken(t.name)], gone)
+        self.catalog.announce([supplier.entry(t) for t in added if not taken(t.name)], gone)
 
     def tools_rescan(self) -> None:
-        self._catalog.follow_files()
+        self.catalog.follow_files()
 
     def tool_storage_clear(
         self, *, session_id: str | None = None, agent_id: str | None = None
     ) -> None:
-        storage = self._calls.runner.storage
+        storage = self._calls.runner.storage if "_calls" in vars(self) else {}
         for session, agent in list(storage):
             if session_id in (None, session) and agent_id in (None, agent):
                 del storage[session, agent]
 
-    async def end(self, session_id: str) -> None:
-        if not self._env.closed:
-            self.tool_storage_clear(session_id=session_id)
-        await self._catalog.sources.end_session(session_id)
-
     def close(self) -> None:
         if "_calls" in vars(self):
             self._calls.runner.watchdog.close()
+
+
+class Sessions:
+    """The `ToolSessions` service."""
+
+    def __init__(self, env: Env) -> None:
+        self._tools = cast(Tools, env.service(ToolMembers))
+
+    async def end(self, session_id: str) -> None:
+        self._tools.tool_storage_clear(session_id=session_id)
+        await self._tools.catalog.sources.end_session(session_id)
 
 
 def _for_its_agent(context: ToolContext) -> ToolContext:

@@ -1,4 +1,4 @@
-"""A function's parameters: their schema, and how JSON arguments become their values."""
+"""A function as a tool: its description, its schema, and how JSON becomes its arguments."""
 
 from __future__ import annotations
 
@@ -7,12 +7,51 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from functools import partial
+from inspect import Parameter as Kinds
 from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 from hostcore import PluginError, Tool, ToolContext
 
-from .docstrings import documented
+from .results import failure
+from .validation import MOST_FAULTS, cut, located, wrong_arguments
+
+# Trying every style, as the library would, takes several times as long as the right one.
+_STYLE = re.compile(
+    r"^(?:(?P<GOOGLE>(?:Args|Arguments|Params|Parameters|Returns|Raises|Yields):[ \t]*$)"
+    r"|(?P<NUMPYDOC>(?:Parameters|Returns|Raises|Yields)[ \t]*\n-{3,})"
+    r"|(?P<REST>:(?:param|arg|returns?|raises)\b)"
+    r"|(?P<EPYDOC>@(?:param|return|raise)\b))",
+    re.MULTILINE,
+)
+_INDENTED = r".*(?:\n+[ \t].*)*\n*"
+_TO_HEADING = r"(?s:.*?)(?=^\w[\w ]*\n-{3,}|\Z)"
+# What describes the signature. The rest, such as a warning below it, is the description's.
+_SIGNATURE = {
+    "GOOGLE": rf"(?m)^(?:Args|Arguments|Params|Parameters|Returns|Raises|Yields):{_INDENTED}",
+    "NUMPYDOC": rf"(?m)^(?:Parameters|Returns|Raises|Yields)[ \t]*\n-{{3,}}{_TO_HEADING}",
+    "REST": rf"(?m)^:\w[^:\n]*:(?!`){_INDENTED}",
+    "EPYDOC": rf"(?m)^@\w[^:\n]*:{_INDENTED}",
+}
+
+
+def documented(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
+    while isinstance(function, partial):
+        function = function.func
+    text = (inspect.getdoc(function) or "").strip()
+    style = _STYLE.search(text)
+    if not style:
+        return text, {}
+    from docstring_parser import DocstringStyle, ParseError, parse
+
+    try:
+        # The first line is exempt from dedenting, which would flatten a leading section.
+        parsed = parse(f"\n{text}", DocstringStyle[str(style.lastgroup)])
+    except (ParseError, IndexError):  # The second is for a field with no name, as in `::`.
+        return text, {}
+    notes = {p.arg_name: " ".join(p.description.split()) for p in parsed.params if p.description}
+    return re.sub(_SIGNATURE[str(style.lastgroup)], "", text).strip(), notes
+
 
 EMPTY = inspect.Parameter.empty
 _NONE = type(None)
@@ -179,3 +218,56 @@ def _as_int(value: Any) -> Any:
 
 def _as_float(value: Any) -> Any:
     return float(value) if type(value) is int else value
+
+
+class Binder:
+    """The step from valid JSON to a function's arguments, as the types that it asks for."""
+
+    def __init__(self, name: str, function: Callable[..., Any], raw: bool) -> None:
+        self._name = name
+        self._function = function
+        self._raw = raw
+        found = [] if raw else parameters(function, lenient=True)
+        self._fixed = set() if raw else fixed_keywords(function)
+        self._contexts = [p.name for p in found if p.is_context]
+        self.takes_context = raw or bool(self._contexts)
+        given = [p for p in found if not p.is_context and p.kind is not Kinds.VAR_POSITIONAL]
+        self._converters = {p.name: converter(p.hint, lenient=True) for p in given}
+        rest = next((p.name for p in given if p.kind is Kinds.VAR_KEYWORD), None)
+        self._convert_rest = self._converters.pop(rest) if rest else None
+        self._fields = {p.name: p.field for p in given if p.field}
+        self._positional = [p for p in found if p.kind is Kinds.POSITIONAL_ONLY]
+
+    def converted(self, args: dict[str, Any]) -> dict[str, Any]:
+        if self._fixed and (taken := self._fixed & args.keys()):
+            raise wrong_arguments(self._name, [f"{name}: it is no argument" for name in taken])
+        values = {}
+        for name, value in args.items():
+            convert = self._converters.get(name, self._convert_rest)
+            try:
+                values[name] = convert(value) if convert else value
+            except (ValueError, OverflowError) as error:
+                raise wrong_arguments(self._name, _conversion_faults(name, error)) from error
+            except Exception as error:  # From the type's own code, such as `__post_init__`.
+                raise failure(self._name, error) from error
+        for name, field in self._fields.items():
+            if name not in values:
+                values[name] = field.get_default(call_default_factory=True)
+        return values
+
+    def bound(self, values: dict[str, Any], context: ToolContext) -> Callable[[], Any]:
+        if self._raw:
+            return partial(self._function, values, context)
+        for name in self._contexts:
+            values[name] = context
+        if not self._positional:
+            return partial(self._function, **values)
+        leading = [values.pop(p.name, p.default) for p in self._positional]
+        return partial(self._function, *leading, **values)
+
+
+def _conversion_faults(name: str, error: Exception) -> list[str]:
+    if not hasattr(error, "errors"):
+        return [located([name], str(error))]
+    details = error.errors()
+    return [located((name, *d["loc"]), cut(d["msg"])) for d in details[:MOST_FAULTS]]

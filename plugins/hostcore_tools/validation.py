@@ -42,6 +42,8 @@ def _compiled(name: str, flag: str, schema: Mapping[str, Any], mask: str | None 
 
 
 class Validator:
+    """The check of one tool's arguments."""
+
     def __init__(self, name: str, schema: Mapping[str, Any], takes_null: bool = False) -> None:
         self._name = name
         self._schema = schema
@@ -138,6 +140,8 @@ def wrong_arguments(name: str, faults: Iterable[str], usage: str = "") -> ToolAr
 
 
 class OutputCheck:
+    """The check of one tool's results against its `output_schema`."""
+
     def __init__(self, name: str, schema: Mapping[str, Any]) -> None:
         self._name = name
         # Masked: a result that is refused must not reach the caller inside the message.

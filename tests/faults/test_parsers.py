@@ -20,7 +20,7 @@ from hostcore_mcp.apps import VariableTranslator
 from hostcore_models.http import _status_error
 from hostcore_models.providers import base_url
 from hostcore_process.executables import read_shim
-from hostcore_tools.docstrings import documented
+from hostcore_tools.signatures import documented
 from support.forge import doubler
 from support.serving import message, write_skill
 

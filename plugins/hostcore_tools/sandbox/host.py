@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 from hostcore import (
     ChildProcess,
+    Finding,
     ProcessExitedError,
+    ProcessMembers,
     Tool,
     ToolArgumentsError,
     ToolContext,
@@ -32,10 +34,22 @@ from .writing import protected, uninterrupted
 if TYPE_CHECKING:
     from hostcore import Env
 
-_PASSED = ("safe", "from_model", "selector", "session_id", "agent_id", "deadline", "storage")
+
+_PASSED = (
+    "safe",
+    "from_model",
+    "selector",
+    "client",
+    "session_id",
+    "agent_id",
+    "deadline",
+    "storage",
+)
 
 
 class NoSandboxError(ToolRefusedError):
+    """A sandboxed tool was refused, because it cannot be confined here."""
+
     def __init__(self, tool: Tool, reason: str) -> None:
         super().__init__(f"The tool {tool.name!r} runs only in a sandbox, and {reason}")
         self.reason = reason
@@ -44,7 +58,7 @@ class NoSandboxError(ToolRefusedError):
 def _program(env: Env, tool: Tool) -> str:
     if sys.platform != "linux":
         raise NoSandboxError(tool, "bubblewrap needs Linux. Use another tool.")
-    if not hasattr(env, "spawn"):
+    if env.service(ProcessMembers, None) is None:
         raise NoSandboxError(tool, "that needs the plugin 'process'. See `hostcore plugins`.")
     # Never the project's own program of that name.
     folders = [f for f in os.get_exec_path() if os.path.isabs(f)]
@@ -80,6 +94,7 @@ async def run_confined(env: Env, tool: Tool, args: dict[str, Any], context: Tool
                 "address": [address.module, address.attribute, address.file.name, address.loose],
                 "args": args,
                 "context": {field: getattr(context, field) for field in _PASSED},
+                "principal": context.principal,
                 "can_ask": context.on_ask is not None,
             }
             result = await _converse(child, tool, job, context)
@@ -125,3 +140,18 @@ async def _converse(
                 raise ToolFailedError(str(values[0]), values[1] and ToolResult(*values[1]))
     ended = ProcessExitedError("Its worker", await child.wait())
     raise ToolFailedError(f"The tool {tool.name!r} gave no result. {ended}")
+
+
+def trial() -> None:
+    """Nothing: it is enough that a worker gets this far."""
+
+
+async def findings(env: Env) -> list[Finding]:
+
+    try:
+        await run_confined(env, Tool("trial", trial, safe=True), {}, ToolContext())
+    except NoSandboxError as error:
+        needing = [tool.name for _, tool in env.declared("tool") if tool.sandbox]
+        message = f"The sandbox does not work. These tools need it: {', '.join(needing) or 'none'}."
+        return [Finding(message, f"Cause: {error.reason}", "error" if needing else "warning")]
+    return [Finding("The sandbox works.", level="ok")]

@@ -1,7 +1,7 @@
 """The script that ends a call's protection when its host has died, or has failed to.
 
 It runs unconfined, after a tool has written to the project. So it runs under `python -I -S`, and
-imports nothing but the standard library, `protection` and `trusted`.
+imports nothing but the standard library and `protection`.
 """
 
 import json

@@ -1,7 +1,8 @@
-"""Keeping one call from the trusted parts of a project.
+"""Keeping one call from the parts of a project that hostcore, Python or an agent later trusts.
 
 What exists is mounted read-only, and the main names get placeholders so that they do exist. No
 mount can guard a link, or a name that may appear in any folder, so those are checked afterwards.
+This module uses the standard library only, for `keeper`'s sake.
 """
 
 from __future__ import annotations
@@ -9,11 +10,60 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from importlib.machinery import all_suffixes
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from . import trusted
+MAIN_FOLDERS = (
+    ".git",
+    ".hostcore",
+    ".session",
+    ".agents",
+    ".claude",
+    ".codex",
+    ".cursor",
+    ".gemini",
+    ".vscode",
+)
+MAIN_FILES = (".mcp.json", "AGENTS.md", "CLAUDE.md", "GEMINI.md")
+NAMES = frozenset(
+    name.casefold()
+    for name in (
+        *MAIN_FOLDERS,
+        *MAIN_FILES,
+        *("AGENTS.override.md", "CLAUDE.local.md", "opencode.json", "opencode.jsonc", ".opencode"),
+        *(".cursorrules", ".windsurf", ".windsurfrules", ".clinerules", ".roo", ".continue"),
+        *(".aider.conf.yml", ".zed", ".idea", ".devcontainer", ".envrc", ".github"),
+        *(".gitmodules", ".githooks", ".husky", ".pre-commit-config.yaml", "node_modules"),
+        *("sitecustomize", "sitecustomize.py", "usercustomize", "usercustomize.py"),
+    )
+)
+
+
+def marker_among(names: set[str]) -> str | None:
+    """The file that makes a folder a virtual environment or a bare git repository."""
+    if "pyvenv.cfg" in names:
+        return "pyvenv.cfg"
+    return "HEAD" if "HEAD" in names and ("objects" in names or "commondir" in names) else None
+
+
+def is_importable(path: str) -> bool:
+    suffixes = tuple(all_suffixes())
+    is_package = os.path.basename(path).isidentifier() and any(
+        os.path.exists(f"{path}/__init__{suffix}") for suffix in suffixes
+    )
+    return is_package or path.endswith(suffixes)
+
+
+def links_in(path: Path) -> Iterator[Path]:
+    """The links by which trusted configuration lives elsewhere, as a git hook often does."""
+    if path.is_symlink():
+        yield path
+    elif path.name.casefold() in NAMES and path.name != "node_modules":
+        for folder, folders, files in os.walk(path / "hooks" if path.name == ".git" else path):
+            yield from filter(Path.is_symlink, (Path(folder, name) for name in (*folders, *files)))
+
 
 _MOST_LINKS = 40
 # Below a longer path, a name may not fit in the 4,096 bytes by which any file must be reached.
@@ -49,14 +99,14 @@ class Protection:
         self._before: dict[_Sighting, Path] | None = None
 
     def begin(self) -> Mounts:
-        for name in (*trusted.MAIN_FOLDERS, *trusted.MAIN_FILES):
+        for name in (*MAIN_FOLDERS, *MAIN_FILES):
             # It exists; or we may not create it, and then neither may the tool.
             with suppress(OSError):
                 path = self._project / name
-                path.touch(exist_ok=False) if name in trusted.MAIN_FILES else path.mkdir()
+                path.touch(exist_ok=False) if name in MAIN_FILES else path.mkdir()
                 os.utime(path, ns=(0, 0))
         named = dict(self._walk())
-        links = [link for path in named.values() for link in trusted.links_in(path)]
+        links = [link for path in named.values() for link in links_in(path)]
         reached = [end for place in (*self._places, *links) if (end := self._follow(place))]
         self._before = {**named, **dict(self._watched_now())}
         plain = [path for sighting, path in named.items() if sighting.link is None]
@@ -90,16 +140,14 @@ class Protection:
             if (entries := self._entries(folder)) is None:
                 self._whole.update([Path(folder)] if first else ())
                 continue
-            if marker := trusted.marker_among({entry.name for entry in entries}):
+            if marker := marker_among({entry.name for entry in entries}):
                 yield _sighting(Path(folder, marker)), Path(folder, marker)
                 if folder != top:
                     self._whole.update([Path(folder)] if first else ())
                     continue
             is_code = self._is_code_folder and folder == top
             for entry in entries:
-                if entry.name.casefold() in trusted.NAMES or (
-                    is_code and trusted.is_importable(entry.path)
-                ):
+                if entry.name.casefold() in NAMES or (is_code and is_importable(entry.path)):
                     yield _sighting(Path(entry)), Path(entry)
                 elif entry.is_dir(follow_symlinks=False):
                     folders.append(entry.path)
@@ -121,7 +169,7 @@ class Protection:
     def end(self) -> list[Path]:
         """Undo what mounts cannot prevent, and give the paths that it concerned."""
         faults = [] if self._before is None else self._undo(self._before)
-        for name in (*trusted.MAIN_FOLDERS, *trusted.MAIN_FILES):
+        for name in (*MAIN_FOLDERS, *MAIN_FILES):
             _drop_placeholder(self._project / name)
         self.has_ended = True
         return sorted({path.relative_to(self._project) for path in faults})

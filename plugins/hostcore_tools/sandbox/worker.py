@@ -19,20 +19,21 @@ from typing import Any, TypeVar
 from hostcore import (
     Cancellation,
     HostcoreError,
+    Principal,
     Question,
     ToolArgumentsError,
     ToolContext,
     ToolResult,
 )
-from hostcore_tools.binding import Binder
 from hostcore_tools.results import failure, jsonable
 from hostcore_tools.sandbox.code import LOOSE_FOLDER
+from hostcore_tools.signatures import Binder
 
 _T = TypeVar("_T")
 
 
 class Host:
-    """The way out. What the tool prints goes to stderr, and it reads no input."""
+    """The worker's line to hostcore. What the tool prints goes to stderr, and it reads no input."""
 
     limits = None  # It has no Env, and so calls no other tool.
 
@@ -109,6 +110,7 @@ def main() -> None:
     job = host.request("ready")
     context = ToolContext(
         **job["context"],
+        principal=job["principal"] and Principal(*job["principal"]),
         call=host,
         cancellation=Cancellation(),
         on_ask=host.ask if job["can_ask"] else None,
