@@ -1,4 +1,4 @@
-"""hostcore and its three examples, installed as a user would, outside the checkout."""
+"""hostcore and its examples, installed as a user would, outside the checkout."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from support import need
 from support.plugins import by_name
 
 CHECKOUT = Path(__file__).parents[1]
-EXAMPLES = ("provider", "workspace", "overlay")
+EXAMPLES = ("provider", "workspace", "overlay", "audit")
 # Taken before a sandbox clears them: pip needs this machine's way to its packages.
 PIP_VARIABLES = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 
@@ -105,7 +105,7 @@ def check_the_main_job(sandbox, venv, server):
     hostcore("config", "set", "providers.local", f"{{provider: openai, url: '{server}'}}")
     overview = hostcore()
     assert overview["models"] == ["local/small"]
-    assert len(overview["plugins"]) == 3 and overview["notes"] == []
+    assert len(overview["plugins"]) == 4 and overview["notes"] == []
     assert by_name(hostcore("tools"))["search"]["origin"] == "workspace"
     assert {"explore-project", "commit-messages"} <= set(by_name(hostcore("skills")))
     assert {"explain", "review"} <= set(by_name(hostcore("prompts")))
