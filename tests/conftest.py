@@ -1,5 +1,10 @@
+import signal
+
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
+
+# A run that a script starts with & ignores Ctrl-C, and so would the programs that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # Hypothesis also draws on the constants of whichever modules a worker has imported so far, so a
 # seeded test would otherwise try other examples in each run.

@@ -1,12 +1,14 @@
 """What hostcore exports is deliberate: documented, typed, and all that the built-ins use."""
 
 import ast
+import re
 import runpy
 from importlib import import_module
 
 import pytest
 
 import hostcore
+from hostcore._settings.schema import check_setting
 from support.manual import CHECKOUT, undocumented
 
 TOOLKIT = sorted(path.stem for path in (CHECKOUT / "hostcore").iterdir() if path.stem[0] != "_")
@@ -64,3 +66,19 @@ def test_the_generated_stubs_are_current():
     stubs = runpy.run_path(CHECKOUT / "tests/stubs/generate.py")["stubs"]
     stale = [path.name for path, text in stubs() if path.read_text() != text]
     assert stale == [], "Run `python tests/stubs/generate.py`."
+
+
+def test_no_built_in_looks_for_another_by_its_members():
+    pattern = r"(?:has|get)attr\((?:self\._?)?env, ['\"]"
+    assert [
+        f.name for f in CHECKOUT.glob("plugins/**/*.py") if re.search(pattern, f.read_text())
+    ] == []
+
+
+async def test_the_built_ins_settings_fit_their_schemas(sandbox):
+    """Start-up checks only other plugins' settings, and so imports no validator."""
+    async with sandbox.open() as env:
+        settings = env.settings_schema()
+    assert "activity.file" in settings
+    for setting in settings.values():
+        check_setting(setting)

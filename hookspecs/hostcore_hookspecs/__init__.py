@@ -7,8 +7,7 @@ EXPORTS = {
         MissingExtraError NotFoundError PluginError PolicyError RefusedError ResultWithheldError
         SettingsError""",
     "hooks": "for_clients hookimpl resolve static",
-    "records": """Check Command Events Extension Finding Folder PluginInfo Policy Service Setting
-        Summary""",
+    "records": "Check Events Extension Finding Folder PluginInfo Policy Service Setting Summary",
     "uses": "Activity Failure Principal Server Usage Use Uses",
     "api.agents": "Agent AgentError AgentEvent AgentMembers AgentResult AgentUsage",
     "api.forge": """Forge ForgeAuditEntry ForgedTool ForgeEffect ForgeError ForgeLimitError
@@ -26,6 +25,6 @@ EXPORTS = {
     "api.skills": "Skill SkillError SkillMembers SkillPayload",
     "api.tools": """Cancellation PendingCall Question Tool ToolArgumentsError ToolCancelledError
         ToolContext ToolError ToolFailedError ToolInfo ToolMembers ToolNotFoundError
-        ToolRefusedError ToolResult ToolSessions ToolSource ToolSupply ToolTimeoutError
-        marked_tool tool""",
+        ToolOutdatedError ToolRefusedError ToolResult ToolSessions ToolSource ToolSupply
+        ToolTimeoutError tool""",
 }

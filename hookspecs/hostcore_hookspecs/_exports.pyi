@@ -74,13 +74,13 @@ from .api.tools import ToolFailedError as ToolFailedError
 from .api.tools import ToolInfo as ToolInfo
 from .api.tools import ToolMembers as ToolMembers
 from .api.tools import ToolNotFoundError as ToolNotFoundError
+from .api.tools import ToolOutdatedError as ToolOutdatedError
 from .api.tools import ToolRefusedError as ToolRefusedError
 from .api.tools import ToolResult as ToolResult
 from .api.tools import ToolSessions as ToolSessions
 from .api.tools import ToolSource as ToolSource
 from .api.tools import ToolSupply as ToolSupply
 from .api.tools import ToolTimeoutError as ToolTimeoutError
-from .api.tools import marked_tool as marked_tool
 from .api.tools import tool as tool
 from .errors import CloseError as CloseError
 from .errors import EnvClosedError as EnvClosedError
@@ -99,7 +99,6 @@ from .hooks import hookimpl as hookimpl
 from .hooks import resolve as resolve
 from .hooks import static as static
 from .records import Check as Check
-from .records import Command as Command
 from .records import Events as Events
 from .records import Extension as Extension
 from .records import Finding as Finding

@@ -15,13 +15,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias, get_args
 
 import click
 
-from hostcore import Activity, FileError
+from hostcore import FileError
 from hostcore.cli import Listing, Number, Output, env_command, shortened, width_of
 from hostcore.text import count, one_line
 from hostcore_hookspecs.uses import UseKind
 
 from .logfile import Reader
-from .recorder import VERSION, file_of
+from .recorder import VERSION, file_of, is_whole
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -61,7 +61,7 @@ class _Query:
                 record = json.loads(line)
                 if record["version"] > VERSION:
                     self._newer += 1
-                elif not record.keys() >= {*Activity._fields}:
+                elif not is_whole(record):
                     self._damaged += 1
                 elif self._wants(record):
                     yield record
@@ -77,11 +77,11 @@ class _Query:
             and not (self._name and not any(map(self._name.match, filter(None, names))))
         )
 
-    def notes(self) -> Iterator[str]:
+    def problems(self) -> Iterator[str]:
         if self._damaged:
-            yield f"Left out: {count(self._damaged, 'damaged line')}."
+            yield f"Left out of the log: {count(self._damaged, 'damaged line')}."
         if self._newer:
-            yield f"Left out: {count(self._newer, 'record')} of a newer hostcore. Upgrade."
+            yield f"Left out of the log: {count(self._newer, 'record')} of a newer hostcore."
 
 
 def _duration(seconds: float | None) -> str:
@@ -199,7 +199,8 @@ class _Following(Output):
 
 def _latest(newest_first: Iterable[Record], limit: int | None) -> list[Record]:
     # Records are written as they end, and shown as they began.
-    return sorted(islice(newest_first, limit), key=lambda record: record["time"])
+    as_written = [*islice(newest_first, limit)][::-1]
+    return sorted(as_written, key=lambda record: record["time"])
 
 
 @click.command()
@@ -250,7 +251,9 @@ def logs(
                 rows = _latest(found, None)
     except OSError as error:
         raise FileError(file, f"cannot be read ({error.strerror}). Check its access.") from error
-    notes = [*query.notes()]
+    for problem in query.problems():
+        env.report(problem)
+    notes = []
     if is_cut and len(rows) > _SHOWN:
         del rows[0]
         notes.append(f"These are the latest {_SHOWN}. --limit N shows more.")

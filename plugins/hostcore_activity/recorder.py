@@ -33,6 +33,33 @@ def file_of(env: Env) -> Path | None:
     return env.paths.data and env.paths.data / "activity.jsonl"
 
 
+def is_whole(record: object) -> bool:
+    """Whether a line that was read has every field that is shown, in its type."""
+    match record:
+        case {
+            "time": str(),
+            "kind": str(),
+            "name": str(),
+            "server": str() | None,
+            "principal": {"id": str()},
+            "client": str() | None,
+            "outcome": str(),
+            "rule": str() | None,
+            "error": None | {"type": str(), "cause": str() | None, "message": str() | None},
+            "seconds": int() | float(),
+            "args": _,
+            "usage": None
+            | {
+                "input_tokens": int(),
+                "output_tokens": int(),
+                "cached_tokens": int(),
+                "cost": int() | float() | None,
+            },
+        }:
+            return True
+    return False
+
+
 class Recorder:
     """The writer of one Env's activity. Nothing that goes wrong here stops a call."""
 
@@ -78,7 +105,7 @@ class Recorder:
             "time": datetime.fromtimestamp(record.time, UTC).isoformat(timespec="microseconds"),
             "name": scrubbed(record.name) if "://" in record.name else record.name,
             # Claims can hold anything that an issuer knows of a person.
-            "principal": {"id": record.principal.id, "groups": list(record.principal.groups)},
+            "principal": {"id": str(record.principal.id), "groups": [*record.principal.groups]},
             "error": error and {**error, "message": message},
             "seconds": round(record.seconds, 6),
             "args": args,

@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 import click
 
 import hostcore
+from hostcore_hookspecs.api.tools import marked_tool
 from hostcore_hookspecs.hooks import SPECS, is_static
 
 if TYPE_CHECKING:
@@ -191,7 +192,7 @@ def _digests(records: list[Any]) -> dict[str, str]:
     """Each record's name by its digest. Order does not count, and a value may hold a credential."""
     digests = {}
     for value in records:
-        record = hostcore.marked_tool(value) or value
+        record = marked_tool(value) or value
         text = re.sub(r" at 0x[0-9a-fA-F]+", "", json.dumps(_data(record, _DEEPEST)))
         digest = hashlib.sha256(text.encode()).hexdigest()
         name = record.key if isinstance(record, hostcore.Setting) else getattr(record, "name", "")

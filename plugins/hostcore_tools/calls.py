@@ -13,13 +13,13 @@ from hostcore import (
     ToolContext,
     ToolFailedError,
     ToolNotFoundError,
+    ToolOutdatedError,
     ToolRefusedError,
     Use,
     Uses,
     threads,
 )
 from hostcore.tree import detached
-from hostcore_hookspecs.api.tools import ToolOutdatedError
 
 from .catalog import Availability, Catalog, Entry
 from .running import NO_LIMITS, Limits, Runner, inherited_limits

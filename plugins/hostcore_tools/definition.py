@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from hostcore import HostcoreError, PluginError, Tool, marked_tool
-from hostcore_hookspecs.api.tools import ToolFlags, check_flags
+from hostcore import HostcoreError, PluginError, Tool
+from hostcore_hookspecs.api.tools import ToolFlags, check_flags, marked_tool
 
 # What OpenAI, Anthropic, Gemini and MCP all accept.
 is_portable_name = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}").fullmatch

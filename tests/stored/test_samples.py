@@ -165,3 +165,9 @@ async def test_the_environment_snapshot(sandbox, sample):
         kept = json.loads((sample / "environment.json").read_text()) | {k: now[k] for k in bound}
         sandbox.write("project/.session/environment.json", json.dumps(kept))
         assert await env.environment() == kept
+
+
+def test_the_activity_log(sandbox, sample):
+    text = (sample / "activity.jsonl").read_text()
+    sandbox.write("user/data/activity.jsonl", text)
+    assert sandbox.json("logs") == list(map(json.loads, text.splitlines()))

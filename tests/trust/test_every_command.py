@@ -131,6 +131,7 @@ def steps(root, vendor):
         (0, "ask hello --prompt sly --model chat/m"),
         (1, "ask hello --model written/m"),
         (0, "serve"),
+        (0, "logs --format json"),
     ]
 
 
@@ -189,6 +190,7 @@ def tour(tmp_path_factory):
             patch.setenv(name, value)
         settings = plant(sandbox, patch, own.url)
         settings["providers"]["chat"] = chat.endpoint()
+        settings["activity"] = {"arguments": True}
         sandbox.write("user/settings.yaml", json.dumps(settings, indent=2)).chmod(0o600)
         sandbox.write("user/tools/mine.py", TOOLS)
         sandbox.write("user/plugins/spare.py", bundle())

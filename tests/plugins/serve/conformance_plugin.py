@@ -11,9 +11,9 @@ from hostcore import (
     ToolContext,
     ToolResult,
     hookimpl,
-    marked_tool,
     tool,
 )
+from hostcore_hookspecs.api.tools import marked_tool
 
 PNG = base64.b64encode(b"\x89PNG\r\n\x1a\n").decode()
 IMAGE = {"type": "image", "data": PNG, "mimeType": "image/png"}
