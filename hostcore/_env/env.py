@@ -266,9 +266,9 @@ class Env(BuiltInMembers):
         """The active plugins' records of one kind, such as `"tool"`, each with its plugin."""
         return [(plugin.origin, record) for plugin, record in self._registry.records(kind)]
 
-    def rescan_tool_files(self) -> bool:
-        """Follow edits in the folders of tool files. True if `declared("tool")` may differ now."""
-        if self.closed:
+    def rescan_tool_files(self, file: str | None = None) -> bool:
+        """Follow edits to tool files, if any can affect `file`. True if tools may differ now."""
+        if self.closed or (file and self._boot.user_files.is_current(file)):
             return False
         added = self._boot.user_files.rescan(self._registry, self._boot.exclude)
         for problem in self._boot.plugin_problems(added) if added else ():

@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from hostcore._settings.store import SettingsStore
+from hostcore.files import listing
 from hostcore.paths import PACKAGE_FOLDER, Paths, absolute
 from hostcore.text import expand
 from hostcore_hookspecs.errors import SettingsError
@@ -17,10 +17,19 @@ from .plugin import Plugin
 from .registry import Registry
 
 _TOOLS = "tools/"
+_HELPER = f"{os.sep}_"
 
 
 def _only_tools(plugin: Plugin) -> bool:
     return {*plugin.manifest.hooks} <= {"hostcore_tools"}
+
+
+def _stamp(file: str) -> tuple[int, ...] | None:
+    try:
+        status = os.stat(file)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_ctime_ns
 
 
 class UserFiles:
@@ -38,7 +47,7 @@ class UserFiles:
             "providers/": self._folders("providers") if is_on("providers", True) else [],
             _TOOLS: self.tools,
         }
-        self._stamps = dict(self._scan())  # Before the files first run, so that no edit is missed.
+        self._stamps = self._scan()  # Before the files first run, so that no edit is missed.
 
     def candidates(self) -> list[Candidate]:
         return in_claim_order(
@@ -62,19 +71,20 @@ class UserFiles:
             except SettingsError as error:
                 self.skipped.append(f"{self._store.giver(key).label}: {error}")
 
-    def _scan(self) -> Iterator[tuple[str, tuple[int, ...]]]:
-        for folder in self.tools:
-            with suppress(OSError):
-                for entry in [entry for entry in os.scandir(folder) if entry.name.endswith(".py")]:
-                    with suppress(OSError):
-                        status = entry.stat()
-                        yield entry.path, (status.st_ino, status.st_size, status.st_ctime_ns)
+    def _scan(self) -> dict[str, tuple[int, ...] | None]:
+        files = (os.path.join(folder, name) for folder in self.tools for name in listing(folder))
+        return {file: _stamp(file) for file in files if file.endswith(".py")}
+
+    def is_current(self, file: str) -> bool:
+        """Whether a file and the helpers are as they were, which is known without a listing."""
+        stamps = self._stamps
+        return all(_stamp(f) == stamps[f] for f in stamps if f == file or _HELPER in f)
 
     def rescan(
         self, registry: Registry, exclude: Callable[[list[Plugin]], None]
     ) -> list[Plugin] | None:
         """Run the changed files again, and give their new plugins; None if nothing changed."""
-        before, self._stamps = self._stamps, dict(self._scan())
+        before, self._stamps = self._stamps, self._scan()
         changed = {file for file, _ in before.items() ^ self._stamps.items()}
         if not changed:
             return None

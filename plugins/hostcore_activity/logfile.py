@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import stat
 import sys
 import time
 from collections.abc import Iterator
@@ -22,13 +21,13 @@ _LOCK_SECONDS = 0.05
 _POLL_SECONDS = 0.2
 
 
-def _names(file: Path) -> list[str]:
+def _names(file: Path | str) -> list[str]:
     """The log and its rotated files, newest first."""
     real = os.path.realpath(file)
     return [real, *(f"{real}.{number}" for number in range(1, OLD_FILES + 1))]
 
 
-def _rotate(file: Path) -> None:
+def _rotate(file: str) -> None:
     names = _names(file)
     for newer, older in zip(names[-2::-1], names[:0:-1], strict=True):
         with suppress(FileNotFoundError):
@@ -37,22 +36,26 @@ def _rotate(file: Path) -> None:
 
 def _write(descriptor: int, line: bytes, is_alone: bool) -> int:
     """Append a line whole, and give the file's new size."""
-    if size := os.lseek(descriptor, 0, os.SEEK_END):
-        os.lseek(descriptor, -1, os.SEEK_END)
+    try:
+        size = os.lseek(descriptor, -1, os.SEEK_END) + 1
+    except OSError:  # It is empty, or a stream such as /dev/stderr.
+        size = 0
+    if size:
         # A writer that was killed may have left part of a line, which must not spoil this one.
         line = line if os.read(descriptor, 1) == b"\n" else b"\n" + line
     if os.write(descriptor, line) < len(line):
         if is_alone:
-            os.ftruncate(descriptor, size)
+            with suppress(OSError):
+                os.ftruncate(descriptor, size)
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     return size + len(line)
 
 
 if sys.platform == "win32":
 
-    def append(file: Path, line: bytes) -> None:
+    def append(file: str, line: bytes) -> None:
         """Add one line. Here an append is not atomic, and an open file cannot be renamed."""
-        with locked(file.with_name(f"{file.name}.lock")):
+        with locked(Path(f"{file}.lock")):
             descriptor = os.open(file, _FLAGS | os.O_BINARY, 0o600)
             try:
                 size = _write(descriptor, line, is_alone=True)
@@ -78,19 +81,17 @@ else:
                 return True
         return False
 
-    def append(file: Path, line: bytes) -> None:
+    def append(file: str, line: bytes) -> None:
         """Add one line. The file is opened each time, since any process may have rotated it."""
         try:
             descriptor = os.open(file, _FLAGS | os.O_NONBLOCK, 0o600)
         except FileNotFoundError:
-            make_folder(file.parent)
+            make_folder(Path(file).parent)
             descriptor = os.open(file, _FLAGS | os.O_NONBLOCK, 0o600)
         try:
-            if not stat.S_ISREG((status := os.fstat(descriptor)).st_mode):
-                os.write(descriptor, line)  # Such as /dev/stderr.
-                return
             is_alone = _lock(descriptor)
-            if _write(descriptor, line, is_alone) >= MAX_BYTES and is_alone and _is(file, status):
+            is_full = _write(descriptor, line, is_alone) >= MAX_BYTES
+            if is_full and is_alone and _is(file, os.fstat(descriptor)):
                 _rotate(file)
         finally:
             os.close(descriptor)

@@ -68,12 +68,13 @@ class Recorder:
         self._store = env.settings_store
         self._project = str(env.folder)
         self._revision = -1
-        self._file: Path | None = None
+        self._file: str | None = None
         self._masker: Masker | None = None
 
     def _read_settings(self) -> None:
         self._revision = self._store.revision
-        self._file = file_of(self._env) if self._store.get("activity.enabled") else None
+        file = self._store.get("activity.enabled") and file_of(self._env)
+        self._file = str(file) if file else None
         self._masker = None
         if self._store.get("activity.arguments"):
             from .arguments import Masker

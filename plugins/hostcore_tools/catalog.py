@@ -334,8 +334,8 @@ class Catalog:
         self.default_timeout = self._store.get("tool_calls.timeout")
         self._trusted_only = self._store.get("tool_calls.trusted_only")
 
-    def follow_files(self) -> None:
-        if not self._env.rescan_tool_files():
+    def follow_files(self, file: str | None = None) -> None:
+        if not self._env.rescan_tool_files(file):
             return
         before, after = self._entries, self._declared()
         for key, entry in before.items():
@@ -406,7 +406,8 @@ class Catalog:
             self._read_settings()
         entry = self._entries.get(name)
         if entry is None or entry.plugin.file or name in self._providers:
-            self.follow_files()
+            # Only for a provider's pair can a tool in another file come before this one.
+            self.follow_files(entry.plugin.file if entry and not context.selector else None)
             entry = self._entries.get(name)
         if entry is None or entry.tool.provider:
             entry = None if self._trusted_only else await self._supplied(name, context)

@@ -83,3 +83,9 @@ async def test_it_goes_on_once_it_can_be_written(sandbox):
         log_file(sandbox).rmdir()
         await env.tool_call("one", {}, MODEL)
     assert len(written(sandbox)) == 1
+
+
+def test_it_may_be_a_stream(sandbox):
+    sandbox.write("user/settings.yaml", "activity: {file: /dev/stderr}")
+    said = sandbox.run("tools", "call", "nothing").stderr.splitlines()
+    assert [json.loads(text)["name"] for text in said if text[0] == "{"] == ["nothing"]
