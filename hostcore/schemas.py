@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from typing import Any, NamedTuple
 
 from hostcore.tree import MAX_DEPTH
@@ -31,21 +32,33 @@ def _pattern(_: object, pattern: str, value: object, __: object) -> Iterator[Exc
             yield ValidationError(f"{value!r} does not match {pattern!r}")
 
 
-class Validator:
-    """A checked schema. With `mask`, messages show that word in place of the value."""
+@cache
+def _lenient(dialect: Any) -> Any:
+    from jsonschema.validators import extend
 
-    def __init__(self, schema: Mapping[str, Any], *, mask: str | None = None) -> None:
+    return extend(dialect, {"pattern": _pattern})  # type: ignore[no-untyped-call]
+
+
+class Validator:
+    """A schema in use. With `mask`, messages show that word in place of the value.
+
+    The schema itself is checked first, which takes milliseconds, unless it is `known` to be valid.
+    """
+
+    def __init__(
+        self, schema: Mapping[str, Any], *, mask: str | None = None, known: bool = False
+    ) -> None:
         from jsonschema import Draft202012Validator, SchemaError, validators
         from referencing import Registry
 
         dialect: Any = validators.validator_for(schema, Draft202012Validator)
         try:
-            dialect.check_schema(dict(schema), format_checker=None)
+            if not known:
+                dialect.check_schema(dict(schema), format_checker=None)
         except (SchemaError, RecursionError) as error:
             reason = getattr(error, "message", "it nests too deeply")
             raise HostcoreError(f"the JSON Schema is not valid: {reason}") from error
-        lenient = validators.extend(dialect, {"pattern": _pattern})  # type: ignore[no-untyped-call]
-        self._compiled = lenient(dict(schema), registry=Registry())
+        self._compiled = _lenient(dialect)(dict(schema), registry=Registry())
         self._mask = mask
 
     def is_valid(self, value: Any) -> bool:

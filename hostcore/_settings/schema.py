@@ -185,7 +185,7 @@ class Schema:
         if self._checked.get(content := repr((schema, found))):
             return
         if pattern not in self._validators:
-            self._validators[pattern] = schemas.validator(schema, mask="its value")
+            self._validators[pattern] = schemas.validator(schema, mask="its value", known=True)
         faults = [
             (p, fault) for p, v in found for fault in self._validators[pattern].iter_errors(v)
         ]

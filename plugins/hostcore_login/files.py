@@ -76,7 +76,7 @@ def checked_entry(env: Env, name: str, entry: Mapping[str, Any]) -> Tree:
         (f"providers.*.{key}", (name, key), data[key]) for key in ("auth", "headers") if key in data
     ]
     for key, above, value in parts:
-        validator = schemas.validator(declared[key].schema or {}, mask="its value")
+        validator = schemas.validator(declared[key].schema or {}, mask="its value", known=True)
         for error in validator.iter_errors(value):
             place = format_key(("providers", *above, *map(str, error.instance_path)))
             raise LoginError(f"{place} is wrong: {error.message}. Correct it.")

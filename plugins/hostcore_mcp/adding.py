@@ -60,7 +60,8 @@ def _checked(env: Env, name: str, entry: dict[str, Any]) -> list[str]:
         raise SettingsError(f"{name!r} cannot name a server. Use one line of visible text.")
     check_entry(name, entry)
     for key, value in entry.items():
-        for error in schemas.validator(KEYS[key][1], mask="its value").iter_errors(value):
+        validator = schemas.validator(KEYS[key][1], mask="its value", known=True)
+        for error in validator.iter_errors(value):
             raise SettingsError(f"{format_key(('mcp', name, key))} is wrong: {error.message}.")
     try:
         Launch(env, name, entry)

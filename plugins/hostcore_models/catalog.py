@@ -5,10 +5,11 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from hostcore import Connection, EndpointInfo, ModelInfo, ModelMembers
+from hostcore import Connection, EndpointInfo, ModelInfo, ModelMembers, resolve
 
 from . import EVENTS
 from .endpoints import Endpoint
@@ -45,6 +46,8 @@ class ExtraFields:
         if not hooks or _IN_HOOK.get():
             return records
         failures: dict[str, Exception] = {}
+        with suppress(Exception):  # A failed import is raised again by each call, and reported.
+            hooks = [(plugin, resolve(hook)) for plugin, hook in hooks] if records else []
         token = _IN_HOOK.set(True)
         try:
             for name, record in records.items():

@@ -161,8 +161,8 @@ def _can_promise(schema: Mapping[str, Any], modern: bool) -> bool:
     if not modern or (isinstance(kind, str) and kind != "null"):
         return modern or kind == "object"
     try:
-        return not schemas.validator(schema).is_valid(None)  # The SDK leaves a null out.
-    except HostcoreError:
+        return not schemas.validator(schema, known=True).is_valid(None)  # The SDK drops a null.
+    except Exception:  # A bad schema, which is quicker to run into than to check for.
         return False
 
 

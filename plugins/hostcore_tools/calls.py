@@ -39,7 +39,9 @@ class Calls:
         self._catalog = catalog
         self._availability = availability
 
-    async def call(self, name: str, given: Mapping[str, Any] | None, context: ToolContext) -> Any:
+    async def call(
+        self, name: str, given: Mapping[str, Any] | None, context: ToolContext | None
+    ) -> Any:
         if self._env.closed:
             raise EnvClosedError("This Env is closed. Open a new one.")
         async with self._uses.begin("tool", name, given, context) as use:
@@ -64,7 +66,7 @@ class Calls:
         except Exception as error:
             use.server = getattr(error, "server", None)
             raise
-        args = _arguments(name, given)
+        args = given.copy() if type(given) is dict else _arguments(name, given)
         for entry in entries:
             tool = entry.tool
             use.server, use.running = tool.server, False
@@ -188,7 +190,7 @@ class Calls:
 
 
 def _arguments(name: str, given: Mapping[str, Any] | None) -> dict[str, Any]:
-    if type(given) is dict or given is None or isinstance(given, Mapping):
+    if given is None or isinstance(given, Mapping):
         return dict(given or ())
     raise ToolArgumentsError(
         f"The arguments of the tool {name!r} must be an object of names and values, not a "

@@ -91,6 +91,10 @@ class Watch:
     block, so here the leader's time is only told, and not enforced.
     """
 
+    reason: Reason | None = None
+    _cancels = _holds = 0
+    _held_since = 0.0
+
     def __init__(
         self,
         watchdog: Watchdog,
@@ -101,7 +105,6 @@ class Watch:
     ) -> None:
         task = asyncio.current_task()
         assert task
-        self.reason: Reason | None = None
         self.deadline = deadline
         self._expiry = expiry = time.monotonic() + timeout
         self.due = deadline if deadline < expiry else expiry
@@ -111,8 +114,6 @@ class Watch:
         self._task = task
         self._outer = _innermost.get() or leader
         self._already = task.cancelling()
-        self._cancels = self._holds = 0
-        self._held_since = 0.0
 
     def __enter__(self) -> Self:
         _innermost.set(self)

@@ -241,18 +241,20 @@ class Binder:
     def converted(self, args: dict[str, Any]) -> dict[str, Any]:
         if self._fixed and (taken := self._fixed & args.keys()):
             raise wrong_arguments(self._name, [f"{name}: it is no argument" for name in taken])
-        values = {}
+        values = args.copy()
         for name, value in args.items():
             convert = self._converters.get(name, self._convert_rest)
+            if convert is None or (convert is _as_int and type(value) is int):
+                continue
             try:
-                values[name] = convert(value) if convert else value
+                values[name] = convert(value)
             except (ValueError, OverflowError) as error:
                 raise wrong_arguments(self._name, _conversion_faults(name, error)) from error
             except Exception as error:  # From the type's own code, such as `__post_init__`.
                 raise failure(self._name, error) from error
-        for name, field in self._fields.items():
+        for name in self._fields:
             if name not in values:
-                values[name] = field.get_default(call_default_factory=True)
+                values[name] = self._fields[name].get_default(call_default_factory=True)
         return values
 
     def bound(self, values: dict[str, Any], context: ToolContext) -> Callable[[], Any]:

@@ -12,7 +12,7 @@ from collections.abc import Coroutine, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar, Token, copy_context
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Self
 
 from hostcore import (
@@ -67,7 +67,7 @@ class UsePath:
 
     def __init__(self, env: Env) -> None:
         self.env = env
-        self.enforce = env.policy.enforce
+        self.enforce = lru_cache(4096)(env.policy.enforce)  # It remembers only what passes.
         self.unfinished: set[Use] = set()
         filters = env.hook_callers("hostcore_result_filter")
         self.filters = sorted(filters, key=lambda pair: pair[0].root == "overlay")
@@ -81,6 +81,8 @@ class UsePath:
             except HostcoreError as error:
                 env.report(f"{error} It hears of no activity.")
         self.hearing_all = [listener for listener in self.listeners if not listener.for_clients]
+        is_watched = self.filters or (self.listeners if self.plain.client else self.hearing_all)
+        self._unwatched = None if is_watched else UnwatchedUse(self.plain)
 
     def context(self, given: ToolContext | None = None) -> ToolContext:
         outer = _running.get()
@@ -110,7 +112,11 @@ class UsePath:
         context: ToolContext | None = None,
         *,
         filtered: bool = True,
-    ) -> Use:
+    ) -> Use | UnwatchedUse:
+        if context is None and self._unwatched and _running.get() is None:
+            if isinstance(name, str):
+                self.enforce(kind, name)
+            return self._unwatched
         return Use(self, kind, name, args, self.context(context), filtered)
 
     def wait(self, work: Coroutine[Any, Any, Any]) -> Any:
@@ -135,6 +141,34 @@ class UsePath:
                 listener.task.cancel()
                 listener.waiting.clear()
                 self.env.report(f"The plugin {listener.name!r} hangs, and misses some activity.")
+
+
+class UnwatchedUse:
+    """What a program's own uses share while nothing filters or hears them, at next to no cost."""
+
+    server = rule = usage = None
+    running = False
+
+    def __init__(self, context: ToolContext) -> None:
+        self.context = context
+
+    def __enter__(self) -> Self:
+        return self
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    async def __aexit__(self, *_: object) -> None:
+        pass
+
+    async def result(self, value: Any) -> Any:
+        return value
+
+    def result_sync(self, value: Any) -> Any:
+        return value
 
 
 class Use:

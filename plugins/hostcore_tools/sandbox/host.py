@@ -28,7 +28,7 @@ from hostcore import (
 from hostcore.text import inert
 
 from ..results import jsonable
-from . import bubblewrap, code
+from . import bubblewrap, code, trial
 from .writing import protected, uninterrupted
 
 if TYPE_CHECKING:
@@ -142,12 +142,7 @@ async def _converse(
     raise ToolFailedError(f"The tool {tool.name!r} gave no result. {ended}")
 
 
-def trial() -> None:
-    """Nothing: it is enough that a worker gets this far."""
-
-
 async def findings(env: Env) -> list[Finding]:
-
     try:
         await run_confined(env, Tool("trial", trial, safe=True), {}, ToolContext())
     except NoSandboxError as error:
