@@ -1,12 +1,11 @@
-"""Listings of named things for a model to read, and the layers that catalogs of text come in."""
+"""Listings of named things for a model to read."""
 
 import re
 from collections.abc import Iterable
 
 from hostcore.text import one_line
-from hostcore_hookspecs.api.layers import TextLayer, text_layers
 
-__all__ = ["TextLayer", "markdown_catalog", "text_layers"]
+__all__ = ["markdown_catalog"]
 
 _MARKUP = r"[\\`*\[\]~]|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w++;)"
 

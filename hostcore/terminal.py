@@ -5,7 +5,7 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, Self
 
@@ -15,7 +15,7 @@ from hostcore import schemas, threads
 from hostcore.text import inert, one_line
 from hostcore_hookspecs.api.tools import Question
 
-__all__ = ["Terminal", "browse", "open_browser"]
+__all__ = ["Terminal", "open_browser"]
 
 _YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}
 
@@ -101,23 +101,3 @@ def open_browser(address: str) -> None:
 
     # Some browsers return only when they are closed.
     threading.Thread(target=webbrowser.open, args=(address,), daemon=True).start()
-
-
-def browse(
-    address: str, paste: Callable[[str], bool], prompt: str = "Open {}", retry: str = "Try again."
-) -> None:
-    """Show `address` in `prompt` and in a browser, and offer `paste` each word that is typed."""
-
-    def relay() -> None:
-        # Not sys.stdin: a thread left holding its lock would abort the interpreter's exit.
-        while typed := os.read(sys.stdin.fileno(), 65536):
-            if any(map(paste, os.fsdecode(typed).split())):
-                return
-            click.echo(retry, err=True)
-
-    click.echo(prompt.format(inert(address)), err=True)
-    threading.Thread(target=relay, daemon=True).start()
-    # Without a display, Python would start a text browser over this very terminal.
-    has_display = sys.platform != "linux" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}
-    if os.environ.get("BROWSER") or (has_display and sys.stderr.isatty()):
-        open_browser(address)

@@ -23,8 +23,9 @@ EXPORTS = {
     "api.serve": """ClientCapabilityError McpApp McpCaller McpListener ServeMembers ServeSource
         ServeSupply""",
     "api.skills": "Skill SkillError SkillMembers SkillPayload",
+    "api.sources": "ToolSource",
     "api.tools": """Cancellation PendingCall Question Tool ToolArgumentsError ToolCancelledError
         ToolContext ToolError ToolFailedError ToolInfo ToolMembers ToolNotFoundError
-        ToolOutdatedError ToolRefusedError ToolResult ToolSessions ToolSource ToolSupply
-        ToolTimeoutError tool""",
+        ToolOutdatedError ToolRefusedError ToolResult ToolSessions ToolSupply ToolTimeoutError
+        tool""",
 }

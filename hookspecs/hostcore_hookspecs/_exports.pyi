@@ -62,6 +62,7 @@ from .api.skills import Skill as Skill
 from .api.skills import SkillError as SkillError
 from .api.skills import SkillMembers as SkillMembers
 from .api.skills import SkillPayload as SkillPayload
+from .api.sources import ToolSource as ToolSource
 from .api.tools import Cancellation as Cancellation
 from .api.tools import PendingCall as PendingCall
 from .api.tools import Question as Question
@@ -78,7 +79,6 @@ from .api.tools import ToolOutdatedError as ToolOutdatedError
 from .api.tools import ToolRefusedError as ToolRefusedError
 from .api.tools import ToolResult as ToolResult
 from .api.tools import ToolSessions as ToolSessions
-from .api.tools import ToolSource as ToolSource
 from .api.tools import ToolSupply as ToolSupply
 from .api.tools import ToolTimeoutError as ToolTimeoutError
 from .api.tools import tool as tool

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import os
 import re
 import secrets
+import sys
+import threading
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
@@ -13,7 +16,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urljoin, urlsplit
 
 from hostcore import EndpointError, Endpoints, LoginError, OAuth, OAuthFlows
-from hostcore.text import one_line
+from hostcore.text import inert, one_line
 from hostcore.tree import Tree
 
 SIGN_IN_SECONDS = 600
@@ -111,14 +114,27 @@ class BrowserFlows:
             callback.close()
 
     def browse(self, address: str) -> None:
-        from hostcore.terminal import browse
+        import click
 
-        prompt = (
-            "Sign in at:\n\n  {}\n\nIf the browser ends on a page that it cannot load,\n"
-            "paste that page's address here."
+        from hostcore.terminal import open_browser
+
+        def relay() -> None:
+            # Not sys.stdin: a thread left holding its lock would abort the interpreter's exit.
+            while typed := os.read(sys.stdin.fileno(), 65536):
+                if any(map(self.paste, os.fsdecode(typed).split())):
+                    return
+                click.echo("That is not this sign-in's address. Paste the whole one.", err=True)
+
+        click.echo(
+            f"Sign in at:\n\n  {inert(address)}\n\nIf the browser ends on a page that it cannot "
+            "load,\npaste that page's address here.",
+            err=True,
         )
-        retry = "That is not this sign-in's address. Paste the whole one."
-        browse(address, self.paste, prompt, retry)
+        threading.Thread(target=relay, daemon=True).start()
+        # Without a display, Python would start a text browser over this very terminal.
+        has_display = sys.platform != "linux" or os.environ.keys() & {"DISPLAY", "WAYLAND_DISPLAY"}
+        if os.environ.get("BROWSER") or (has_display and sys.stderr.isatty()):
+            open_browser(address)
 
 
 def _client(oauth: OAuth) -> Any:

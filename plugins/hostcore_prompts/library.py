@@ -12,10 +12,10 @@ from unicodedata import normalize
 from zlib import crc32
 
 from hostcore import FileError, NotFoundError, Prompt, PromptArgument, __version__
-from hostcore.catalogs import TextLayer, text_layers
 from hostcore.files import CacheFile, Memo, inside, read_text
 from hostcore.formats import Document
 from hostcore.text import did_you_mean
+from hostcore_hookspecs.api.layers import TextLayer, text_layers
 
 if TYPE_CHECKING:
     from hostcore import Env

@@ -14,10 +14,10 @@ from urllib.parse import unquote
 import click
 
 from hostcore import FileError, NotFoundError, Skill
-from hostcore.catalogs import TextLayer
 from hostcore.cli import CatalogGroup, Listing, Output, env_command
 from hostcore.formats import Document
 from hostcore.text import count, did_you_mean, one_line
+from hostcore_hookspecs.api.layers import TextLayer
 
 from .discovery import SKILL_FILE, Definition, Resources, Scan, layers_of, read_document
 from .library import Library

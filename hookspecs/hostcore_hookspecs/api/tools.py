@@ -29,7 +29,7 @@ from typing import (
 )
 
 from ..errors import HostcoreError, NotFoundError, RefusedError
-from ..records import HostEnv, Service
+from ..records import HostEnv
 from ..uses import Principal, Server
 
 __all__ = [
@@ -52,7 +52,6 @@ __all__ = [
     "ToolResult",
     "ToolSessions",
     "ToolShape",
-    "ToolSource",
     "ToolSupply",
     "ToolTimeoutError",
     "check_flags",
@@ -407,31 +406,6 @@ class ToolSupply(Protocol):
 
         If it raises an error whose `server` is a `Server`, the call is recorded as that server's.
         """
-
-
-class ToolSource(Service):
-    """A service whose object is a `ToolSupply`. Put it in `Extension(services=...)`.
-
-    With `when_settings` or `when_files`, the source is neither made nor imported until one of
-    those settings is non-empty, one of those files exists in `env.paths.data`, or it calls
-    `env.tools_changed`. A `fallback` source is asked after the others, so its names yield.
-    """
-
-    def __init__(
-        self,
-        key: Callable[..., Any],
-        factory: Callable[[HostEnv], Any] | None = None,
-        methods: Sequence[str] = (),
-        getters: Sequence[str] = (),
-        *,
-        when_settings: Sequence[str] = (),
-        when_files: Sequence[str] = (),
-        fallback: bool = False,
-    ) -> None:
-        super().__init__(key, factory, methods, getters)
-        self.when_settings = when_settings
-        self.when_files = when_files
-        self.fallback = fallback
 
 
 _F = TypeVar("_F", bound=Callable[..., Any])

@@ -16,8 +16,8 @@ from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, TypeVar
 
 from hostcore import FileError, PromptMembers, SkillMembers, Tool, ToolFailedError
-from hostcore.catalogs import text_layers
 from hostcore.files import read_text
+from hostcore_hookspecs.api.layers import text_layers
 
 from . import code
 from .protection import MAIN_FOLDERS, Mounts, Protection
