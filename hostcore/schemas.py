@@ -40,10 +40,7 @@ def _lenient(dialect: Any) -> Any:
 
 
 class Validator:
-    """A schema in use. With `mask`, messages show that word in place of the value.
-
-    The schema itself is checked first, which takes milliseconds, unless it is `known` to be valid.
-    """
+    """A schema, checked unless `known` to be valid. Messages show `mask` in place of a value."""
 
     def __init__(
         self, schema: Mapping[str, Any], *, mask: str | None = None, known: bool = False

@@ -17,7 +17,6 @@ from .plugin import Plugin
 from .registry import Registry
 
 _TOOLS = "tools/"
-_HELPER = f"{os.sep}_"
 
 
 def _only_tools(plugin: Plugin) -> bool:
@@ -77,8 +76,8 @@ class UserFiles:
 
     def is_current(self, file: str) -> bool:
         """Whether a file and the helpers are as they were, which is known without a listing."""
-        stamps = self._stamps
-        return all(_stamp(f) == stamps[f] for f in stamps if f == file or _HELPER in f)
+        stamps, helper = self._stamps, f"{os.sep}_"
+        return all(_stamp(f) == stamps[f] for f in stamps if f == file or helper in f)
 
     def rescan(
         self, registry: Registry, exclude: Callable[[list[Plugin]], None]
