@@ -39,9 +39,7 @@ class Calls:
         self._catalog = catalog
         self._availability = availability
 
-    async def call(
-        self, name: str, given: Mapping[str, Any] | None, context: ToolContext | None
-    ) -> Any:
+    async def call(self, name: str, given: Mapping[str, Any] | None, context: ToolContext) -> Any:
         if self._env.closed:
             raise EnvClosedError("This Env is closed. Open a new one.")
         async with self._uses.begin("tool", name, given, context) as use:

@@ -76,7 +76,7 @@ class Tools:
     async def tool_call(
         self, name: str, args: Mapping[str, Any] | None = None, context: ToolContext | None = None
     ) -> Any:
-        return await self._calls.call(name, args, context and self._context(context))
+        return await self._calls.call(name, args, self._context(context))
 
     async def tool_call_batch(
         self,

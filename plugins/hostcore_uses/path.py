@@ -113,7 +113,7 @@ class UsePath:
         *,
         filtered: bool = True,
     ) -> Use | UnwatchedUse:
-        if context is None and self._unwatched and _running.get() is None:
+        if context is self.plain and self._unwatched and _running.get() is None:
             if isinstance(name, str):
                 self.enforce(kind, name)
             return self._unwatched
