@@ -17,6 +17,7 @@ __all__ = [
     "masked",
     "scrubbed",
     "secrets_in",
+    "tokens_in",
 ]
 
 MASK = "********"
@@ -26,8 +27,8 @@ _WORD = (
     r"|(?:api|private|access|secret)[-_]?key)"
 )
 # A setting such as `token_limit` is none. The names of variables and flags are judged more widely.
-_VARIABLE = r"TOKEN|SECRET|PASSWORD|PASSWD|PRIVATE_KEY|API_KEY|._(?:KEY|PAT)$"
-_ENDING = r"-pat|oauth|(?:key|(?<!max.)token|secret|passw(?:or)?d|cookie)s?"
+_VARIABLE = r"TOKEN|SECRET|PASSWORD|PASSWD|PRIVATE_KEY|API_KEY|._(?:KEY|PAT|PWD|PASS)$"
+_ENDING = r"-pat|[-_]p(?:ass|wd)|oauth|(?:key|(?<!max.)token|secret|passw(?:or)?d|cookie)s?"
 _FLAG = rf"(?:{_WORD}|{_ENDING})(?:$|[-_](?!(?:file|path|dir|url)$))"
 _PLACEHOLDER = r"(?:Bearer )?\$\{\w+\}"
 _IN_URL = (
@@ -36,7 +37,7 @@ _IN_URL = (
     r"|(?<=[^/]/)(?=[\w=~-]*\d)(?=[\w=~-]*[a-z])(?P<segment>[\w=~-]{20,})"
 )
 _ASSIGNMENT = (
-    r"(?i)(?:key|token|secret|passw(?:or)?d|authorization)[\"']?(?:=|: ?)"
+    r"(?i)(?:key|token|secret|passw(?:or)?d|authorization)[\"']?(?: = |=|: ?)"
     rf"(?! |//|{_PLACEHOLDER}$|\*{{8}})"
 )
 _IN_TEXT = rf"{_ASSIGNMENT}(?P<rest>.+)"
@@ -64,6 +65,12 @@ def looks_like_a_token(word: str) -> bool:
         return False
     turns = re.findall(r"[a-z](?=[A-Z\d])|[A-Z](?=\d)|\d(?=[A-Za-z])", word)
     return len(turns) >= 4 or not all(map(str.isalpha, re.findall(r"[A-Za-z0-9]{8,}", word)))
+
+
+def tokens_in(text: str) -> list[str]:
+    """The long, random words of any text. A slash counts only where base64 could have one."""
+    words = re.findall(r"[\w+=~-]{20,}", text) + re.findall(r"(?<![\w./-])[A-Za-z\d+/]{40,}", text)
+    return list(filter(looks_like_a_token, words))
 
 
 def _spans(text: str, before: object, bare: bool) -> Iterator[tuple[str, int, int]]:

@@ -1,19 +1,27 @@
 """JSON Schema validation, which never fetches a `$ref`."""
 
+import json
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
-from hostcore.tree import MAX_DEPTH
+from hostcore.tree import MAX_DEPTH, plain
 from hostcore_hookspecs.errors import HostcoreError
 
 __all__ = ["Fault", "Validator", "check_data", "child", "validator"]
 
-# The messages of these keywords quote parts of the value, which a mask would miss.
-_QUOTING = ("items", "additionalItems", "unevaluatedItems")
+# jsonschema's own words for these leave out the limit, spell it as Python does, or quote items.
+_WORDING = {
+    "const": "is not {}",
+    "enum": "is not one of {}",
+    "minLength": "is shorter than {} characters",
+    "maxLength": "is longer than {} characters",
+    **dict.fromkeys(("minItems", "minProperties"), "has fewer than {} entries"),
+    **dict.fromkeys(("maxItems", "maxProperties"), "has more than {} entries"),
+    **dict.fromkeys(("items", "additionalItems", "unevaluatedItems"), "has too many items"),
+}
 
 
 class Fault(NamedTuple):
@@ -23,20 +31,27 @@ class Fault(NamedTuple):
     message: str
 
 
-def _pattern(_: object, pattern: str, value: object, __: object) -> Iterator[Exception]:
-    """A pattern that only JavaScript can read, such as `\\p{L}`, goes unchecked."""
-    from jsonschema import ValidationError
-
-    with suppress(re.error):
-        if isinstance(value, str) and not re.search(pattern, value):
-            yield ValidationError(f"{value!r} does not match {pattern!r}")
+def _pattern(pattern: str) -> re.Pattern[str]:
+    """A pattern that only JavaScript can read, such as `\\p{L}`, matches everything."""
+    return re.compile("" if re.search(r"\\[pPk]|\(\?<\w|\[\^\]", pattern) else pattern)
 
 
 @cache
-def _lenient(dialect: Any) -> Any:
-    from jsonschema.validators import extend
+def _adjusted(dialect: Any) -> Any:
+    """A dialect that takes JavaScript's patterns, and for which 0.3 is a multiple of 0.1."""
+    from fractions import Fraction
 
-    return extend(dialect, {"pattern": _pattern})  # type: ignore[no-untyped-call]
+    from jsonschema import ValidationError, validators
+
+    def matches(_: object, pattern: str, value: object, __: object) -> Iterator[Exception]:
+        if isinstance(value, str) and not _pattern(pattern).search(value):
+            yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+    def divides(_: object, step: float, value: object, __: object) -> Iterator[Exception]:
+        if type(value) in (int, float) and Fraction(str(value)) % Fraction(str(step)):
+            yield ValidationError(f"{value!r} is not a multiple of {step}")
+
+    return validators.extend(dialect, {"pattern": matches, "multipleOf": divides})  # type: ignore[no-untyped-call]
 
 
 class Validator:
@@ -45,17 +60,19 @@ class Validator:
     def __init__(
         self, schema: Mapping[str, Any], *, mask: str | None = None, known: bool = False
     ) -> None:
-        from jsonschema import Draft202012Validator, SchemaError, validators
+        from jsonschema import Draft202012Validator, FormatChecker, SchemaError, validators
         from referencing import Registry
 
+        schema, patterns = plain(schema, ("The schema",)), FormatChecker(())
+        patterns.checks("regex", re.error)(lambda pattern: bool(_pattern(str(pattern))))
         dialect: Any = validators.validator_for(schema, Draft202012Validator)
         try:
             if not known:
-                dialect.check_schema(dict(schema), format_checker=None)
+                dialect.check_schema(schema, format_checker=patterns)
         except (SchemaError, RecursionError) as error:
             reason = getattr(error, "message", "it nests too deeply")
-            raise HostcoreError(f"the JSON Schema is not valid: {reason}") from error
-        self._compiled = _lenient(dialect)(dict(schema), registry=Registry())
+            raise HostcoreError(f"the JSON Schema is not valid: {reason}.") from error
+        self._compiled = _adjusted(dialect)(schema, registry=Registry())
         self._mask = mask
 
     def is_valid(self, value: Any) -> bool:
@@ -66,14 +83,16 @@ class Validator:
 
         try:
             for error in self._compiled.iter_errors(value):
-                message = error.message
-                if self._mask and error.validator in _QUOTING:
-                    message = f"{self._mask} has more items than are allowed"
-                elif self._mask:
-                    message = message.replace(repr(error.instance), self._mask, 1)
+                shown = self._mask or repr(error.instance)
+                message = error.message.replace(repr(error.instance), shown, 1)
+                if wording := _WORDING.get(error.validator):
+                    limit = json.dumps(error.validator_value, ensure_ascii=False)
+                    message = f"{shown} {wording.format(limit)}"
                 yield Fault(list(error.absolute_path), message)
-        except Unresolvable as error:
-            yield Fault([], f"its JSON Schema refers to {error.ref!r}, which is not inside it")
+        except (Unresolvable, RecursionError):
+            yield Fault([], "a $ref in its JSON Schema leads outside it, nowhere or in a circle")
+        except re.error:
+            pass  # JavaScript's own, in patternProperties. What comes after it goes unchecked.
 
 
 validator = Validator

@@ -9,10 +9,13 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from functools import cache, wraps
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .errors import HostcoreError
 
+__all__ = ["Proxy", "blocks", "run_blocking", "unproxied"]
+
+_F = TypeVar("_F", bound=Callable[..., Any])
 _start_lock = threading.Lock()
 
 
@@ -87,7 +90,16 @@ def unproxied(value: Any) -> Any:
     return value._target if isinstance(value, Proxy) else value
 
 
+def blocks(method: _F) -> _F:
+    """Mark a thread-safe member that may wait, which a proxy then keeps off the shared loop."""
+    method.__dict__["hostcore_blocks"] = True
+    return method
+
+
 def _blocking(method: Callable[..., Any]) -> Callable[..., Any]:
+    if hasattr(method, "hostcore_blocks"):
+        return method
+
     @wraps(method)
     def call(*args: Any, **kwargs: Any) -> Any:
         named = {name: unproxied(value) for name, value in kwargs.items()}

@@ -1,1 +1,1 @@
-"""The Env: opening it, what plugins add to it, its locks and lists, and the path of a use."""
+"""The kernel: the Env, its opening and closing, and the policy that it holds."""

@@ -69,22 +69,6 @@ def with_host_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
     return options
 
 
-def completed(options: Mapping[str, Any], extensions: Sequence[Extension]) -> dict[str, Any]:
-    """`options` with the plugins' defaults. Anything that nobody declared is a `TypeError`."""
-    defaults = {name: value for e in extensions for name, value in e.options.items()}
-    switches = [name for extension in extensions for name in extension.init]
-    on = dict.fromkeys((*HOST_SWITCHES, *switches), True)
-    for name in options.keys() - HOST_OPTIONS.keys() - defaults.keys():
-        known = [*HOST_OPTIONS, *defaults]
-        raise TypeError(f"Env.open has no option {name!r}.{did_you_mean(name, known)}")
-    for name, value in options["init"].items():
-        if name not in on or not isinstance(value, bool):
-            raise TypeError(f"init= takes True or False for {', '.join(on)}; not {name}={value!r}.")
-    # An empty list and an empty mapping say the same, so neither changes an empty default.
-    empty = {n: v for n, v in defaults.items() if v in _EMPTY and options.get(n) in _EMPTY}
-    return {**defaults, **options, **empty, "init": {**on, **options["init"]}}
-
-
 def paths_for(project: Path | None, options: Mapping[str, Any]) -> Paths:
     harness, chosen = options["dir"], options["settings_dir"]
     if not harness.is_dir():
@@ -237,8 +221,20 @@ class Boot:
         return self
 
     def completed(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """`options` with the defaults and `init` switches that the active plugins declare."""
-        return completed(options, [record for _, record in self.registry.records("extension")])
+        """`options` with the plugins' defaults. Anything that nobody declared is a `TypeError`."""
+        extensions = [record for _, record in self.registry.records("extension")]
+        defaults = {name: value for e in extensions for name, value in e.options.items()}
+        on = dict.fromkeys((*HOST_SWITCHES, *(name for e in extensions for name in e.init)), True)
+        for name in options.keys() - HOST_OPTIONS.keys() - defaults.keys():
+            known = [*HOST_OPTIONS, *defaults]
+            raise TypeError(f"Env.open has no option {name!r}.{did_you_mean(name, known)}")
+        for name, value in options["init"].items():
+            if name not in on or not isinstance(value, bool):
+                given = f"{name}={value!r}"
+                raise TypeError(f"init= takes True or False for {', '.join(on)}; not {given}.")
+        # An empty list and an empty mapping say the same, so neither changes an empty default.
+        empty = {n: v for n, v in defaults.items() if v in _EMPTY and options.get(n) in _EMPTY}
+        return {**defaults, **options, **empty, "init": {**on, **options["init"]}}
 
     def problems(self) -> Iterator[str]:
         """What has been left out or ignored, each with its fix."""

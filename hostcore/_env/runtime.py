@@ -36,16 +36,13 @@ class Members:
 
     def install(self, extension: Extension) -> None:
         for name, method in extension.methods.items():
-            self.methods[name] = partial(self._bound, method)
+            self.methods[name] = partial(lambda fn: MethodType(resolve(fn), self._env), method)
         for name, getter in extension.getters.items():
             self.getters[name] = partial(getter, self._env)
         for service in extension.services:
             self.factories[service.name] = service.factory or service.key
             for table, names in ((self.methods, service.methods), (self.getters, service.getters)):
                 table.update({name: partial(self._attribute, service.name, name) for name in names})
-
-    def _bound(self, method: Callable[..., Any]) -> MethodType:
-        return MethodType(resolve(method), self._env)
 
     def _attribute(self, service: str, name: str) -> Any:
         return getattr(self.service(service), name)

@@ -29,7 +29,7 @@ from .schema import Schema
 
 
 class Rules(NamedTuple):
-    """What holds over a store. One that is used alone has no `policy`, and masks nothing."""
+    """A store's schema, views and policy. One used alone has no `policy`, and masks nothing."""
 
     schema: Schema = Schema()
     views: Mapping[str, SettingView] = {}

@@ -8,10 +8,10 @@ from typing import Any
 
 from hostcore import masking, schemas
 from hostcore.files import CacheFile, Memo
-from hostcore.formats._numerals import Numeral
 from hostcore.tree import (
     MISSING,
     KeyPath,
+    Numeral,
     Tree,
     format_key,
     merge,
@@ -21,6 +21,7 @@ from hostcore.tree import (
     same,
     set_in,
 )
+from hostcore_hookspecs.api import YIELDED_SECTIONS
 from hostcore_hookspecs.errors import PluginError
 from hostcore_hookspecs.records import Setting
 
@@ -104,11 +105,6 @@ class Schema:
         )
         return next(filter(None, found), {})
 
-    def names_under(self, path: KeyPath) -> set[str]:
-        """The names that are declared directly inside `path`."""
-        keys = {pattern[len(path)] for pattern in self._around(path) if len(pattern) > len(path)}
-        return {*keys, *self.schema_at(path).get("properties", ())} - {"*"}
-
     def _is_declared_secret(self, path: KeyPath) -> bool:
         return any(setting.secret for setting in self.governing(path))
 
@@ -171,10 +167,11 @@ class Schema:
             setting, found = self.settings[pattern], []
             for path, value in _find(tree, pattern):
                 if len(path) < len(pattern):
-                    if value is not None and related(path, under):
+                    if value is not None and related(path, under) and path not in YIELDED_SECTIONS:
                         yield path, f"{format_key(path)} must be a mapping. Correct or unset it."
-                elif setting.schema and not _is_default(value, setting):
-                    found += [(path, value)] if related(path, under) else []
+                # A default goes unchecked, so that an Env with no settings loads no validator.
+                elif setting.schema and not same(value, setting.default) and related(path, under):
+                    found.append((path, value))
             yield from self._refusals(pattern, found, under) if found else ()
 
     def _refusals(
@@ -194,11 +191,6 @@ class Schema:
         for path, fault in faults:
             if related(place := (*path, *map(str, fault.instance_path)), under):
                 yield place, f"{format_key(place)} is wrong: {fault.message}. Correct or unset it."
-
-
-def _is_default(value: Any, setting: Setting) -> bool:
-    """Defaults go unchecked here, so that an Env with no settings never loads the validator."""
-    return type(value) is type(setting.default) and value == setting.default
 
 
 def _takes_text_and_numbers(schema: Mapping[str, Any]) -> bool:

@@ -1,12 +1,13 @@
 """What commands are made with: one run's session, and the decorators that give a command an Env."""
 
 import asyncio
+import atexit
 import inspect
 import os
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cached_property, partial, wraps
 from pathlib import Path
 from typing import Any, cast
@@ -201,13 +202,22 @@ def _interruptible() -> Iterator[None]:
             raise KeyboardInterrupt
         cancel(number, frame)
 
+    def end(number: int, frame: Any) -> None:
+        """Close as at Ctrl-C, so that what ran is recorded, and then die of the signal."""
+        signal.signal(number, signal.SIG_DFL)
+        atexit.register(signal.raise_signal, number)
+        loop.call_later(5, signal.raise_signal, number)  # A tool may refuse to stop.
+        interrupt(number, frame)
+
     with suppress(NotImplementedError):  # So that the loop wakes, whichever thread is signalled.
-        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, lambda: None)
-    signal.signal(signal.SIGINT, interrupt)
-    try:
+        (loop := asyncio.get_running_loop()).add_signal_handler(signal.SIGINT, lambda: None)
+    with ExitStack() as undo:
+        undo.callback(signal.signal, signal.SIGINT, cancel)
+        signal.signal(signal.SIGINT, interrupt)
+        for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+            if signal.getsignal(number) == signal.SIG_DFL:
+                undo.callback(signal.signal, number, signal.signal(number, end))
         yield
-    finally:
-        signal.signal(signal.SIGINT, cancel)
 
 
 def env_command(function: Callable[..., Any]) -> Callable[..., None]:

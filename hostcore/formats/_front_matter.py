@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from unicodedata import normalize
 
 from hostcore.files import Memo
-from hostcore.masking import scrubbed
+from hostcore.masking import scrubbed, tokens_in
 from hostcore_hookspecs.errors import FileError
 
 if TYPE_CHECKING:
@@ -50,7 +50,9 @@ class Document:
         if not (parsed := memo and end and memo.get(text[:end])):
             parsed = self._parsed() if end else ({}, {}, None)
             kept: list[Any] = [parsed[0], *parsed[1].values()]
-            if memo and end and scrubbed(kept) == kept:
+            # An alias may stand for a million values, each of which would be looked at.
+            aliased = "*" in self._header and re.search(r"(?<!\w)&\w", self._header)
+            if memo and end and not (aliased or tokens_in(self._header) or scrubbed(kept) != kept):
                 memo.put(text[:end], parsed)
         self.fields: dict[str, Any] = parsed[0]
         self._typed: dict[tuple[str | int, ...], str | None] = parsed[1]

@@ -6,10 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from hostcore.tree import MAX_DEPTH, Tree, plain
+from hostcore.tree import MAX_DEPTH, Tree, keep_spelling, plain, spelt
 from hostcore_hookspecs.errors import FileError, SettingsError
-
-from ._numerals import keep_spelling, spelt
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = rf"({_STRING})|//[^\n]*|/\*(?s:.*?)(\*/|\Z)"

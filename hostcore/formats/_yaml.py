@@ -7,6 +7,7 @@ import io
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from textwrap import dedent
 from typing import Any, NamedTuple
@@ -20,10 +21,8 @@ from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.representer import SafeRepresenter
 from ruamel.yaml.resolver import VersionedResolver
 
-from hostcore.tree import MAX_DEPTH, KeyPath, Tree, same
+from hostcore.tree import MAX_DEPTH, KeyPath, Numeral, Tree, keep_spelling, same, spelt
 from hostcore_hookspecs.errors import FileError
-
-from ._numerals import Numeral, keep_spelling, spelt
 
 MAX_ALIASED_VALUES = 1_000_000
 
@@ -40,22 +39,18 @@ _CORE = "tag:yaml.org,2002:"
 _TEXT_TAGS = {"!", _CORE + "str", _CORE + "timestamp"}
 _TAGS = {None, *_TEXT_TAGS, *(_CORE + t for t in ("null", "bool", "int", "float", "map", "seq"))}
 
-# The parser takes every : and ? inside [...] and {...} for syntax, as in [http://x:1/a]. So it is
-# shown Unicode's noncharacters in place of those that are text, which leaves each span as it is.
-_SYNTAX = r"""(?<!\S)!\S*|^%.*|["'\]}]\s*+:|(?:^|[\[{,])[ \t]*+(?:[-:][ \t]+)*+\?(?=\s)"""
-_TEXT_SIGNS = rf"(?m)({_SYNTAX})|:(?=[^\s,\[\]{{}}])|\?"
-_STAND_INS = {":": "\ufdd0", "?": "\ufdd1"}
-_RESTORED = str.maketrans("\ufdd0\ufdd1", ":?")
+# The C parser takes every : and ? inside [...] and {...} for syntax, as in [http://x:1/a]. So it is
+# shown Unicode's noncharacters in place of those inside a word, which leaves each span as it is.
+_IN_A_WORD = r"""(?<=[^\s,\[{"'\]}]):(?=[^\s,\[\]{}])|(?<=[^\s,\[{])\?"""
 
 
 def _events(text: str) -> Iterator[Any]:
-    if not re.search(r"[\[{]", text) or re.search(r"(?i)[\ufdd0\ufdd1]|\\u0*fdd[01]", text):
-        yield from iter(CParser(text).get_event, None)
-        return
-    disguised = re.sub(_TEXT_SIGNS, lambda sign: sign[1] or _STAND_INS[sign[0]], text)
-    for event in iter(CParser(disguised).get_event, None):
-        if type(event) is events.ScalarEvent and not event.value.isascii():
-            event.value = event.value.translate(_RESTORED)
+    shown = text
+    if re.search(r"[\[{]", text) and not re.search(r"(?i)[\ufdd0\ufdd1]|\\u0*fdd[01]", text):
+        shown = re.sub(_IN_A_WORD, lambda sign: "\ufdd0" if sign[0] == ":" else "\ufdd1", text)
+    for event in iter(CParser(shown).get_event, None):
+        if shown is not text and type(event) is events.ScalarEvent:
+            event.value = event.value.replace("\ufdd0", ":").replace("\ufdd1", "?")
         yield event
 
 
@@ -119,6 +114,12 @@ class Composer:
         try:
             return self._root()
         except MarkedYAMLError as error:
+            # Another such sign may be text too, as the pure parser, ten times slower, can tell.
+            if re.match(r":[^\s,\[\]{}]|\?", self._text[error.problem_mark.index :]):
+                self._events = YAML(typ="safe", pure=True).parse(self._text)
+                self.aliases, self._anchors, self._aliased = [], {}, 0
+                with suppress(MarkedYAMLError):
+                    return self._root()
             line = error.problem_mark.line + 1 if error.problem_mark else None
             detail = error.problem
             if line and (hint := _unseen_cause(self._text.split("\n")[max(line - 2, 0) : line])):
@@ -238,7 +239,7 @@ def compose(text: str, path: Path | str, numerals: bool = False) -> Node | None:
 
 
 class _Representer(SafeRepresenter):
-    """Quotes text that either version of YAML would read as something else."""
+    """A representer that quotes text which either version of YAML would read as something else."""
 
     _older = VersionedResolver(version=(1, 1))
 

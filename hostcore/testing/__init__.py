@@ -1,29 +1,27 @@
 """A pytest plugin for the authors of hostcore plugins. Load it with `-p hostcore.testing`.
 
-Its classes, such as `Sandbox`, come from packages, through the entry-point group of this name.
+Its fixtures and classes, such as `sandbox`, come through the entry-point group of this name.
 """
 
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import pytest
 from importlib_metadata import entry_points
 
 from hostcore._env.env import Opening
 from hostcore._loading.discovery import Candidate, given, in_claim_order
 
-__all__ = ["Opening", "fake_server", "open_isolated", "sandbox"]
+__all__ = ["Opening", "open_isolated"]
+
+_POINTS = entry_points(group=__name__)
+pytest_plugins = [point.module for point in _POINTS if point.name.islower()]  # The fixtures'.
 
 
 def __getattr__(name: str) -> Any:
-    for point in entry_points(group=__name__, name=name) if name[0].isupper() else ():
-        if point.module not in sys.modules:
-            pytest.register_assert_rewrite(point.module)
-        return globals().setdefault(name, point.load())
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _POINTS.names:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _POINTS[name].load()
 
 
 def open_isolated(
@@ -40,20 +38,3 @@ def open_isolated(
         return in_claim_order([*chosen, *(given(overlay, "overlay") for overlay in overlays)])
 
     return Opening(project, options, select)
-
-
-@pytest.fixture
-def sandbox(
-    tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch
-) -> Iterator[Any]:
-    """A fresh `Sandbox`. Its variables hold for this process and its children during the test."""
-    box = sys.modules[__name__].Sandbox(tmp_path_factory.mktemp("sandbox").resolve())
-    with box.in_force(monkeypatch):
-        yield box
-
-
-@pytest.fixture
-def fake_server() -> Iterator[Callable[..., Any]]:
-    """`fake_server(answer)` starts a `FakeServer`, which stops after the test."""
-    with ExitStack() as servers:
-        yield lambda answer: servers.enter_context(sys.modules[__name__].FakeServer(answer))

@@ -6,7 +6,7 @@ import math
 import os
 import re
 from collections.abc import Iterator, Mapping
-from itertools import islice
+from itertools import islice, pairwise
 from typing import TYPE_CHECKING, Any
 
 from hostcore import masking
@@ -25,7 +25,9 @@ _CUT = "…"
 
 
 def _known_secrets(store: SettingsStore) -> Iterator[str]:
-    yield from (value for name, value in os.environ.items() if masking.is_secret_name(name))
+    for name, value in os.environ.items():
+        yield from [value] if masking.is_secret_name(name) else ()
+        yield from masking.secrets_in(value) if "://" in value else ()
     for layer in store.layers():
         for path, value in leaves(layer.data):
             words = [str(word) for word in (value if isinstance(value, list) else [value])]
@@ -48,8 +50,31 @@ def _is_huge(value: object) -> bool:
     return isinstance(value, int) and value.bit_length() > 256
 
 
+def _is_secret(path: KeyPath) -> bool:
+    """An argument's name is judged as widely as a flag's, but a lone `key` is seldom secret."""
+    name = path[-1].rstrip("0123456789") if path else ""
+    is_like_a_flag = name not in ("key", "keys") and masking.is_secret_name(f"--{name}")
+    return is_like_a_flag or masking.is_secret_key(path)
+
+
+def _secrets_in_words(words: list[str]) -> set[str]:
+    """Never the rest of a line, or `key=1; rm -r /` would hide what was done."""
+    logins = (word for flag, word in pairwise(words) if flag in ("-u", "--user"))
+    passwords = {word.partition(":")[2] for word in logins}
+    return masking.secrets_in(*words, to_line_end=False) | passwords
+
+
+def _secrets_in(text: str) -> set[str]:
+    """Those in prose, code or a command line."""
+    quoted = re.findall(r"""(?<!\S)(-\S+) +(?:"([^"]*)"|'([^']*)'|(\S+))""", text)
+    found = {*masking.tokens_in(text), *re.findall(r"(?s)PRIVATE KEY-----(.*?)(?:-----|\Z)", text)}
+    for words in ([text], *([flag, "".join(value)] for flag, *value in quoted)):
+        found |= _secrets_in_words(words)
+    return found
+
+
 class Masker:
-    """Knows the credentials in one state of the settings, and in the process's variables."""
+    """A masker of the credentials in one state of the settings, and in the process's variables."""
 
     def __init__(self, store: SettingsStore) -> None:
         self._known = {secret for secret in _known_secrets(store) if len(secret) >= _SHORTEST_KNOWN}
@@ -62,7 +87,7 @@ class Masker:
             """`value` as JSON data within the limits. What its name marks joins `secrets`."""
             if next(room, None) is None or len(path) > MOST_LEVELS or _is_huge(value):
                 return _CUT
-            if masking.is_secret_key(path) and value is not None and not isinstance(value, bool):
+            if _is_secret(path) and value is not None and not isinstance(value, bool):
                 secrets.update(islice(_texts_in(value), MOST_VALUES))
                 return masking.MASK
             if isinstance(value, Mapping):
@@ -71,10 +96,10 @@ class Masker:
                 return {name: bounded(item, (*path, name)) for name, item in pairs}
             if isinstance(value, list | tuple):
                 items = [bounded(item, (*path, "")) for item in value[:MOST_VALUES]]
-                secrets.update(masking.secrets_in(*(i for i in items if isinstance(i, str))))
+                secrets.update(_secrets_in_words([item for item in items if isinstance(item, str)]))
                 return items
             if isinstance(value, str):
-                secrets.update(masking.secrets_in(value := value[: MOST_CHARACTERS + _OVERHANG]))
+                secrets.update(_secrets_in(value := value[: MOST_CHARACTERS + _OVERHANG]))
                 return value
             is_json = value is None or (isinstance(value, int | float) and math.isfinite(value))
             return value if is_json else f"<{type(value).__name__}>"
@@ -95,10 +120,5 @@ class Masker:
 
 
 def _masked_text(text: str, secrets: set[str]) -> str:
-    text = masking.scrubbed(masking.masked(text, secrets))
-    text = re.sub(r"[\w+=~-]{20,}", _unless_a_token, text)
+    text = masking.masked(text, secrets | _secrets_in(text))
     return text if len(text) <= MOST_CHARACTERS else text[:MOST_CHARACTERS] + _CUT
-
-
-def _unless_a_token(word: re.Match[str]) -> str:
-    return masking.MASK if masking.looks_like_a_token(word[0]) else word[0]

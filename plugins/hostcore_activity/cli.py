@@ -21,7 +21,7 @@ from hostcore.text import count, one_line
 from hostcore_hookspecs.uses import UseKind
 
 from .logfile import Reader
-from .recorder import VERSION, file_of, is_whole
+from .recorder import VERSION, file_of, is_enabled, is_whole
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -259,7 +259,7 @@ def logs(
         notes.append(f"These are the latest {_SHOWN}. --limit N shows more.")
     if not rows:
         notes.append("No use matches." if query.is_narrowed else f"Nothing is recorded in {file}.")
-    if not env.settings["activity"]["enabled"]:
+    if not is_enabled(env):
         notes.append("The log is off. `hostcore config set activity.enabled true` turns it on.")
     note = "\n".join(notes)
     return _Summary(rows, note=note) if summary else _listing(rows, note=note)

@@ -7,7 +7,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, Self
 
@@ -38,7 +38,7 @@ def _write(descriptor: int, line: bytes, is_alone: bool) -> int:
     """Append a line whole, and give the file's new size."""
     try:
         size = os.lseek(descriptor, -1, os.SEEK_END) + 1
-    except OSError:  # It is empty, or a stream such as /dev/stderr.
+    except OSError:  # It is empty, or a pipe.
         size = 0
     if size:
         # A writer that was killed may have left part of a line, which must not spoil this one.
@@ -110,21 +110,28 @@ class Reader:
 
     def __init__(self, file: Path) -> None:
         self._file = file
-        self._stack = ExitStack()
         self._open: list[BinaryIO] = []
         self._unfinished = b""
 
     def __enter__(self) -> Self:
-        # Newest first, so that a rotation meanwhile shows a file twice, and hides none.
-        for name in filter(os.path.isfile, _names(self._file)):
-            with suppress(FileNotFoundError):
-                stream = self._stack.enter_context(open(name, "rb"))
-                if not any(os.path.sameopenfile(stream.fileno(), s.fileno()) for s in self._open):
-                    self._open.append(stream)
+        self._open_newer(None)
         return self
 
+    def _open_newer(self, last: BinaryIO | None) -> None:
+        """Open the files that come after `last`, however many rotations there have been."""
+        newer: list[BinaryIO] = []
+        # Newest first, so that a rotation meanwhile shows a file twice, and hides none.
+        for name in filter(os.path.isfile, _names(self._file)):
+            if last and _is(name, os.fstat(last.fileno())):
+                break
+            if not any(_is(name, os.fstat(stream.fileno())) for stream in newer):
+                with suppress(FileNotFoundError):
+                    newer.append(open(name, "rb"))  # noqa: SIM115
+        self._open[:0] = newer
+
     def __exit__(self, *_: object) -> None:
-        self._stack.close()
+        for stream in self._open:
+            stream.close()
 
     def newest_first(self) -> Iterator[bytes]:
         for stream in self._open:
@@ -135,15 +142,19 @@ class Reader:
 
     def following(self) -> Iterator[list[bytes]]:
         """The lines that come after those of `newest_first`, in batches, for ever."""
-        stream = self._open[0] if self._open else None
+        while self._open[1:]:
+            self._open.pop().close()
         while True:
-            is_rotated = stream is None or not _is(self._file, os.fstat(stream.fileno()))
-            time.sleep(_POLL_SECONDS)  # Also for a writer that opened it just before a rotation.
-            if stream:
+            time.sleep(_POLL_SECONDS)
+            last = self._open[0] if self._open else None
+            if not (last and _is(self._file, os.fstat(last.fileno()))):
+                self._open_newer(last)
+                time.sleep(_POLL_SECONDS)  # For a writer that opened one just before its rotation.
+            for stream in reversed(self._open):
                 if os.fstat(stream.fileno()).st_size < stream.tell():  # Someone has emptied it.
                     stream.seek(0)
-                *lines, self._unfinished = (self._unfinished + stream.read()).split(b"\n")
+                begun = self._unfinished if stream is last else b""
+                *lines, self._unfinished = (begun + stream.read()).split(b"\n")
                 yield [line for line in lines if line]
-            if is_rotated and os.path.isfile(self._file):
-                self._stack.close()
-                stream, self._unfinished = self._stack.enter_context(self._file.open("rb")), b""
+            while self._open[1:]:
+                self._open.pop().close()

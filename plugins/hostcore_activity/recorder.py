@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hostcore import FileError, SettingsError
-from hostcore.masking import scrubbed
+from hostcore.masking import masked, scrubbed, tokens_in
 from hostcore.paths import absolute
 
 from .logfile import append
@@ -21,6 +22,20 @@ if TYPE_CHECKING:
 VERSION = 1
 
 _as_json = json.JSONEncoder(separators=(",", ":"), default=str).encode
+
+
+def is_enabled(env: Env) -> bool:
+    """True also where `activity` holds a value of the user's own, as it once could."""
+    return env.settings_store.get("activity.enabled") is not False
+
+
+def _name(record: Activity) -> str:
+    """Without a URI's credentials, or the arguments that a model wrote into a tool's name."""
+    if record.kind == "resource":
+        return masked(scrubbed(record.name), tokens_in(record.name))
+    return (
+        re.sub(r"(?s)([({]).+", r"\1…", record.name) if record.outcome == "refused" else record.name
+    )
 
 
 def file_of(env: Env) -> Path | None:
@@ -73,7 +88,7 @@ class Recorder:
 
     def _read_settings(self) -> None:
         self._revision = self._store.revision
-        file = self._store.get("activity.enabled") and file_of(self._env)
+        file = is_enabled(self._env) and file_of(self._env)
         self._file = str(file) if file else None
         self._masker = None
         if self._store.get("activity.arguments"):
@@ -87,12 +102,17 @@ class Recorder:
         if self._file is None:
             return
         try:
-            append(self._file, f"{_as_json(self._fields(record))}\n".encode())
+            line = f"{_as_json(self._fields(record))}\n".encode()
+            if self._file != "/dev/stderr":
+                append(self._file, line)
+            else:  # Not opened anew: it may be a socket, or a file that is not ours to rotate.
+                with open(2, "wb", closefd=False) as stream:
+                    stream.write(line)
         except (OSError, FileError) as error:
             reason = getattr(error, "strerror", None) or error
             self._env.report(
                 f"The activity log {self._file} cannot be written ({reason}), so uses go "
-                "unrecorded until it can. Free its disk, or set activity.file."
+                "unrecorded until it can. Mend that, or set activity.file."
             )
 
     def _fields(self, record: Activity) -> dict[str, Any]:
@@ -104,7 +124,7 @@ class Recorder:
             "version": VERSION,
             **record._asdict(),
             "time": datetime.fromtimestamp(record.time, UTC).isoformat(timespec="microseconds"),
-            "name": scrubbed(record.name) if "://" in record.name else record.name,
+            "name": _name(record),
             # Claims can hold anything that an issuer knows of a person.
             "principal": {"id": str(record.principal.id), "groups": [*record.principal.groups]},
             "error": error and {**error, "message": message},

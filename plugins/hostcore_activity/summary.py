@@ -42,6 +42,6 @@ def _row(kind: str, name: str, uses: list[tuple[str, float, Any]]) -> dict[str, 
     return {
         **row,
         **{field: sum(usage[field] for usage in usages) for field in _TOKENS},
-        "cost": round(sum(costs), 9) if costs else None,
+        "cost": round(sum(costs), 9) if costs or not times else None,
         "unpriced": len(usages) - len(costs),
     }

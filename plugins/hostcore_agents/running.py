@@ -184,6 +184,7 @@ class Run:
             failure = _explained(error, connection, model.transport.masked, limit, counts.offered)
         finally:
             scope.on_step = None
+            model.end_requests()
             tokens = usage.input_tokens, usage.output_tokens, usage.cache_read_tokens
             spent = AgentUsage(usage.requests, *tokens, counts.calls)
             agent.usage = AgentUsage(*map(add, agent.usage, spent))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import re
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -303,6 +304,16 @@ class RecordedModel(WrapperModel):
         self.transport = transport
         self._uses = env.service(Uses)
         self._context = context
+        self._unfinished: dict[Use, Context] = {}
+
+    def end_requests(self) -> None:
+        """Record the requests of a stopped run, whose streams pydantic-ai may leave open."""
+        for use in [*self._unfinished]:
+            self._end(use, asyncio.CancelledError())
+
+    def _end(self, use: Use, error: BaseException | None) -> None:
+        if (variables := self._unfinished.pop(use, None)) is not None:
+            variables.run(use.__exit__, None, error, None)
 
     async def request(
         self,
@@ -361,13 +372,14 @@ class RecordedModel(WrapperModel):
         use = self._uses.begin("model", name, None, self._context, filtered=False)
         variables, recorded = copy_context(), None
         variables.run(use.__enter__)
+        self._unfinished[use] = variables
         try:
             yield use
         except BaseException as error:
             recorded = self._without_secrets(error)
             raise
         finally:
-            variables.run(use.__exit__, None, recorded, None)
+            self._end(use, recorded)
 
     def _without_secrets(self, error: BaseException) -> BaseException:
         # The transport's own errors, such as a denial, come back wrapped by the SDK.

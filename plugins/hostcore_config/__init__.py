@@ -58,7 +58,12 @@ def hostcore_extend() -> Extension:
     return Extension(
         getters={"name": project_name},
         options={"sessions_dir": None},
-        overview={"settings": _settings_line, "plugins": _plugins_line},
+        # The last two are fields of the overview itself, claimed so that no line takes their names.
+        overview={
+            "settings": _settings_line,
+            "plugins": _plugins_line,
+            **dict.fromkeys(("project", "notes"), _plugins_line),
+        },
     )
 
 

@@ -99,6 +99,7 @@ async def overview(env: Env) -> Output:
         title: describe
         for _, extension in env.declared("extension")
         for title, describe in extension.overview.items()
+        if title not in ("project", "notes")
     }
     with waiting("Reading the catalog"):
         summaries = await asyncio.gather(*(_summary(env, *line) for line in lines.items()))

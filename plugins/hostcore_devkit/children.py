@@ -28,7 +28,7 @@ class Answer(NamedTuple):
 
 
 class Children:
-    """Runs jobs in fresh Python processes. `folder` is their scratch folder until `with` ends."""
+    """A runner of jobs in new Pythons. `folder` is their scratch folder until `with` ends."""
 
     def __init__(self, project: Path) -> None:
         self.project = project

@@ -1,4 +1,4 @@
-"""The commands."""
+"""`hostcore doctor`, `hostcore plugins new` and `hostcore plugins check`."""
 
 from __future__ import annotations
 

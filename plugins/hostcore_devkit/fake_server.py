@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import json
 import threading
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, suppress
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, NamedTuple, Self, TypeAlias
 from urllib.parse import parse_qsl, urlsplit
+
+import pytest
 
 Reply: TypeAlias = tuple[int, Any] | tuple[int, Any, Mapping[str, str]]
 """A status, a body (text as it is, anything else as JSON), and perhaps headers."""
 
 
 class Request(NamedTuple):
-    """`headers` ignores case, and gives None for one that is missing."""
+    """One request to a `FakeServer`. `headers` ignores case, and gives None for a missing one."""
 
     method: str
     path: str
@@ -26,7 +28,7 @@ class Request(NamedTuple):
 
 
 class FakeServer:
-    """Serves `answer(request)` at `url` inside `with`, which raises what `answer` raised."""
+    """A server of `answer(request)` at `url` inside `with`, which raises what `answer` raised."""
 
     def __init__(self, answer: Callable[[Request], Reply]) -> None:
         self.answer = answer
@@ -74,3 +76,10 @@ class FakeServer:
         self._server.server_close()
         if self._failures:
             raise self._failures[0]
+
+
+@pytest.fixture
+def fake_server() -> Iterator[Callable[..., FakeServer]]:
+    """`fake_server(answer)` starts a `FakeServer`, which stops after the test."""
+    with ExitStack() as servers:
+        yield lambda answer: servers.enter_context(FakeServer(answer))

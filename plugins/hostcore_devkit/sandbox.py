@@ -9,7 +9,6 @@ import subprocess
 import sys
 import textwrap
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,8 @@ import pytest
 
 from hostcore import SyncEnv
 from hostcore.testing import Opening, open_isolated
+
+pytest.register_assert_rewrite("hostcore_devkit.provider_contract")
 
 _KEPT_VARIABLES = re.compile(
     r"PATH|PATHEXT|LANG|LC_\w+|TZ|TERM|TMPDIR|TEMP|TMP|USER|LOGNAME|SHELL|SYSTEMROOT|COMSPEC|CI"
@@ -62,19 +63,6 @@ class Sandbox:
     def open(self, **options: Any) -> Opening:
         """`Env.open` on the project, with `open_isolated`'s `installed=` and `overlays=`."""
         return open_isolated(self.project, **options)
-
-    @contextmanager
-    def in_force(self, monkeypatch: pytest.MonkeyPatch) -> Iterator[Sandbox]:
-        """Give this process the sandbox's variables and `site`, and forget its modules after."""
-        for name in [name for name in os.environ if not _KEPT_VARIABLES.fullmatch(name)]:
-            monkeypatch.delenv(name)
-        for name, value in self.variables.items():
-            monkeypatch.setenv(name, value)
-        monkeypatch.syspath_prepend(self.site)
-        yield self
-        for name, module in list(sys.modules.items()):
-            if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(self.root)):
-                del sys.modules[name]
 
     def open_sync(self, **options: Any) -> SyncEnv:
         """`open`, as `Env.open_sync`."""
@@ -122,3 +110,20 @@ class Sandbox:
                 f"hostcore {' '.join(arguments)} exited {result.returncode}: {result.stderr}"
             )
         return json.loads(result.stdout)
+
+
+@pytest.fixture
+def sandbox(
+    tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch
+) -> Iterator[Sandbox]:
+    """A fresh `Sandbox`. Its variables hold for this process and its children during the test."""
+    box = Sandbox(tmp_path_factory.mktemp("sandbox").resolve())
+    for name in [name for name in os.environ if not _KEPT_VARIABLES.fullmatch(name)]:
+        monkeypatch.delenv(name)
+    for name, value in box.variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.syspath_prepend(box.site)
+    yield box
+    for name, module in list(sys.modules.items()):
+        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(box.root)):
+            del sys.modules[name]

@@ -78,7 +78,7 @@ class _Blocked(BaseException):
 
 
 class CheckRunner:
-    """Runs checks side by side, so that one that raises or hangs costs only its own line."""
+    """A runner of checks side by side: one that raises or hangs costs only its own line."""
 
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds

@@ -119,7 +119,7 @@ _HOUR = 3600
 
 
 class Admission:
-    """Checks a new definition, runs its tests, and stores it if they pass."""
+    """The steps that admit a new definition: checking it, running its tests and storing it."""
 
     def __init__(
         self,

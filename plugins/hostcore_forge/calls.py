@@ -299,7 +299,7 @@ class Call(Steps):
 
 
 class Runner:
-    """Runs one Env's forged tools and their tests."""
+    """The runner of one Env's forged tools and their tests."""
 
     def __init__(self, env: Env, database: Database, usage: UsageBuffer) -> None:
         self.env = env

@@ -207,7 +207,7 @@ def _widest_first(tool: ForgedTool) -> tuple[bool, bool]:
 
 
 class RestrictionWriter:
-    """Stores state changes and removals. A restriction applies at once, and is retried."""
+    """The writer of state changes and removals. A restriction applies at once, and is retried."""
 
     def __init__(self, env: Env, database: Database, on_failure: Callable[[], None]) -> None:
         self._env = env

@@ -210,7 +210,7 @@ def check_references(definition: Mapping[str, Any]) -> None:
 
 
 class TemplateFiller:
-    """Fills in one template. The values put in are never searched for references themselves."""
+    """One template's filler. The values put in are never searched for references themselves."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         self._values = values

@@ -50,7 +50,7 @@ def _prelude(tools: list[str]) -> str:
 
 
 class Interpreter:
-    """Runs code in Monty's sync pool, on threads. Its async pool can abort an exiting process."""
+    """Monty's sync pool, running code on threads. Its async pool can abort an exiting process."""
 
     def __init__(self, env: Env) -> None:
         self._settings = env.settings_store

@@ -177,7 +177,7 @@ def _names(value: object) -> list[Any]:
 
 
 class VariableTranslator:
-    """Rewrites an app's way of writing a variable in hostcore's.
+    """A translator from an app's way of writing a variable to hostcore's.
 
     `notes` gathers what the user must do, and `lost` what has no counterpart.
     """

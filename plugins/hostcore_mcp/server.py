@@ -360,7 +360,7 @@ class ManagedServer:
 
 
 class Supervisor:
-    """Keeps one server running: starts it on demand, probes it, and restarts it with backoff.
+    """One server's supervisor: it starts it on demand, probes it, and restarts it with backoff.
 
     All callers share one attempt to start, which goes on if they stop waiting for it.
     """

@@ -86,7 +86,7 @@ _WINDOWS_RUNS = (".com", ".exe", *_BATCH_FILES, *_SCRIPTS)
 
 
 class Resolver:
-    """Finds executables by one platform's rules, on the `PATH` of one set of variables."""
+    """A finder of executables by one platform's rules, on the `PATH` of one set of variables."""
 
     def __init__(self, variables: Mapping[str, str], cwd: Path, windows: bool) -> None:
         self._variables = {k.upper(): v for k, v in variables.items()} if windows else variables

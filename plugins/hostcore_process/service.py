@@ -168,7 +168,7 @@ _FORWARDED_SIGNALS = [s for s in signal.Signals if s.name in ("SIGINT", "SIGTERM
 
 
 class SignalForwarder:
-    """Passes the host's signals on to its children.
+    """A relay of the host's signals to its children.
 
     It is an object and not a method, so that under `open_sync` it runs on the caller's thread.
     """

@@ -41,7 +41,7 @@ def _adopt_orphans() -> bool:
 
 
 class Supervisor:
-    """Starts the child, reports on it over `channel`, and carries out the host's commands."""
+    """The child's parent: it reports on it over `channel`, and carries out the host's commands."""
 
     def __init__(self, channel: int) -> None:
         self.channel = channel

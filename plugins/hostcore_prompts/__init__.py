@@ -13,14 +13,12 @@ from hostcore import Check, Extension, Service, Setting, hookimpl, static
 def hostcore_extend() -> Extension:
     from hostcore import PromptMembers
 
-    from .library import FrontMatterCache
     from .service import PromptCatalog, checked, summary
 
     methods = ("prompts", "prompt_catalog", "prompt_render", "system_prompt")
     return Extension(
         services=[
             Service(PromptMembers, PromptCatalog, methods=methods),
-            Service(FrontMatterCache),
         ],
         options={"prompt_dirs": None},
         prepare={"prompt": checked},

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from hostcore import threads
 from hostcore.cli import CatalogGroup, Listing, Output, env_command
 
 from .library import ALL_ARGUMENTS, first_line
@@ -55,8 +56,13 @@ def list_prompts(env: Env) -> Listing:
     "--arg", "named", multiple=True, callback=_pairs, metavar="NAME=VALUE", help="Name an argument."
 )
 @env_command
-def show(env: Env, name: str, words: tuple[str, ...], named: dict[str, str]) -> Output:
+async def show(env: Env, name: str, words: tuple[str, ...], named: dict[str, str]) -> Output:
     """Print the prompt NAME: as written, or with WORDS as its arguments."""
+    shown: Output = await threads.run(_shown, env, name, words, named)
+    return shown
+
+
+def _shown(env: Env, name: str, words: tuple[str, ...], named: dict[str, str]) -> Output:
     arguments = {ALL_ARGUMENTS: " ".join(words), **named}
     with using(env, name, arguments) as (prompt, filtered):
         text = body = filtered(prompt.body)
@@ -69,8 +75,8 @@ def show(env: Env, name: str, words: tuple[str, ...], named: dict[str, str]) -> 
 
 @click.command("system-prompt")
 @env_command
-def system_prompt(env: Env) -> Output:
+async def system_prompt(env: Env) -> Output:
     """Print the system prompt that an agent starts with."""
-    texts = env.system_prompt()
+    texts = await threads.run(env.system_prompt)
     note = "" if texts else "No system prompt. Write an AGENTS.md in the project."
     return Output(texts, "\n\n".join(texts), note=note)

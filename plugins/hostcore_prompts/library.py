@@ -99,18 +99,6 @@ def _argument(document: Document, place: str | int, item: object) -> PromptArgum
     return PromptArgument(name, text("description"), default if optional else None)
 
 
-class FrontMatterCache:
-    """A private service: parsed front matter, in one cache file for each folder of prompts."""
-
-    def __init__(self, env: Env) -> None:
-        self._folder = env.paths.cache and env.paths.cache / "prompts"
-        self._memos: dict[str, Memo] = {}
-
-    def of(self, root: str) -> Memo:
-        file = self._folder and self._folder / f"{crc32(os.fsencode(root)):08x}"
-        return self._memos.setdefault(root, Memo(CacheFile(file, __version__), MAX_CACHED))
-
-
 class Library:
     """The prompts of one scan.
 
@@ -125,7 +113,9 @@ class Library:
             if isinstance(content := layer.content, Prompt):
                 self._latest[content.name] = content._replace(source=layer.source)
             elif isinstance(content, Path) and os.path.isdir(content):
-                memo = env.service(FrontMatterCache).of(str(content))
+                name = f"prompts/{crc32(os.fsencode(content)):08x}"
+                cache = CacheFile(env.paths.cache and env.paths.cache / name, __version__)
+                memo = Memo(cache, MAX_CACHED)
                 self._read_root(layer, content, memo)
                 memo.save()
 

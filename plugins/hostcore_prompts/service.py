@@ -20,6 +20,7 @@ from hostcore import (
 )
 from hostcore.catalogs import markdown_catalog
 from hostcore.text import count, did_you_mean, one_line
+from hostcore_hookspecs.blocking import blocks
 
 from .library import ALL_ARGUMENTS, Library, read_markdown
 
@@ -226,6 +227,7 @@ class PromptCatalog:
         chosen = self.prompts().values() if wanted is None else map(Library(self._env).get, wanted)
         return markdown_catalog("Prompts", ((p.name, p.description) for p in chosen))
 
+    @blocks
     def prompt_render(
         self,
         name: str,
@@ -239,6 +241,7 @@ class PromptCatalog:
         with using(self._env, name, named, context) as (prompt, filtered):
             return filtered(render(prompt, named, words))
 
+    @blocks
     def system_prompt(self, *, context: ToolContext | None = None) -> list[str]:
         return system_layers(self._env, self._leave_out, context)
 

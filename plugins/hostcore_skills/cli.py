@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 import click
 
-from hostcore import FileError, NotFoundError, Skill
+from hostcore import FileError, NotFoundError, Skill, threads
 from hostcore.cli import CatalogGroup, Listing, Output, env_command
 from hostcore.formats import Document
 from hostcore.text import count, did_you_mean, one_line
@@ -216,10 +216,10 @@ def list_skills(env: Env) -> Listing:
 @click.argument("name")
 @click.argument("resource", required=False)
 @env_command
-def show(env: Env, name: str, resource: str | None) -> Output:
+async def show(env: Env, name: str, resource: str | None) -> Output:
     """Print the skill NAME, composed, or its file RESOURCE."""
     reader = Reader(env)
-    text = reader.text(name, resource)
+    text = await threads.run(reader.text, name, resource)
     if resource is not None:
         return Output(text)
     skill = reader.skill(name)

@@ -20,6 +20,7 @@ from hostcore import (
 )
 from hostcore.catalogs import markdown_catalog
 from hostcore.text import count, one_line
+from hostcore_hookspecs.blocking import blocks
 
 from .discovery import Resources
 from .library import Library, placeholders
@@ -180,6 +181,7 @@ class SkillCatalog:
     def _chosen(self, names: str | Iterable[str]) -> list[Skill]:
         return list(map(Library(self._env).get, _names(names)))
 
+    @blocks
     def skill_load(
         self,
         names: str | Iterable[str] | None = None,
@@ -209,9 +211,11 @@ class SkillCatalog:
     def skill_resources(self, name: str) -> list[str]:
         return Resources(self._env, Library(self._env).get(name)).paths()
 
+    @blocks
     def skill_read(self, name: str, path: str, *, context: ToolContext | None = None) -> str:
         return self._reader(context).text(name, path)
 
+    @blocks
     def skill_prefill(
         self, text: str, origin: Path | str = "The text", *, context: ToolContext | None = None
     ) -> str:

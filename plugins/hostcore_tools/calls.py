@@ -106,7 +106,7 @@ class Calls:
                 use.rule = f"{plugin.name}: hostcore_tool_check"
                 # A copy, so that no hook can change what an earlier one has allowed.
                 asked = {"name": name, "args": detached(args), "context": context, "tool": tool}
-                if await threads.run(check, **asked) is False:
+                if (answer := await threads.run(check, **asked)) is not None and not answer:
                     raise ToolRefusedError(
                         f"This call of {name!r} is refused by the plugin {plugin.name!r}. Do not "
                         "repeat it."

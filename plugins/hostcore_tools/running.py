@@ -231,7 +231,10 @@ _T = TypeVar("_T")
 class Call:
     """A running call, as its context's methods reach it. `deadline` is the tool's own."""
 
-    def __init__(self, env: Env, entry: Entry, limits: Limits, watch: Watch) -> None:
+    def __init__(
+        self, env: Env, entry: Entry, asker: ToolContext, limits: Limits, watch: Watch
+    ) -> None:
+        self.asker: ToolContext | None = asker
         self.cancellation = Cancellation()
         self.limits = limits
         self.watch = watch
@@ -321,7 +324,7 @@ class Runner:
         timeout = tool.timeout or (not tool.interactive and default_timeout) or math.inf
         watch = self._watch(context, timeout)
         if tool.sandbox or tool.on_timeout or entry.binder.takes_context:
-            call = Call(self._env, entry, limits, watch)
+            call = Call(self._env, entry, context, limits, watch)
             context = self._own_context(entry, context, call)
         token = None if limits is NO_LIMITS else in_force.set(limits)
         try:

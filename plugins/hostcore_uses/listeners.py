@@ -7,7 +7,7 @@ import logging
 from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from contextvars import Context
+from contextvars import Context, ContextVar
 from typing import Any
 
 from hostcore import Activity, Env, PluginInfo, threads
@@ -15,6 +15,9 @@ from hostcore import Activity, Env, PluginInfo, threads
 log = logging.getLogger("hostcore")
 
 _MOST_WAITING = 100_000
+
+# Nobody hears of what a listener itself uses, or each record would lead to another.
+is_listening = ContextVar("listening", default=False)
 
 
 class Listener:
@@ -46,6 +49,7 @@ class Listener:
             self.task = self._env.loop.create_task(self._deliver(), context=Context())
 
     async def _deliver(self) -> None:
+        is_listening.set(True)
         while self.waiting:
             try:
                 if self._is_async:

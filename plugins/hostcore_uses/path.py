@@ -30,9 +30,10 @@ from hostcore import (
     resolve,
     threads,
 )
+from hostcore.tree import detached
 from hostcore_hookspecs.uses import UseKind
 
-from .listeners import Listener
+from .listeners import Listener, is_listening
 
 log = logging.getLogger("hostcore")
 
@@ -41,7 +42,7 @@ _PATIENCE_SECONDS = 30
 _UNWIND_SECONDS = 2
 _PLAIN_TEXTS = (Exception.__str__, OSError.__str__)
 
-_running: ContextVar[ToolContext | None] = ContextVar("use", default=None)
+_running: ContextVar[Use | None] = ContextVar("use", default=None)
 _as_json = json.JSONEncoder(ensure_ascii=False, skipkeys=True, default=lambda _: None).encode
 
 
@@ -60,6 +61,12 @@ def _system_user() -> Principal:
         with suppress(KeyError):
             groups.append(grp.getgrgid(number).gr_name)
     return Principal(name, tuple(groups))
+
+
+def _checked(principal: object) -> Principal:
+    if isinstance(principal, Principal) and not isinstance(principal.groups, str):
+        return principal
+    raise TypeError(f"A principal is a Principal(id, [group, ...]), not {principal!r:.200}.")
 
 
 class UsePath:
@@ -85,21 +92,25 @@ class UsePath:
         self._unwatched = None if is_watched else UnwatchedUse(self.plain)
 
     def context(self, given: ToolContext | None = None) -> ToolContext:
-        outer = _running.get()
+        use = _running.get()
+        outer = use.context if use else None
         if given is None:
             given = outer or self.plain
         elif not isinstance(given, ToolContext):
             raise TypeError(f"context takes a ToolContext, not a {type(given).__name__}.")
-        if given is self.plain and outer is None:
+        if given is self.plain and use is None:
             return given
-        # An inner call cannot be made as someone else.
-        principal = outer.principal if outer else given.principal or self.plain.principal
-        named = None if given is self.plain else given.client
-        client = (
-            named
-            or (outer and outer.client)
-            or ("model" if given.from_model else self.plain.client)
-        )
+        named = None if given is self.plain else given
+        principal, client = (named.principal, named.client) if named else (None, None)
+        if given.call and given.call.asker:  # A tool's own context, wherever it has been taken.
+            principal = given.call.asker.principal
+        elif use and not (use.has_ended and principal):  # An inner call is never someone else's.
+            if principal and principal != use.context.principal:
+                client = None  # That of whoever the context was made for.
+            principal = use.context.principal
+        principal = _checked(principal or self.plain.principal)
+        inherited = outer and outer.principal == principal and outer.client
+        client = client or inherited or ("model" if given.from_model else self.plain.client)
         if given.env is self.env and given.principal is principal and given.client == client:
             return given
         return given.changed(env=self.env, principal=principal, client=client)
@@ -177,9 +188,9 @@ class Use:
     server: Server | None = None
     rule: str | None = None
     usage: Usage | None = None
-    running = False
+    running = has_ended = False
     _size: int | None = None
-    _token: Token[ToolContext | None] | None = None
+    _token: Token[Use | None] | None = None
 
     def __init__(
         self,
@@ -196,14 +207,17 @@ class Use:
         self._name = name
         self._args = args
         self._filters = path.filters if filtered else ()
-        self._listeners = path.listeners if context.client else path.hearing_all
+        listeners = path.listeners if context.client else path.hearing_all
+        self._listeners = () if is_listening.get() else listeners
 
     def _enter(self) -> None:
         if self.context is not self._path.plain:
-            self._token = _running.set(self.context)
+            self._token = _running.set(self)
         if self._listeners:
             self._began = time.time(), time.perf_counter()
             self._args = dict(self._args) if isinstance(self._args, Mapping) else None
+            with suppress(RecursionError):  # As they were sent, whoever changes them later.
+                self._args = detached(self._args)
             self._path.unfinished.add(self)
         if isinstance(self._name, str):
             self._path.enforce(self._kind, self._name)
@@ -278,6 +292,8 @@ class Use:
                 # Its message may quote the result, so only --verbose shows that.
                 log.debug("The filter of the plugin %r failed.", plugin.name, exc_info=True)
                 why = f"the filter of the plugin {plugin.name!r} raised {type(error).__name__}"
+                if asyncio.get_running_loop() is not self._path.env.loop:
+                    why += " off the Env's loop, which this call blocks (make it in a thread)"
                 raise self._withheld(why) from None
             value = value if new is None else new
         return value
@@ -302,10 +318,11 @@ class Use:
         kind = type(error) if is_plain else RefusedError if is_refusal else HostcoreError
         copy = kind.__new__(kind)
         vars(copy).update(vars(error), **({"result": result} if carried else {}))
-        copy.args = (text,)
+        copy.args, copy.__notes__ = (text,), []
         return copy
 
     def _leave(self, error: BaseException | None, shown: BaseException | None) -> None:
+        self.has_ended = True
         if self._token:
             with suppress(ValueError):  # A generator that was closed in another task.
                 _running.reset(self._token)
@@ -322,7 +339,7 @@ class Use:
             self.server and self.server.name,
             context.principal or _system_user(),
             context.client,
-            context.session_id or (outer.session_id if outer else None),
+            context.session_id or (outer.context.session_id if outer else None),
             "refused" if refused else "failed" if error else "ok",
             (getattr(error, "rule", None) or self.rule) if refused else None,
             _failure(error, str(shown), with_frames=not refused) if error else None,

@@ -12,3 +12,6 @@ EVENT_NAMES = (
 
 YIELDED_CLAIMS = {("command", "logs"), *(("plugin", n) for n in ("activity", "config", "uses"))}
 """Names that built-ins took after the first release. Another plugin that has one keeps it."""
+
+YIELDED_SECTIONS = {("activity",)}
+"""Settings that built-ins took after the first release. A user's own value there still opens."""

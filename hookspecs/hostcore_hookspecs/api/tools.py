@@ -291,6 +291,7 @@ class RunningCall(Protocol):
     """The `tools` plugin's side of a context."""
 
     limits: Any
+    asker: ToolContext | None
 
     def postponed(self, deadline: float) -> float: ...
     def status_set(self, status: Any) -> None: ...

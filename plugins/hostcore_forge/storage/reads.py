@@ -201,7 +201,7 @@ def _answer(connection: sqlite3.Connection, job: Callable[[Reads], list[_T]]) ->
 
 
 class SqliteReader:
-    """Reads a SQLite file without SQLAlchemy.
+    """`Reads` on a SQLite file, without SQLAlchemy.
 
     An answer is a list of one result. It is empty if the job needs the `Store`, which can wait,
     migrate and explain a failure.

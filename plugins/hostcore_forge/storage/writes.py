@@ -294,7 +294,7 @@ def _upserts(dialect: str) -> tuple[Any, Any]:
 
 
 class UsageWriter:
-    """Stores uses and effects, exactly once. It takes no lock but its own rows'."""
+    """The writer of uses and effects, exactly once. It takes no lock but its own rows'."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection

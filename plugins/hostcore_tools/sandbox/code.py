@@ -17,7 +17,7 @@ LOOSE_FOLDER = Path("/run/hostcore")
 
 
 class Address(NamedTuple):
-    """A `loose` file belongs to no importable module."""
+    """Where a worker finds a tool's function. A `loose` file is in no importable module."""
 
     module: str
     attribute: str

@@ -71,7 +71,10 @@ _LONGEST_FOLDER = 3700
 
 
 class Mounts(NamedTuple):
-    """`pinned` folders lie above trusted places; as mount points they cannot be renamed away."""
+    """The mounts that guard a project's trusted places.
+
+    `pinned` folders lie above those; as mount points they cannot be renamed away.
+    """
 
     read_only: list[Path]
     pinned: list[Path]
@@ -86,7 +89,7 @@ class _Sighting(NamedTuple):
 
 
 class Protection:
-    """Nothing else may hold the project from `begin` to `end`."""
+    """The guard of one project for one call. No other may hold it from `begin` to `end`."""
 
     def __init__(self, project: Path, places: Iterable[Path]) -> None:
         self.has_ended = False

@@ -35,6 +35,7 @@ _T = TypeVar("_T")
 class Host:
     """The worker's line to hostcore. What the tool prints goes to stderr, and it reads no input."""
 
+    asker: ToolContext | None = None
     limits = None  # It has no Env, and so calls no other tool.
 
     def __init__(self) -> None:

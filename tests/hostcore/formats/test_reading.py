@@ -20,6 +20,9 @@ def read(sandbox, name, content):
     [
         ("s.yaml", "\ufeffa: 1\r\nb: |\r\n  x\r\n", {"a": 1, "b": "x\n"}),
         ("s.yaml", "", {}),
+        ("s.yaml", "a: [ça va ?, {b ?1: c}]", {"a": ["ça va ?", {"b ?1": "c"}]}),
+        ("s.yaml", 'a: [name="x":y, hi !what?]', {"a": ['name="x":y', "hi !what?"]}),
+        ("s.yaml", 'a: {"b":1, c: [d :e]}', {"a": {"b": 1, "c": ["d :e"]}}),
         ("s.yaml", "a:\t1\t# tabs\nb: [x?y,\tz:1]", {"a": 1, "b": ["x?y", "z:1"]}),
         ("s.yaml", "# nothing yet\n", {}),
         ("s.yaml", "---\na: 1\n---\n", {"a": 1}),

@@ -52,6 +52,10 @@ FAULTS = {
         hook("def hostcore_extend()", "return Extension(overview={'plugins': print})"),
         "belongs to the plugin 'config'",
     ),
+    "overview-field": (
+        hook("def hostcore_extend()", "return Extension(overview={'project': print})"),
+        "belongs to the plugin 'config'",
+    ),
     "host-member": (
         hook("def hostcore_extend()", "return Extension(methods={'close': print})"),
         "belongs to the host",

@@ -103,7 +103,7 @@ def test_an_empty_log_and_a_bad_time_are_explained(sandbox):
     assert wrong.returncode == 2 and "30m, 2h or 7d" in wrong.stderr
 
 
-def test_following_goes_on_across_a_rotation(sandbox):
+def test_following_goes_on_across_rotations(sandbox):
     file = sandbox.write(log_file(sandbox), line("old") + line("new") + line("half")[:30])
     command = [sys.executable, "-m", "hostcore", "logs", "-f", "-n", "1", "--format", "json"]
     with subprocess.Popen(command, cwd=sandbox.project, stdout=subprocess.PIPE) as process:
@@ -112,9 +112,12 @@ def test_following_goes_on_across_a_rotation(sandbox):
             assert next(names) == "new"
             with file.open("a") as stream:
                 stream.write(line("half")[30:])
-            file.rename(f"{file}.1")
-            file.write_text(line("rotated"))
-            assert [next(names), next(names)] == ["half", "rotated"]
+            process.send_signal(signal.SIGSTOP)
+            file.rename(f"{file}.2")
+            sandbox.write(f"{file}.1", line("rotated"))
+            file.write_text(line("newest"))
+            process.send_signal(signal.SIGCONT)
+            assert [next(names) for _ in range(3)] == ["half", "rotated", "newest"]
         finally:
             process.send_signal(signal.SIGINT)
     assert process.returncode == 0

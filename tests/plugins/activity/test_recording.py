@@ -1,13 +1,17 @@
 """What the activity log keeps, and what it leaves out."""
 
 import json
+import signal
+import subprocess
+import sys
 from contextlib import suppress
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hostcore import Activity, HostcoreError, Principal, ToolContext
+from hostcore import Activity, HostcoreError, Principal, ToolContext, Uses
+from support import wait_until
 from support.activity import MODEL, log_file, written
 from support.plugins import bundle
 
@@ -83,6 +87,14 @@ async def test_with_the_setting_it_keeps_both(sandbox):
         ({"url": "https://ada:sesame@host/"}, "sesame"),
         ({"text": f"My key is {TOKEN}."}, TOKEN),
         ({TOKEN: 1}, TOKEN),
+        ({"command": "mysql -u root --password sesame db"}, "sesame"),
+        ({"command": "deploy --token 'open sesame'"}, "sesame"),
+        ({"command": "curl -u ada:sesame host"}, "sesame"),
+        ({"text": 'PASSWORD = "sesame"'}, "sesame"),
+        *(({name: "sesame"}, "sesame") for name in ("pwd", "db_pass", "api_keys", "password1")),
+        ({"text": "Use aB3dE5fG7h/J9kL1mN3p/Q5rS7aB3dE5f/G7hJ9kL1."}, "J9kL1mN3p"),
+        ({"text": "-----BEGIN PRIVATE KEY-----\nsesame\n-----END PRIVATE KEY-----"}, "sesame"),
+        ({"text": "Try from-a-url."}, "from-a-url"),
         ({"text": "x " * 495 + TOKEN}, TOKEN[:8]),
         ({"text": "Try from-a-variable."}, "from-a-variable"),
         ({"text": "Try from-the-settings."}, "from-the-settings"),
@@ -91,10 +103,45 @@ async def test_with_the_setting_it_keeps_both(sandbox):
 )
 async def test_a_credential_is_masked_in_arguments_and_message(sandbox, monkeypatch, args, secret):
     monkeypatch.setenv("ACME_TOKEN", "from-a-variable")
+    monkeypatch.setenv("DATABASE_URL", "postgresql://ada:from-a-url@host/db")
     endpoint = {"provider": "vllm", "url": "http://127.0.0.1:9", "auth": "from-the-settings"}
     settings = {**WITH_ARGUMENTS, "providers": {"work": endpoint}}
     record = await record_of(sandbox, args, settings=settings)
     assert record["args"] and secret not in json.dumps(record)
+
+
+async def test_masking_hides_nothing_of_what_was_done(sandbox):
+    args = {"command": "deploy key=sesame; rm -r /srv/data", "key": "user:7", "max_tokens": 9}
+    record = await record_of(sandbox, args, settings=WITH_ARGUMENTS)
+    assert record["args"] == {**args, "command": "deploy key=********; rm -r /srv/data"}
+
+
+async def test_a_name_brings_no_argument_or_credential_with_it(sandbox):
+    async with sandbox.open() as env:
+        with suppress(HostcoreError):
+            await env.tool_call('echo(text="private")', {}, MODEL)
+        with env.service(Uses).begin("resource", f"vault:{TOKEN}", None, MODEL):
+            pass
+    assert [record["name"] for record in written(sandbox)] == ["echo(…", "vault:********"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_call_that_a_signal_ends_is_recorded(sandbox, number):
+    source = "import time\nfrom hostcore import tool\n@tool\ndef slow():\n"
+    sandbox.write("user/tools/mine.py", f"{source} open('began', 'w'); time.sleep(60)")
+    command = [sys.executable, "-m", "hostcore", "tools", "call", "slow"]
+    with subprocess.Popen(command, cwd=sandbox.project) as process:
+        wait_until((sandbox.project / "began").exists)
+        process.send_signal(number)
+    assert process.returncode == (1 if number == signal.SIGINT else -number)
+    assert [record["outcome"] for record in written(sandbox)] == ["failed"]
+
+
+def test_a_users_own_value_named_activity_still_opens(sandbox):
+    sandbox.write("user/settings.yaml", "activity: walking")
+    assert sandbox.json("config", "get", "activity") == "walking"
+    sandbox.run("tools", "call", "nothing")
+    assert len(sandbox.json("logs")) == 1
 
 
 async def test_large_arguments_are_cut(sandbox):

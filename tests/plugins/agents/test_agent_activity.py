@@ -416,3 +416,21 @@ async def test_an_agent_with_an_output_type_and_a_trimmed_history(opened, heard,
             assert (await agent.run("Hi")).output == 2
     assert [record.name for record in heard.of("tool")] == ["missing", "add", "gone"]
     assert heard.outcomes("model") == [("ai/m", "ok", None)] * 3
+
+
+def test_a_stream_that_is_left_is_recorded_when_its_agent_closes(sandbox, serve):
+    serve("A long, long answer.")
+    program = """if True:
+        import asyncio, os
+        from hostcore import Env
+
+        async def main():
+            async with Env.open(".") as env, await env.agent_create() as agent:
+                async for _ in agent.stream("Hi"):
+                    break
+            os._exit(0)
+
+        asyncio.run(main())
+    """
+    assert sandbox.python("-c", program).returncode == 0
+    assert [record["kind"] for record in sandbox.json("logs")] == ["model"]

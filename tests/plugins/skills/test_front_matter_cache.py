@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from support.texts import write_skill
+
 HEADERS = [
     "description: Plain.",
     "description: Use when: asked\nargument-hint: [a] [b]",
@@ -73,3 +75,12 @@ def test_a_program_that_edits_a_record_does_not_edit_the_cache(sandbox):
     with sandbox.open_sync() as env:
         for _ in range(3):
             assert env.skills()["a"].front_matter.pop("description") == "One."
+
+
+def test_a_token_under_any_name_stays_out_of_the_cache(sandbox):
+    token = "ghp_" + "aB3dE5fG7hJ9kL1mN3pQ5rS7"
+    write_skill(sandbox, "deploy", more=f"metadata: {{github: {token}}}\n")
+    write_skill(sandbox, "plain")
+    assert len(sandbox.json("skills")) == 2
+    kept = b"".join(file.read_bytes() for file in (sandbox.user / "cache/skills").iterdir())
+    assert b"About plain" in kept and token.encode() not in kept

@@ -72,3 +72,10 @@ async def test_the_record_tells_whether_a_tool_has_an_availability_check(env):
     env.tool_add("sometimes", lambda: 1, available=lambda: True)
     tools = await env.tools()
     assert (tools["always"].available, tools["sometimes"].available) == (False, True)
+
+
+@pytest.mark.parametrize("answer", [0, "", set()])
+async def test_any_other_false_answer_refuses_too(checked, answer):
+    async with checked(lambda: answer) as env:
+        with pytest.raises(ToolRefusedError):
+            await env.tool_call("write", {"lines": []})

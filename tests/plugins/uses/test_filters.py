@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -127,3 +128,23 @@ async def test_a_hook_that_blocks_stalls_no_other_call(sandbox, hook):
         assert not slow.done()
         released.set()
         assert await slow == "late"
+
+
+def test_a_sync_env_runs_a_skills_filters_on_its_loop_and_goes_on_meanwhile(sandbox):
+    entered, released = threading.Event(), threading.Event()
+
+    async def block(env, kind):
+        assert asyncio.get_running_loop() is env.loop
+        if kind == "skill":
+            entered.set()
+            assert await asyncio.to_thread(released.wait, 30)
+
+    sandbox.write("user/skills/deploy/SKILL.md", "---\ndescription: Deploy.\n---\nGo.")
+    with sandbox.open_sync(plugins=[plugin(result_filter=block)]) as env:
+        env.tool_add("echo", echo)
+        with ThreadPoolExecutor() as pool:
+            loading = pool.submit(env.skill_load, ["deploy"])
+            assert entered.wait(30)
+            assert env.tool_call("echo", {"text": "hi"}) == "hi" and not loading.done()
+            released.set()
+            assert "Go." in loading.result().system[0]

@@ -8,6 +8,7 @@ from contextlib import suppress
 import pytest
 
 from hostcore import HostcoreError, Policy, ToolContext, for_clients
+from support import eventually
 from support.plugins import by_name, plugin
 from support.texts import audited
 
@@ -147,3 +148,23 @@ def test_no_setting_switches_the_path_off(sandbox):
     assert by_name(sandbox.json("plugins"))["uses"]["status"] == "active"
     refused = sandbox.run("plugins", "disable", "uses")
     assert refused.returncode == 1 and "uses" in refused.stderr
+
+
+async def test_nobody_hears_of_what_a_listener_uses(sandbox):
+    sent = []
+
+    async def send(env, record):
+        sent.append(await env.tool_call("add", record.args))
+
+    async with audited(sandbox, overlays=[plugin("sender", activity=send)]) as (env, records):
+        env.tool_add("add", add)
+        await env.tool_call("add", {"a": 1})
+        await eventually(lambda: sent)
+    assert (sent, len(records)) == ([2], 1)
+
+
+async def test_a_record_has_the_arguments_as_they_were_sent(sandbox):
+    async with audited(sandbox) as (env, records):
+        env.tool_add("empty", lambda items: items.clear())
+        await env.tool_call("empty", {"items": [1]})
+    assert records[0].args == {"items": [1]}
