@@ -80,15 +80,15 @@ class Masker:
         self._known = {secret for secret in _known_secrets(store) if len(secret) >= _SHORTEST_KNOWN}
 
     def masked(self, args: Mapping[str, Any] | None, message: str | None) -> tuple[Any, str | None]:
-        secrets = set(self._known)
+        secrets, named = set(self._known), set[str]()
         room = iter(range(MOST_VALUES))
 
         def bounded(value: Any, path: KeyPath) -> Any:
-            """`value` as JSON data within the limits. What its name marks joins `secrets`."""
+            """`value` as JSON data within the limits. What its name marks joins `named`."""
             if next(room, None) is None or len(path) > MOST_LEVELS or _is_huge(value):
                 return _CUT
             if _is_secret(path) and value is not None and not isinstance(value, bool):
-                secrets.update(islice(_texts_in(value), MOST_VALUES))
+                named.update(islice(_texts_in(value), MOST_VALUES))
                 return masking.MASK
             if isinstance(value, Mapping):
                 names = (str(name)[:200] for name in islice(value, MOST_VALUES))
@@ -114,9 +114,12 @@ class Masker:
         plain = bounded(args, ())
         if next(room, None) is None:  # It may quote a credential among those that were cut.
             message = message and _CUT
+        # A short one is not masked in other arguments, or `token: rm` would hide a command.
+        secrets |= {secret for secret in named if len(secret) >= _SHORTEST_KNOWN}
+        shown = hidden(plain)
         # Messages quote a value as it is, or with its quotes and line ends escaped.
-        secrets |= {repr(secret)[1:-1] for secret in secrets}
-        return hidden(plain), message and hidden(message[: MOST_CHARACTERS + _OVERHANG])
+        secrets |= {form for secret in secrets | named for form in (secret, repr(secret)[1:-1])}
+        return shown, message and hidden(message[: MOST_CHARACTERS + _OVERHANG])
 
 
 def _masked_text(text: str, secrets: set[str]) -> str:

@@ -112,8 +112,9 @@ async def test_a_credential_is_masked_in_arguments_and_message(sandbox, monkeypa
 
 async def test_masking_hides_nothing_of_what_was_done(sandbox):
     args = {"command": "deploy key=sesame; rm -r /srv/data", "key": "user:7", "max_tokens": 9}
-    record = await record_of(sandbox, args, settings=WITH_ARGUMENTS)
-    assert record["args"] == {**args, "command": "deploy key=********; rm -r /srv/data"}
+    record = await record_of(sandbox, {**args, "token": "rm"}, settings=WITH_ARGUMENTS)
+    masked = {"command": "deploy key=********; rm -r /srv/data", "token": "********"}
+    assert record["args"] == args | masked
 
 
 async def test_a_name_brings_no_argument_or_credential_with_it(sandbox):
