@@ -242,7 +242,11 @@ def register(
 ) -> dict[str, pluggy.HookImpl]:
     """The hooks of a plugin's `code`, by name. Raises, with a clause that says what is wrong."""
     implemented: set[str] = set()
-    for attribute in dir(code):
+    # A module's imports and constants are most of its names, and pluggy is slow to rule them out.
+    functions = (
+        name for name, value in getattr(code, "__dict__", {}).items() if inspect.isroutine(value)
+    )
+    for attribute in sorted(functions) if inspect.ismodule(code) else dir(code):
         if (options := manager.parse_hookimpl_opts(code, attribute)) is None:
             if attribute in SPECS and inspect.isroutine(inspect.getattr_static(code, attribute)):
                 raise PluginError(

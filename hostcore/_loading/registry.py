@@ -3,7 +3,8 @@
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, cast
 
 import pluggy
 
@@ -73,7 +74,7 @@ class Registry:
         self.claims = Claims()
         self._strict = strict
         self._manager = pluggy.PluginManager("hostcore")
-        self._manager.add_hookspecs(hooks)
+        self._manager.add_hookspecs(cast(Any, SimpleNamespace(**hooks.SPECS)))
         self._by_key: dict[str, Plugin] = {}
         self._implementers: dict[str, list[Plugin]] = {}
         self._losers: list[Plugin] = []

@@ -55,6 +55,8 @@ def run(bench):
         bench.compare(f"`tool_call`, {work}", program, per=CALLS, self_timed=True)
 
     file = log_file(bench.sandbox)
+    for rotated in file.parent.glob(f"{file.name}.*"):
+        rotated.unlink()
     for size in (100, 150_000):
         lines = [line(f"tool_{n % 1000}") for n in range(size)]
         for number, start in enumerate(range(0, size, 30_000)):
