@@ -8,7 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from .errors import FileError
+from .errors import FileError, PolicyError
 
 __all__ = [
     "DEFAULT_COMMAND",
@@ -110,6 +110,11 @@ class Denial(NamedTuple):
 
     def __str__(self) -> str:
         return f"denied by the overlay {self.overlay!r} ({self.rule}: {self.pattern})"
+
+    def error(self, subject: str) -> PolicyError:
+        """The error for a use of `subject`, such as `The tool 'wipe'`."""
+        message = f"{subject} is {self}. Ask its maintainers if you need it."
+        return PolicyError(message, rule=f"{self.overlay}: {self.rule}: {self.pattern}")
 
 
 class Origin(NamedTuple):

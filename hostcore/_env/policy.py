@@ -95,10 +95,7 @@ class Policies:
         """Raise `PolicyError` if a rule matches any of a thing's names."""
         if self._denials.get(kind) and (denial := self.denial(kind, name, *other_names)):
             noun = "MCP server" if kind == "mcp" else kind
-            raise PolicyError(
-                f"The {noun} {name!r} is {denial}. Ask its maintainers if you need it.",
-                rule=f"{denial.overlay}: {denial.rule}: {denial.pattern}",
-            )
+            raise denial.error(f"The {noun} {name!r}")
 
 
 def _leaves_alone(value: Any, inner: KeyPath, locked: Any) -> bool:

@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hostcore import EndpointInfo, Model, ModelInfo, PolicyError, Price
+from hostcore import EndpointInfo, Model, ModelInfo, Price
 from hostcore.files import CacheFile
 from hostcore.http import address_of, origin_of
 from hostcore_hookspecs.records import Denial
@@ -134,10 +134,7 @@ class DenyRules:
         """Raise if the whole endpoint is denied, or that model of it."""
         if denial := self.of_endpoint or (model and self.of_model(model)):
             pair = f"{self._endpoint}/{model or '*'}"
-            raise PolicyError(
-                f"The model {pair!r} is {denial}. Ask its maintainers if you need it.",
-                rule=f"{denial.overlay}: {denial.rule}: {denial.pattern}",
-            )
+            raise denial.error(f"The model {pair!r}")
 
 
 def _overridden(model: Model, written: Mapping[str, Any]) -> Model:
