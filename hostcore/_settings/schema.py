@@ -79,6 +79,11 @@ class Schema:
         patterns = self._by_top.get(path[0], ()) if path else self.settings
         return [pattern for pattern in patterns if _fits(pattern, path)]
 
+    def names_under(self, path: KeyPath) -> set[str]:
+        """The names that are declared directly inside `path`."""
+        keys = {pattern[len(path)] for pattern in self._around(path) if len(pattern) > len(path)}
+        return {*keys, *self.schema_at(path).get("properties", ())} - {"*"}
+
     def governing(self, path: KeyPath) -> list[Setting]:
         """The settings that `path` is, or lies in; the most specific last."""
         patterns = [pattern for pattern in self._around(path) if len(pattern) <= len(path)]

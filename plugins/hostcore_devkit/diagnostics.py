@@ -129,12 +129,7 @@ def _unknown_keys(env: Env, file: SettingsFile) -> Iterator[tuple[KeyPath, str, 
 
 def _misspelt(env: Env, data: Tree, path: KeyPath = ()) -> Iterator[tuple[KeyPath, str]]:
     """Each unknown key, at any depth, that is nearly a declared one; and that one's name."""
-    schema, depth = env.settings_store.schema, len(path)
-    below = (key for key in schema.settings if len(key) > depth)
-    known = {
-        key[depth] for key in below if all(a in ("*", b) for a, b in zip(key, path, strict=False))
-    }
-    known = {*known, *schema.schema_at(path).get("properties", ())} - {"*"}
+    known = env.settings_store.schema.names_under(path)
     for name, value in data.items():
         if name not in known and (near := get_close_matches(name[:200], known, 1, 0.8)):
             yield (*path, name), near[0]
