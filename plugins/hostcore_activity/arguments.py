@@ -104,9 +104,13 @@ class Masker:
             is_json = value is None or (isinstance(value, int | float) and math.isfinite(value))
             return value if is_json else f"<{type(value).__name__}>"
 
+        def unsearched(text: str) -> str:
+            """A name or the message, masked. Only values have been searched for credentials."""
+            return _masked_text(text, secrets | _secrets_in(text))
+
         def hidden(value: Any) -> Any:
             if isinstance(value, dict):
-                return {hidden(name): hidden(item) for name, item in value.items()}
+                return {unsearched(name): hidden(item) for name, item in value.items()}
             if isinstance(value, list):
                 return list(map(hidden, value))
             return _masked_text(value, secrets) if isinstance(value, str) else value
@@ -119,9 +123,9 @@ class Masker:
         shown = hidden(plain)
         # Messages quote a value as it is, or with its quotes and line ends escaped.
         secrets |= {form for secret in secrets | named for form in (secret, repr(secret)[1:-1])}
-        return shown, message and hidden(message[: MOST_CHARACTERS + _OVERHANG])
+        return shown, message and unsearched(message[: MOST_CHARACTERS + _OVERHANG])
 
 
 def _masked_text(text: str, secrets: set[str]) -> str:
-    text = masking.masked(text, secrets | _secrets_in(text))
+    text = masking.masked(text, secrets)
     return text if len(text) <= MOST_CHARACTERS else text[:MOST_CHARACTERS] + _CUT

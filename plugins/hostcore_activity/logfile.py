@@ -142,9 +142,9 @@ class Reader:
 
     def following(self) -> Iterator[list[bytes]]:
         """The lines that come after those of `newest_first`, in batches, for ever."""
-        while self._open[1:]:
-            self._open.pop().close()
         while True:
+            while self._open[1:]:
+                self._open.pop().close()
             time.sleep(_POLL_SECONDS)
             last = self._open[0] if self._open else None
             if not (last and _is(self._file, os.fstat(last.fileno()))):
@@ -156,5 +156,3 @@ class Reader:
                 begun = self._unfinished if stream is last else b""
                 *lines, self._unfinished = (begun + stream.read()).split(b"\n")
                 yield [line for line in lines if line]
-            while self._open[1:]:
-                self._open.pop().close()
