@@ -63,11 +63,12 @@ class Validator:
         from jsonschema import Draft202012Validator, FormatChecker, SchemaError, validators
         from referencing import Registry
 
-        schema, patterns = plain(schema, ("The schema",)), FormatChecker(())
-        patterns.checks("regex", re.error)(lambda pattern: bool(_pattern(str(pattern))))
+        schema = plain(schema, ("The schema",))
         dialect: Any = validators.validator_for(schema, Draft202012Validator)
         try:
             if not known:
+                patterns = FormatChecker(())
+                patterns.checks("regex", re.error)(lambda pattern: bool(_pattern(str(pattern))))
                 dialect.check_schema(schema, format_checker=patterns)
         except (SchemaError, RecursionError) as error:
             reason = getattr(error, "message", "it nests too deeply")
