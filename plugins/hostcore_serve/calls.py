@@ -79,6 +79,8 @@ class Session:
         # Not MCP's session id, which tools and their records have no business knowing.
         self.id = f"mcp-{os.urandom(8).hex()}"
         self.temporary = temporary
+        # A temporary session has no tools of its own, and no source should keep a list for it.
+        self.lookup_id = None if temporary else self.id
         self.log_level = "debug"
         self.subscriptions: set[str] = set()
 
@@ -435,9 +437,7 @@ class CallRunner:
 
     def lookup_context(self, request: Request, session: Session) -> ToolContext:
         """The context in which a client's tool is looked up, whether or not it may be run."""
-        # A temporary session has no tools of its own, and no source should keep a list for it.
-        session_id = None if session.temporary else session.id
-        return self._unrestricted.changed(client=_client_of(request), session_id=session_id)
+        return self._unrestricted.changed(client=_client_of(request), session_id=session.lookup_id)
 
     def context(self, request: Request, session_id: str | None, caller: Caller) -> ToolContext:
         """The context in which a client's request runs."""

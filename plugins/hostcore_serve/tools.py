@@ -62,8 +62,7 @@ class Tools:
         self._refusals = refusals
 
     async def _published_to(self, request: Request, session: Session) -> list[ToolInfo]:
-        session_id = self._calls.lookup_context(request, session).session_id
-        context = self._calls.context(request, session_id, Caller(request, session))
+        context = self._calls.context(request, session.lookup_id, Caller(request, session))
         tools = await self._selection.tools(context)
         return [tool for tool in tools if not (tool.needs_session and session.temporary)]
 
