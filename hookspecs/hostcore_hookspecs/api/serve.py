@@ -53,6 +53,22 @@ class McpCaller(Protocol):
         """
 
 
+class ClientSession(str):
+    """The `session_id` of a served call. Unlike a program's own, it may be unable to keep state.
+
+    It is the id itself that knows, so that this holds in every context that the id is copied to.
+    """
+
+    def admit(self, name: str) -> None:
+        """Let `name` keep state in this session, or raise `ToolRefusedError` with the reason."""
+
+
+def check_session(session_id: str | None, name: str) -> None:
+    """Call this before `name` keeps or reads a session's state. It may raise `ToolRefusedError`."""
+    if isinstance(session_id, ClientSession):
+        session_id.admit(name)
+
+
 class ServeSupply:
     """Prompts and resources for MCP clients, as plain data in MCP's shapes. Override what you have.
 
