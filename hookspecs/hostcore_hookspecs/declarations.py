@@ -148,6 +148,8 @@ def checked_extension(value: Any) -> Extension:
         functions = _expect(getattr(extension, field), Mapping, f"a mapping for {field}")
         for name, function in functions.items():
             _expect(function, Callable, f"a function as {field}[{name!r}]")
+    for field in ("requests", "approver"):
+        _expect(getattr(extension, field), Callable | None, f"a function for {field}")
     _expect(extension.events, Events | None, 'Events("NAME", ...) for events')
     _expect(extension.options, Mapping, "a mapping for options")
     _names(extension.init, "init")
@@ -216,6 +218,7 @@ def _extension_claims(extension: Extension) -> Iterator[Claim]:
         "service": [service.name for service in extension.services],
         "overview line": extension.overview,
         "preparer": extension.prepare,
+        "role": ["approver"] if extension.approver else (),
     }
     return ((kind, name) for kind, group in names.items() for name in group)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,6 +12,7 @@ from .errors import FileError, PolicyError
 
 __all__ = [
     "DEFAULT_COMMAND",
+    "Approver",
     "Check",
     "Command",
     "Denial",
@@ -53,6 +54,10 @@ class Setting:
     masks it in every listing. `files` is a glob of further files, in the user folder and in its
     subfolder for this project, whose content is mounted at `key`. `view(paths, options, policy)`
     gives the `SettingView` of a top-level key that reads otherwise than it is stored.
+
+    With `approval` and `project`, a project's value counts once `hostcore trust` has approved it.
+    With `approval` alone it never counts: the plugin finds it in `LayerInfo.requested`, and makes
+    its own `ProjectRequest`s of it.
     """
 
     key: str
@@ -63,6 +68,7 @@ class Setting:
     secret: bool = False
     files: str | None = None
     view: Callable[[Paths, Mapping[str, Any], Any], SettingView] | None = None
+    approval: bool = False
 
 
 class SettingView:
@@ -79,6 +85,20 @@ class SettingView:
     def to_store(self, path: tuple[str, ...], value: Any, merged: Mapping[str, Any]) -> Any:
         """What to store for a write of `value`. Raises to refuse it."""
         return value
+
+
+class Approver:
+    """What says whether a project's value of a key with `approval` counts. This one says no."""
+
+    def approves(self, path: tuple[str, ...], value: Any) -> bool:
+        return False
+
+    def saved(self, path: tuple[str, ...], value: Any) -> None:
+        """Hear that the user has saved this value to the project's file."""
+
+    def has_changed(self) -> bool:
+        """Whether an answer given so far may be outdated. The store asks at each poll."""
+        return False
 
 
 @dataclass(frozen=True)
@@ -128,7 +148,10 @@ class Origin(NamedTuple):
 
 
 class LayerInfo(NamedTuple):
-    """One file or memory source. `data` is shared, holds secrets, and must not be changed."""
+    """One file or memory source. `data` is shared, holds secrets, and must not be changed.
+
+    `requested` holds a project's values of the keys with `approval`, approved or not.
+    """
 
     name: str
     label: str
@@ -136,6 +159,7 @@ class LayerInfo(NamedTuple):
     read_only: bool
     error: FileError | None
     data: dict[str, Any]
+    requested: dict[str, Any] = {}
 
     def __repr__(self) -> str:
         return f"<LayerInfo {self.label}>"
@@ -273,6 +297,8 @@ class Extension:
     - `prepare` maps a kind of record, such as `"tool"`, to a function that checks one and returns
       it with data filled in. It runs on every plugin's records; a failure rejects the plugin that
       declared the record, and the index keeps the result.
+    - `requests` gives the `ProjectRequest`s that the Env's project makes of this plugin.
+    - `approver` makes the `Approver` of a project's settings. One plugin may have it.
     """
 
     methods: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
@@ -283,3 +309,5 @@ class Extension:
     services: Sequence[Service] = ()
     overview: Mapping[str, Callable[[HostEnv], Awaitable[Summary]]] = field(default_factory=dict)
     prepare: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
+    requests: Callable[[HostEnv], Iterable[Any]] | None = None
+    approver: Callable[[Paths], Approver] | None = None

@@ -12,8 +12,9 @@ class ToolSource(Service):
     """A service whose object is a `ToolSupply`. Put it in `Extension(services=...)`.
 
     With `when_settings` or `when_files`, the source is neither made nor imported until one of
-    those settings is non-empty, one of those files exists in `env.paths.data`, or it calls
-    `env.tools_changed`. A `fallback` source is asked after the others, so its names yield.
+    those settings is non-empty, one of those files exists in `env.paths.data`, `or_when(env)` is
+    true, or it calls `env.tools_changed`. A `fallback` source is asked after the others, so its
+    names yield.
     """
 
     def __init__(
@@ -25,9 +26,11 @@ class ToolSource(Service):
         *,
         when_settings: Sequence[str] = (),
         when_files: Sequence[str] = (),
+        or_when: Callable[[HostEnv], bool] | None = None,
         fallback: bool = False,
     ) -> None:
         super().__init__(key, factory, methods, getters)
         self.when_settings = when_settings
         self.when_files = when_files
+        self.or_when = or_when
         self.fallback = fallback
