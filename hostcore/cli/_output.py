@@ -4,6 +4,7 @@ import json
 import os
 import re
 import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import IO, Any
@@ -226,16 +227,14 @@ def make_way() -> str:
 
 @contextmanager
 def waiting(message: str, after: float = 0.3) -> Iterator[None]:
-    """Show a spinner on a terminal if the work inside takes longer than `after` seconds."""
-    if not sys.stderr.isatty():
-        yield
-        return
-    import threading
-
+    """Show a spinner on a terminal after `after` seconds; elsewhere, one line after ten."""
     finished = threading.Event()
 
     def spin() -> None:
-        if not finished.wait(after):
+        if not sys.stderr.isatty():
+            if not finished.wait(10):
+                click.echo(f"{message}...", err=True)
+        elif not finished.wait(after):
             from rich.console import Console
             from rich.live import Live
             from rich.spinner import Spinner

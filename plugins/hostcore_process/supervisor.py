@@ -40,6 +40,17 @@ def _adopt_orphans() -> bool:
     return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0) == 0)
 
 
+def _set_limits(limits: dict[int, int]) -> dict[int, int]:
+    """Set soft resource limits, and give those that they replace."""
+    replaced = {}
+    for kind, soft in limits.items():
+        import resource
+
+        replaced[kind], hard = resource.getrlimit(kind)
+        resource.setrlimit(kind, (soft, hard))
+    return replaced
+
+
 class Supervisor:
     """The child's parent: it reports on it over `channel`, and carries out the host's commands."""
 
@@ -71,13 +82,14 @@ class Supervisor:
             pass
         if not lines:
             return False
-        argv, variables, cwd, passed, libraries = decode(lines[0])
+        argv, variables, cwd, passed, libraries, limits = decode(lines[0])
         sys.path.append(os.fsdecode(libraries))
         if self.host_group:
             # The child takes our place in the terminal's job; what hits that job must spare us.
             os.setpgid(0, 0)
         try:
             os.chdir(cwd)
+            own_limits = _set_limits(limits)
             self.leader = os.posix_spawn(
                 argv[0],
                 argv,
@@ -89,6 +101,7 @@ class Supervisor:
         except OSError as error:
             self.report("failed", error.errno or 0)
             return False
+        _set_limits(own_limits)
         os.chdir("/")
         # The child's pipes must end when the child closes them.
         nothing = os.open(os.devnull, os.O_RDWR)

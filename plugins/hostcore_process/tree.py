@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from hostcore import ProcessError
+from hostcore_hookspecs.api.process import child_limits
 
 from . import supervisor
 from .supervisor import GRACE_SECONDS
@@ -115,6 +116,7 @@ class SupervisedTree(Tree):
             os.fsencode(launch.cwd),
             list(launch.pass_fds),
             os.fsencode(_folder_with_psutil()),
+            dict(child_limits),
         )
         self._start_supervisor(launch)
         try:

@@ -20,6 +20,7 @@ from hostcore import (
     threads,
 )
 from hostcore.tree import detached
+from hostcore_hookspecs.api.serve import check_session
 
 from .catalog import Availability, Catalog, Entry
 from .running import NO_LIMITS, Limits, Runner, inherited_limits
@@ -82,6 +83,9 @@ class Calls:
                 raise
             check_output = entry.output_check  # Compiled first: a bad one must cost no call.
             values = args if tool.sandbox else entry.binder.converted(args)
+            if tool.storage or tool.needs_session:
+                use.rule = "needs a session"
+                check_session(context.session_id, name)
             if self._checks:
                 await self._check(use, entry, args, context)
             if own.guards:

@@ -156,6 +156,7 @@ class Source:
             self.awake = any(map(env.settings_store.get, record.when_settings)) or any(
                 data and os.path.exists(data / file) for file in record.when_files
             )
+            self.awake = self.awake or bool(record.or_when and record.or_when(env))
         return self.awake
 
     @property

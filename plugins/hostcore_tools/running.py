@@ -283,11 +283,11 @@ _ON_TIMEOUT_SECONDS = 5
 
 
 class Runner:
-    """The runner of one Env's admitted calls, with the storage that they keep."""
+    """The runner of one Env's admitted calls, with their storage by session and agent."""
 
     def __init__(self, env: Env) -> None:
         self.watchdog = Watchdog()
-        self.storage: dict[tuple[str | None, str | None], dict[object, dict[str, Any]]] = {}
+        self.storage: dict[str | None, dict[str | None, dict[object, dict[str, Any]]]] = {}
         self._env = env
 
     def _watch(self, context: ToolContext, timeout: float = math.inf) -> Watch:
@@ -361,7 +361,7 @@ class Runner:
     def _own_context(self, entry: Entry, context: ToolContext, call: Call) -> ToolContext:
         storage, name = None, entry.tool.storage
         if name:
-            scope = self.storage.setdefault((context.session_id, context.agent_id), {})
+            scope = self.storage.setdefault(context.session_id, {}).setdefault(context.agent_id, {})
             key = (entry.plugin.name, entry.tool.name if name is True else None, name)
             storage = scope.setdefault(key, {})
         return context.changed(

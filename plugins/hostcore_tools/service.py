@@ -140,9 +140,10 @@ class Tools:
         self, *, session_id: str | None = None, agent_id: str | None = None
     ) -> None:
         storage = self._calls.runner.storage if "_calls" in vars(self) else {}
-        for session, agent in list(storage):
-            if session_id in (None, session) and agent_id in (None, agent):
-                del storage[session, agent]
+        for session in list(storage) if session_id is None else [session_id]:
+            storage.get(session, {}).pop(agent_id, None)
+            if agent_id is None or not storage.get(session):
+                storage.pop(session, None)
 
     def close(self) -> None:
         if "_calls" in vars(self):

@@ -23,6 +23,9 @@ __all__ = [
     "UnsafeArgumentError",
 ]
 
+child_limits: dict[int, int] = {}
+"""Children's soft limits by `resource.RLIMIT_*`: those from before a plugin raised the host's."""
+
 
 class Executable(NamedTuple):
     """How to run the file at `path`: `command`, then `args`, with the variables in `env`."""
