@@ -150,7 +150,7 @@ class ManagedServer:
         """Run `work` for a listing, which waits little, and skips a server that has just failed."""
         listing, supervisor = self.cache.listing, self.supervisor
         was_live = supervisor.live
-        if time.time() < listing.skip_until and not (was_live and listing.needs_login):
+        if listing.is_skipped and not (was_live and listing.needs_login):
             raise (McpLoginRequiredError if listing.needs_login else McpError)(str(listing.failure))
         if supervisor.backoff and supervisor.failure:
             raise supervisor.failure

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import os
+import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,6 +22,21 @@ if TYPE_CHECKING:
     from hostcore_hookspecs.api.login import LoginFiles
 
 _VERSION = 1
+# None of the SDK's waits is longer.
+_LONGEST_WAIT_SECONDS = 3600
+_WAIT_TIMES = re.compile(
+    r'("(?:retry_at|issued_at|first_failed_at|authorization_times)":|"lock":\{"id":"\w+",'
+    r'"expires_at":)([\d.]+|\[[\d.,]*\])'
+)
+
+
+def _without_far_times(value: str, now: float) -> str:
+    """A record in which each wait that a wrong clock put far in the future is over."""
+
+    def possible(moment: re.Match[str]) -> str:
+        return moment[0] if float(moment[0]) <= now + _LONGEST_WAIT_SECONDS else "0.0"
+
+    return _WAIT_TIMES.sub(lambda field: field[1] + re.sub(r"[\d.]+", possible, field[2]), value)
 
 
 class TokenStore:
@@ -52,8 +68,12 @@ class TokenStore:
             if content["version"] > _VERSION:
                 raise FileError(label, "was saved by a newer hostcore. Upgrade, or log out first.")
             now, records = time.time(), content["records"].items()
-            return {k: r for k, r in records if r["value"] and (r["expires_at"] or now) >= now}
-        except (AttributeError, KeyError, TypeError):
+            return {
+                key: {**record, "value": _without_far_times(record["value"], now)}
+                for key, record in records
+                if record["value"] and (record["expires_at"] or now) >= now
+            }
+        except (AttributeError, KeyError, TypeError, ValueError):
             raise FileError(label, "is not a login. Log out, then log in again.") from None
 
     def _tokens(self, text: str | None) -> list[Any]:

@@ -52,6 +52,16 @@ class CachedList(NamedTuple):
     skips: int = 0
     skip_until: float = 0
 
+    @property
+    def skip_seconds(self) -> float:
+        """How long the latest failure keeps the server out of listings."""
+        return float(min(_FIRST_SKIP_SECONDS * 2 ** min(self.skips - 1, 10), _LONGEST_SKIP_SECONDS))
+
+    @property
+    def is_skipped(self) -> bool:
+        """False too if more than the whole wait is left, since the clock was then wrong."""
+        return 0 < self.skip_until - time.time() <= self.skip_seconds
+
 
 class ToolListCache:
     """A server's latest `CachedList`, from this process or another.
@@ -77,7 +87,10 @@ class ToolListCache:
 
     def load(self, fingerprint: str) -> None:
         stored = CachedList(*self._file(fingerprint).read() or [fingerprint])
-        if fingerprint != self.listing.fingerprint or stored.listed_at > self.listing.listed_at:
+        now, known = time.time(), self.listing
+        # A time in the future comes from a wrong clock, and is older than any other.
+        is_newer = stored.listed_at <= now and not stored.listed_at <= known.listed_at <= now
+        if fingerprint != known.fingerprint or is_newer:
             self.listing = stored
 
     def save(self, listing: CachedList) -> None:
@@ -113,7 +126,7 @@ class ToolListCache:
                 before.fingerprint, tools, now, ttl, connection.protocol, connection.capabilities
             )
             # A server that is asked at every listing would be written to disk as often.
-            if now - before.listed_at < 1 and listing == before._replace(listed_at=now):
+            if 0 <= now - before.listed_at < 1 and listing == before._replace(listed_at=now):
                 self.listing = listing
             else:
                 self.save(listing)
@@ -128,8 +141,8 @@ class ToolListCache:
         """After a timeout or a login error, skip this server in listings for 5 to 60 minutes."""
         listing, needs_login = self.listing, isinstance(error, McpLoginRequiredError)
         if needs_login or isinstance(error, NoAnswerError):
-            seconds = min(_FIRST_SKIP_SECONDS * 2 ** min(listing.skips, 10), _LONGEST_SKIP_SECONDS)
-            listing = listing._replace(skips=listing.skips + 1, skip_until=time.time() + seconds)
+            listing = listing._replace(skips=listing.skips + 1)
+            listing = listing._replace(skip_until=time.time() + listing.skip_seconds)
             failure = str(error) if needs_login else f"{error}{_SKIPPED}"
             self.save(listing._replace(failure=failure, needs_login=needs_login))
         elif isinstance(error, McpError):
