@@ -36,7 +36,12 @@ _SETTINGS = (
         "Days without a use or change after which a session's tools are deleted; 0 for never.",
         {"type": "number", "minimum": 0, "maximum": 36500},
     ),
-    Setting("forge.max_failures", 5, "Failures in a row that suspend a forged tool.", _POSITIVE),
+    Setting(
+        "forge.max_failures",
+        5,
+        "Failures in a row that suspend a forged tool. For a shared one, each caller counts once.",
+        _POSITIVE,
+    ),
     Setting("forge.promotion_uses", 5, "Uses that a tool needs to be eligible.", _POSITIVE),
     Setting(
         "forge.promotion_confidence",

@@ -17,11 +17,11 @@ from hostcore import (
     ToolMembers,
 )
 from hostcore_hookspecs.api.forge import ForgeTier
+from hostcore_hookspecs.api.serve import check_session
 
 from .definitions import checked, tools_used
 from .scopes import Scope, check_ids, limit_of, make_scope, scope_of
 from .source import FORGE_TOOL
-from .states import now
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -155,6 +155,8 @@ class Admission:
         scope = make_scope(tier, session_id or context.session_id, agent_id or context.agent_id)
         check_ids(id, session_id, agent_id)
         definition = checked(given)
+        if scope.tier == "session":
+            check_session(scope.session_id, definition["name"])
         # Or an older clean-up or removal, when it is retried, would take the new tool.
         await self._restrictions.store()
         await self._expire_sessions()
@@ -182,7 +184,7 @@ class Admission:
         days = self._env.settings_store.get("forge.session_days")
         if not days or time.monotonic() < self._next_expiry:
             return
-        since = now(days_ago=days)
+        since = await self._worker.read(lambda reads: reads.days_ago(days))
         if await self._worker.read(lambda reads: reads.idle_sessions(since)):
             self._published.withdraw(await self._worker.change(lambda c: c.expire(since)))
         self._next_expiry = time.monotonic() + _HOUR

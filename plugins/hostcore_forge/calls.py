@@ -32,7 +32,7 @@ from hostcore import (
 
 from .database import Database
 from .definitions import TemplateFiller, UnresolvedError, arguments_schema, compiled, step_id
-from .scopes import ids_of
+from .scopes import caller_of, ids_of
 from .states import FAILURES, refusal, waits_for_a_tool
 from .storage.batches import UseCounts, new_effect
 from .usage import UsageBuffer
@@ -287,7 +287,9 @@ class Call(Steps):
         return 0 < 0.9 * usual <= self._clocks[self._id].seconds
 
     def _note(self, success: bool) -> None:
-        self._usage.note_use(self._id, UseCounts.one(success, self._clocks[self._id].seconds))
+        caller = "" if success else caller_of(self._context)
+        use = UseCounts.one(success, self._clocks[self._id].seconds, caller)
+        self._usage.note_use(self._id, use)
 
     async def _count(self, success: bool) -> None:
         """Store the use, but stop waiting before a slow database makes the call time out."""
@@ -317,7 +319,10 @@ class Runner:
         program = Program(tool.definition, self.interpreter)
 
         async def run(args: Mapping[str, Any], context: ToolContext) -> Any:
-            return await Call(self, tool.id, program, context).run(args)
+            try:
+                return await Call(self, tool.id, program, context).run(args)
+            finally:
+                self.usage.keep_if_closed()
 
         return run
 

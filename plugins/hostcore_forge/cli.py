@@ -150,6 +150,11 @@ async def add(
     if tier in ("session", "agent"):
         agent_id = agent_id or (None if session_id else _OWNER)
         session_id = session_id or (_OWNER if tier == "session" else None)
+    if not env.forge.persistent:
+        raise ForgeError(
+            "The forge keeps its tools in memory here, so this one would end with the command. "
+            "Set forge.database_url to a file or a server."
+        )
     admit = env.forge.upsert if replace else env.forge.register
     if not (definition := read_mapping(file)):
         raise FileError(file, "is empty. Write a tool's definition in it.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from functools import cached_property
@@ -178,7 +179,8 @@ class Registry(Forge):
         if not 0 <= seconds < _YEAR:
             raise ForgeError(f"A use cannot take {seconds} seconds.")
         found = await self._database.require(tool)
-        self._usage.note_use(found.id, UseCounts.one(success, float(seconds)))
+        caller = os.urandom(12).hex()  # Each failure that the host itself records counts.
+        self._usage.note_use(found.id, UseCounts.one(success, float(seconds), caller))
         await self._usage.store()
 
     async def usage(self, tool: str) -> ForgeUsage | None:
@@ -206,7 +208,7 @@ class Registry(Forge):
         worker = self._database.worker
         if worker.is_unused:
             return 0
-        before, total = states.now(days_ago=days), 0
+        before, total = await worker.read(lambda reads: reads.days_ago(days)), 0
         await worker.change(lambda changes: changes.start_pruning(before))
         while deleted := await worker.change(lambda changes: changes.prune(before)):
             total += deleted

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from hashlib import sha256
 from typing import TYPE_CHECKING, NamedTuple, NoReturn
 
 from hostcore import ForgedTool, ForgeError, NotFoundError
@@ -54,6 +55,14 @@ def ids_of(context: ToolContext) -> tuple[str | None, str | None]:
     """A caller's session and agent. An id that can own no tool still reaches the shared ones."""
     session_id, agent_id = context.session_id, context.agent_id
     return session_id if _is_id(session_id) else None, agent_id if _is_id(agent_id) else None
+
+
+def caller_of(context: ToolContext) -> str:
+    """A digest of who calls: the session, or without a lasting one, the principal and client."""
+    who: object = context.session_id
+    if not who or getattr(who, "temporary", False):
+        who = context.principal and context.principal.id, context.client, context.agent_id
+    return sha256(ascii(str(who)).encode()).hexdigest()[:24]
 
 
 def check_ids(*ids: str | None) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from hostcore import (
@@ -26,8 +26,12 @@ FAILURES = (ToolFailedError, ToolArgumentsError, ToolTimeoutError)
 """What counts against a tool. Any other error is a refusal, which says nothing about it."""
 
 
-def now(days_ago: float = 0) -> str:
-    return (datetime.now(UTC) - timedelta(days_ago)).isoformat(timespec="microseconds")
+def timestamp(moment: datetime) -> str:
+    return moment.astimezone(UTC).isoformat(timespec="microseconds")
+
+
+def now() -> str:
+    return timestamp(datetime.now(UTC))
 
 
 def check_setter(setter: ForgeSetter) -> None:

@@ -43,6 +43,7 @@ class UsageBuffer:
         self._lock = asyncio.Lock()
         self._failure: ForgeStorageError | None = None
         self._has_looked_for_unsent = False
+        self._is_closed = False
 
     @property
     def unwritten(self) -> list[Batch]:
@@ -68,6 +69,7 @@ class UsageBuffer:
         """`flush`, but a database failure only leaves the batches for a retry."""
         with suppress(ForgeStorageError):
             await self.flush()
+        self.keep_if_closed()
 
     async def flush(self) -> None:
         """Store all that has been noted so far, or raise."""
@@ -120,16 +122,22 @@ class UsageBuffer:
 
     async def close(self) -> None:
         async with self._lock:
-            batches, last = self.unwritten, self._open
-            self._sent, self._open = None, Batch.first()
-            if batches:
-                self._keep(batches)
+            self._is_closed, last = True, self._open
+            if self.unwritten:
+                self._keep()
             elif last.number > 1:
-                submit = self._database.worker.submit
+                self._open, submit = Batch.first(), self._database.worker.submit
                 with suppress(ForgeStorageError):
                     await submit(lambda store: store.write_usage(lambda w: w.forget(last.writer)))
 
-    def _keep(self, batches: list[Batch]) -> None:
+    def keep_if_closed(self) -> None:
+        """Save what a call that outlasted its Env could not store, since no retry will come."""
+        if self._is_closed and self.unwritten and not self._lock.locked():
+            self._keep()
+
+    def _keep(self) -> None:
+        batches = self.unwritten
+        self._sent, self._open = None, Batch.first()
         uses = sum(u.successes + u.failures for batch in batches for u in batch.uses.values())
         effects = len({id for batch in batches for id in batch.effects})
         numbers = {"use": uses, "effect record": effects}

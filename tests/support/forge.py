@@ -4,9 +4,11 @@ import os
 import pwd
 import shutil
 import signal
+import socket
 import subprocess
 import tempfile
-from contextlib import contextmanager
+import threading
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -85,6 +87,45 @@ class PostgreSQL:
     def delete(self):
         self.stop()
         shutil.rmtree(self.folder)
+
+
+class Relay:
+    """A loopback relay to a port, whose open connections can be made to swallow all they get."""
+
+    def __init__(self, port):
+        self.target, self.sockets, self.muted = port, [], set()
+        self.mute_at = None
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self.listener.getsockname()[1]
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                near = self.listener.accept()[0]
+                far = socket.create_connection(("127.0.0.1", self.target))
+                self.sockets += [near, far]
+                for ends in ((near, far), (far, near)):
+                    threading.Thread(target=self._pump, args=ends, daemon=True).start()
+
+    def _pump(self, source, sink):
+        with suppress(OSError):
+            while data := source.recv(65536):
+                is_passed = source not in self.muted
+                if self.mute_at and self.mute_at in data:  # This arrives, and its answer does not.
+                    self.mute_at = None
+                    self.mute()
+                if is_passed:
+                    sink.sendall(data)
+
+    def mute(self):
+        self.muted.update(self.sockets)
+
+    def close(self):
+        for each in (self.listener, *self.sockets):
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+            each.close()
 
 
 class Database:

@@ -15,28 +15,36 @@ from hostcore.files import write_atomic
 from ..states import now
 from . import Location
 
+_MOST_CALLERS = 1000
+
 
 class UseCounts(NamedTuple):
-    """The sums of any number of one tool's uses. The last `failures_in_a_row` of them failed."""
+    """The sums of any number of one tool's uses.
+
+    The last `failures_in_a_row` of them failed, and `callers` made those.
+    """
 
     successes: int
     failures: int
     failures_in_a_row: int
     seconds: float
     at: str
+    callers: frozenset[str] = frozenset()
 
     @classmethod
-    def one(cls, success: bool, seconds: float) -> UseCounts:
+    def one(cls, success: bool, seconds: float, caller: str) -> UseCounts:
         failed = int(not success)
-        return cls(1 - failed, failed, failed, seconds, now())
+        return cls(1 - failed, failed, failed, seconds, now(), frozenset([caller] * failed))
 
     def then(self, later: UseCounts) -> UseCounts:
+        callers = later.callers if later.successes else self.callers
         return UseCounts(
             self.successes + later.successes,
             self.failures + later.failures,
             later.failures_in_a_row + (0 if later.successes else self.failures_in_a_row),
             self.seconds + later.seconds,
             later.at,
+            callers | later.callers if len(callers) < _MOST_CALLERS else callers,
         )
 
 
@@ -86,7 +94,12 @@ def write_unsent(folder: Path, batches: list[Batch]) -> Path:
         {
             "writer": batch.writer,
             "number": batch.number,
-            "uses": {tool: uses._asdict() for tool, uses in batch.uses.items()},
+            "uses": {
+                tool: {key: value for key, value in uses._asdict().items() if key != "callers"}
+                for tool, uses in batch.uses.items()
+            },
+            # Beside the uses, where an earlier release passes over them.
+            "callers": {tool: sorted(uses.callers) for tool, uses in batch.uses.items()},
             "effects": [effect._asdict() for effect in batch.effects.values()],
         }
         for batch in batches
@@ -105,7 +118,12 @@ def read_unsent(file: Path) -> list[Batch]:
             Batch(
                 batch["writer"],
                 batch["number"],
-                {tool: UseCounts(**uses) for tool, uses in batch["uses"].items()},
+                {
+                    tool: UseCounts(
+                        **uses, callers=frozenset(batch.get("callers", {}).get(tool, ()))
+                    )
+                    for tool, uses in batch["uses"].items()
+                },
                 {effect["id"]: ForgeEffect(**effect) for effect in batch["effects"]},
             )
             for batch in data["batches"]

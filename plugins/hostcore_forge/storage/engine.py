@@ -1,71 +1,33 @@
-"""Connections and transactions: all that differs between SQLite and PostgreSQL."""
+"""Opening a database, SQLite or PostgreSQL, and its transactions."""
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from tempfile import TemporaryFile
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from sqlalchemy import URL, Connection, Engine, StaticPool, create_engine, event, make_url
-from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+from sqlalchemy import URL, Connection, Engine, StaticPool, create_engine
+from sqlalchemy.exc import SQLAlchemyError
 
-from hostcore import FileError, ForgeStorageError, MissingExtraError
+from hostcore import FileError, ForgeStorageError
 from hostcore.files import locked
 from hostcore.text import one_line
 
 from . import Location
+from .postgresql import SocketGuard, make_engine
 from .reads import Reads, check_version, current_version, read_without_locks
 from .writes import Changes, ConnectionReads, UsageWriter, stored_version, upgrade
 
 _T = TypeVar("_T")
 _SCHEMA_LOCK = 0x686F7374636F7265
 _LEAST_FREE_BYTES = 64 * 1024
-_URL_FORMS = (
-    "forge.database_url must be postgresql://USER:PASSWORD@HOST/NAME (with %40 for an @ and %3F "
-    "for a ? in the password), sqlite:///FILE, or sqlite:// for memory."
-)
 
 
 def _sqlite(location: Location, timeout: float) -> Engine:
     url = URL.create("sqlite", database=str(location.file or ":memory:"))
     return create_engine(url, poolclass=StaticPool, connect_args={"timeout": timeout})
-
-
-def _postgresql(text: str, timeout: float) -> Engine:
-    try:
-        url = make_url(text)
-    except (ArgumentError, ValueError):
-        url = None
-    # After a second @, or one in the query, part of the password would be taken for the host.
-    stray_at = re.search(r"@.*@|\?.*=.*@", text)
-    if not url or url.get_backend_name() not in ("postgres", "postgresql") or stray_at:
-        raise ForgeStorageError(_URL_FORMS)
-    try:
-        engine = create_engine(
-            url.set(drivername="postgresql+psycopg"),
-            isolation_level="READ COMMITTED",
-            pool_pre_ping=True,
-            connect_args={
-                "connect_timeout": math.ceil(timeout),
-                "tcp_user_timeout": math.ceil(timeout * 1000),
-            },
-        )
-    except ImportError:
-        raise MissingExtraError("Keeping forged tools in PostgreSQL", "postgres") from None
-    except (ArgumentError, ValueError):
-        raise ForgeStorageError(_URL_FORMS) from None
-
-    @event.listens_for(engine, "connect")
-    def limit_waits(connection: Any, _: object) -> None:
-        # The second keeps a frozen process from holding the fleet's write lock.
-        for limit in ("statement_timeout", "idle_in_transaction_session_timeout"):
-            connection.execute(f"SET {limit} = {math.ceil(timeout * 1000)}")
-        connection.commit()
-
-    return engine
 
 
 class Store:
@@ -75,9 +37,15 @@ class Store:
         self._file = location.file
         self._is_sqlite = not location.url
         self._engine = (
-            _postgresql(location.url, timeout) if location.url else _sqlite(location, timeout)
+            make_engine(location.url, timeout) if location.url else _sqlite(location, timeout)
         )
+        self._guard = SocketGuard(self._engine, timeout) if location.url else None
         self._is_prepared = False
+
+    def end_if_mute(self) -> None:
+        """Make a wait for a server that is overdue fail. Any thread may call this."""
+        if self._guard:
+            self._guard.end_if_mute()
 
     def _prepare(self) -> None:
         file = self._file
@@ -127,6 +95,8 @@ class Store:
             if not self._is_prepared:
                 self._prepare()
                 self._is_prepared = True
+            if self._guard:
+                self._guard.expect_ping()
             with self._engine.begin() as connection:
                 if synchronous and self._is_sqlite:
                     connection.exec_driver_sql(f"PRAGMA synchronous = {synchronous}")
@@ -137,6 +107,8 @@ class Store:
             url = self._engine.url
             place = self._file or url.set(drivername=url.get_backend_name(), query={})
             cause = self._file_fault(error) or str(getattr(error, "orig", error))
+            if self._guard and self._guard.has_ended:
+                cause = f"it has not answered for {self._guard.timeout:g} s"
             cause = one_line(cause.partition("\n")[0]).rstrip(".")
             raise ForgeStorageError(
                 f"The forge's database at {place} failed: {cause}. "

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
@@ -24,6 +25,7 @@ from hostcore import (
 from hostcore_hookspecs.api.forge import ForgeTier
 
 from ..scopes import Scope, scope_of, unknown
+from ..states import timestamp
 
 if TYPE_CHECKING:
     import sqlite3
@@ -164,6 +166,13 @@ class Reads:
 
     def sessions(self) -> set[str]:
         return set(self._values(f"SELECT DISTINCT session_id FROM {TOOLS} WHERE tier = 'session'"))
+
+    def days_ago(self, days: float) -> str:
+        """That moment by the earlier clock, ours or the server's: a fast one deletes nothing."""
+        clocks = [datetime.now(UTC)]
+        # SQLite gives text, from this machine's own clock.
+        clocks += [t for t in self._values("SELECT CURRENT_TIMESTAMP") if not isinstance(t, str)]
+        return timestamp(min(clocks) - timedelta(days))
 
     def idle_sessions(self, since: str) -> list[str]:
         """The sessions none of whose tools has been made, changed or used since then."""

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
@@ -20,17 +21,19 @@ if TYPE_CHECKING:
     from .writes import Changes
 
 _T = TypeVar("_T")
+_TICK = 0.25
 _Shortcut: TypeAlias = Callable[[Reads], list[_T]]
 """Gives a job's one result where reading is enough for that, and else none."""
 
 
 class _Job(NamedTuple):
-    """One queued database job."""
+    """One queued database job. After one that `is_last`, the database is closed."""
 
     run: Callable[[Store], Any]
     shortcut: _Shortcut[Any] | None
     future: asyncio.Future[Any]
     given_at: float
+    is_last: bool
 
 
 class DatabaseThread:
@@ -41,7 +44,7 @@ class DatabaseThread:
         self._on_change = on_change
         self._timeout = timeout
         self._loop = asyncio.get_running_loop()
-        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._jobs: SimpleQueue[_Job] = SimpleQueue()
         self._waiting: set[asyncio.Future[Any]] = set()
         self._watchdog: asyncio.TimerHandle | None = None
         self._store: Store | None = None
@@ -93,19 +96,22 @@ class DatabaseThread:
         if self._closed:
             # Agents clean their sessions up while the Env closes, which may be after this has.
             late = DatabaseThread(self.location, self._timeout, self._on_change)
-            answer = late.submit(run, shortcut)
-            late._jobs.put(None)
-            return answer
+            return late._queue(run, shortcut, is_last=True)
+        return self._queue(run, shortcut, is_last=False)
+
+    def _queue(
+        self, run: Callable[[Store], _T], shortcut: _Shortcut[_T] | None, is_last: bool
+    ) -> asyncio.Future[_T]:
         future: asyncio.Future[_T] = self._loop.create_future()
         if shortcut and self.is_unused:
             _settle(future, *_outcome(lambda: shortcut(NO_DATABASE)[0]))
-        elif stall := self._stall():
+        elif not is_last and (stall := self._stall()):
             future.set_exception(stall)
         else:
             self._waiting.add(future)
             future.add_done_callback(self._waiting.discard)
-            self._jobs.put(_Job(run, shortcut, future, time.monotonic()))
-            self._watchdog = self._watchdog or self._loop.call_later(0.5, self._watch)
+            self._jobs.put(_Job(run, shortcut, future, time.monotonic(), is_last))
+            self._watchdog = self._watchdog or self._loop.call_later(_TICK, self._watch)
             if not self._started:
                 self._started = True
                 # A daemon, so that a server which never answers cannot keep the process alive.
@@ -123,20 +129,28 @@ class DatabaseThread:
         )
 
     def _watch(self) -> None:
+        if self._store:
+            self._store.end_if_mute()
         if self._stall():
             for future in list(self._waiting):
                 _settle(future, None, self._stall())
-        self._watchdog = self._loop.call_later(0.5, self._watch) if self._waiting else None
+        is_needed = self._waiting or self._busy_since
+        self._watchdog = self._loop.call_later(_TICK, self._watch) if is_needed else None
 
     def _work(self) -> None:
-        while job := self._jobs.get():
-            if not job.future.done():
-                outcome = _outcome(lambda: self._run(job))
-                with suppress(RuntimeError):  # The loop has closed.
-                    self._loop.call_soon_threadsafe(_settle, job.future, *outcome)
-        for opened in (self._reader, self._store):
-            if opened:
-                opened.close()
+        while True:
+            job = self._jobs.get()
+            outcome: tuple[Any, Exception | None] = None, None
+            if job.run is not _nothing and not job.future.done():
+                outcome = _outcome(partial(self._run, job))
+            # Before the answer, so that no file of a closed Env is still open.
+            for opened in (self._reader, self._store) if job.is_last else ():
+                if opened:
+                    opened.close()
+            with suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(_settle, job.future, *outcome)
+            if job.is_last:
+                return
 
     def _without_store(self, shortcut: _Shortcut[_T]) -> list[_T]:
         if self.location.is_absent():
@@ -170,11 +184,20 @@ class DatabaseThread:
             self._busy_since, self._slow_failure = None, slow_failure
 
     async def close(self) -> None:
-        if self._store and not (self._closed or self.is_unresponsive):
+        """Close the database and wait for that, unless a job that is likely to hang is running."""
+        was_open, self._closed = self._started and not self._closed, True
+        if not was_open:
+            return
+        closing = self._queue(_nothing, None, is_last=True)
+        if self._busy_since and self.is_unresponsive:
+            closing.cancel()
+        else:
             with suppress(ForgeStorageError):
-                await self.submit(lambda store: store.close())
-        self._closed = True
-        self._jobs.put(None)
+                await closing
+
+
+def _nothing(store: Store) -> None:
+    """The job that only closes the database."""
 
 
 def _outcome(work: Callable[[], Any]) -> tuple[Any, Exception | None]:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
+from hashlib import sha256
 from importlib import import_module
 from typing import Any
 
 from sqlalchemy import (
     BigInteger,
     Column,
+    ColumnElement,
     Connection,
     Double,
     Index,
@@ -20,6 +22,7 @@ from sqlalchemy import (
     Text,
     bindparam,
     case,
+    func,
     inspect,
     select,
     text,
@@ -109,6 +112,7 @@ effects = Table(
     Column("agent_id", Text),
 )
 
+# What must count once: a writer's batch, or a caller's failures of one tool.
 writers = Table(
     "hostcore_forge_writers",
     _metadata,
@@ -249,6 +253,8 @@ class Changes(ConnectionReads):
     def _delete(self, tool: ForgedTool, event: str, by: ForgeSetter) -> None:
         self._log(tool.id, tool.name, event, by, **scope_of(tool)._asdict())
         self.connection.execute(tools.delete().where(tools.c.id == tool.id))
+        if tool.tier != "session":
+            self.connection.execute(writers.delete().where(_failed_on(tool)))
 
     def _logged(self, id: str, event: str, by: ForgeSetter, **details: Any) -> ForgedTool:
         tool = self.require(id)
@@ -261,6 +267,15 @@ class Changes(ConnectionReads):
         self.connection.execute(audit.insert(), {**entry, "details": json.dumps(given)})
 
 
+def _failed_on(tool: ForgedTool) -> ColumnElement[bool]:
+    """The rows of `writers` that name a caller for whom `tool` has failed."""
+    return func.substr(writers.c.id, 1, len(_mark(tool, ""))) == _mark(tool, "")
+
+
+def _mark(tool: ForgedTool, caller: str) -> str:
+    return f"failed {sha256(tool.id.encode()).hexdigest()[:24]} {caller}"
+
+
 _COUNT = (
     tools.update()
     .where(tools.c.id == bindparam("tool"))
@@ -269,8 +284,10 @@ _COUNT = (
         failures=tools.c.failures + bindparam("failed"),
         failures_in_a_row=tools.c.failures_in_a_row * bindparam("unbroken") + bindparam("streak"),
         seconds=tools.c.seconds + bindparam("took"),
+        # A later use stands, unless a wrong clock put it in the future.
         last_used_at=case(
-            (tools.c.last_used_at > bindparam("at"), tools.c.last_used_at), else_=bindparam("at")
+            (tools.c.last_used_at.between(bindparam("at"), bindparam("now")), tools.c.last_used_at),
+            else_=bindparam("at"),
         ),
     )
     .returning(*(tools.c[name] for name in COLUMNS), tools.c.failures_in_a_row)
@@ -302,6 +319,7 @@ class UsageWriter:
     def add(self, batch: Batch) -> list[tuple[ForgedTool, int]]:
         """Store a writer's next batch. Gives each tool used, with its failures in a row.
 
+        For a tool that several sessions reach, all of one caller's failures count as one.
         A connection can drop after a commit and before its answer, so a batch may come twice.
         """
         advance, save_effect = _upserts(self._connection.dialect.name)
@@ -309,7 +327,7 @@ class UsageWriter:
             return []
         if batch.effects:
             self._connection.execute(save_effect, [e._asdict() for e in batch.effects.values()])
-        counted = []
+        counted, moment = [], now()
         # Every writer locks rows in this order, so that none can deadlock.
         for tool, uses in sorted(batch.uses.items()):
             values = {
@@ -319,11 +337,25 @@ class UsageWriter:
                 "unbroken": int(not uses.successes),
                 "streak": uses.failures_in_a_row,
                 "took": uses.seconds,
-                "at": uses.at,
+                "at": min(uses.at, moment),
+                "now": moment,
             }
-            rows = self._connection.execute(_COUNT, values).all()
-            counted += [(tool_in(row), row.failures_in_a_row) for row in rows]
+            for row in self._connection.execute(_COUNT, values).all():
+                used, failures = tool_in(row), row.failures_in_a_row
+                if failures and used.tier != "session":
+                    failures = min(failures, self._count_callers(used, uses.callers))
+                counted.append((used, failures))
         return counted
+
+    def _count_callers(self, tool: ForgedTool, callers: Iterable[str]) -> int:
+        """Add to the callers for whom `tool` has failed in a row, and say how many they are."""
+        # This grows with each success and each change of state, so neither need delete a row.
+        streak, execute = tool.usage.successes + tool.state.revision, self._connection.execute
+        execute(writers.delete().where(_failed_on(tool), writers.c.batch != streak))
+        advance, _ = _upserts(self._connection.dialect.name)
+        for caller in callers:
+            execute(advance, {"id": _mark(tool, caller), "batch": streak}).all()
+        return execute(select(func.count()).where(_failed_on(tool))).scalar_one()
 
     def forget(self, writer: str) -> None:
         self._connection.execute(writers.delete().where(writers.c.id == writer))

@@ -97,3 +97,10 @@ def test_the_database_url_is_masked(sandbox):
     shown = sandbox.run("config", "list").stdout
     assert "forge.database_url" in shown
     assert PASSWORD not in shown
+
+
+def test_add_refuses_a_database_that_would_end_with_the_command(sandbox):
+    sandbox.write("user/settings.yaml", "forge: {database_url: 'sqlite://'}")
+    file = sandbox.write("project/double.json", json.dumps(doubler()))
+    refused = sandbox.run("forge", "add", str(file))
+    assert refused.returncode == 1 and "in memory" in refused.stderr

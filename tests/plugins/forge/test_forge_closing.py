@@ -3,8 +3,10 @@
 import asyncio
 import gc
 import re
+import sqlite3
 import time
 
+import psutil
 import pytest
 
 from hostcore import ForgeEffect, ForgeStorageError, ToolContext
@@ -223,3 +225,39 @@ async def test_an_outage_does_not_fail_the_close_of_an_env_that_only_ended_a_ses
                 await env.forge.cleanup_session("gone")
             await env.close()
     assert env.closed
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+async def test_a_closed_env_has_no_file_open(open_env, new_database, monkeypatch, is_late):
+    """An open one keeps its disk from being unmounted or made read-only."""
+    database = new_database("sqlite")
+    async with await open_env(database) as first:
+        await first.forge.register(doubler())
+
+    class SlowToClose(sqlite3.Connection):
+        def close(self):
+            time.sleep(0.2)  # As when a busy machine keeps the thread waiting.
+            super().close()
+
+    connect = sqlite3.connect
+    monkeypatch.setattr(sqlite3, "connect", lambda *a, **k: connect(*a, **k, factory=SlowToClose))
+    env = await open_env(database)
+    forge = env.forge
+    assert "double" in await env.tools()
+    await env.close()
+    if is_late:
+        assert await forge.cleanup_session("s") == 0
+    file = database.url.removeprefix("sqlite:///")
+    assert [each.path for each in psutil.Process().open_files() if file in each.path] == []
+
+
+async def test_a_use_that_ends_after_the_close_is_kept_too(sandbox, open_env, database):
+    env = await open_env(database)
+    forge = env.forge
+    await forge.register(doubler())
+    await env.close()
+    with database.failing():
+        await forge.record_use("double", success=True, seconds=1)
+    assert "kept 1 use" in env.problems[-1]
+    await (await open_env(database)).tool_call("double", {"n": 1})
+    assert database.sql(STORED) == [("active", 2)]

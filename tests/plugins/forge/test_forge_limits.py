@@ -52,12 +52,13 @@ async def test_a_model_over_its_quota_is_refused_before_any_test_runs(open_env):
 
 
 async def test_the_fifth_failure_in_a_row_suspends(env):
-    await env.forge.register(inverter())
+    context = ToolContext(session_id="s")
+    await env.forge.register(inverter(), context=context)
     for _ in range(5):
         with pytest.raises(ToolFailedError):
-            await env.tool_call("invert", {"n": 0})
+            await env.tool_call("invert", {"n": 0}, context)
     with pytest.raises(ToolRefusedError, match="5 failures in a row"):
-        await env.tool_call("invert", {"n": 1})
+        await env.tool_call("invert", {"n": 1}, context)
 
 
 @pytest.mark.parametrize(

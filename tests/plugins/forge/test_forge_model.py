@@ -117,7 +117,7 @@ def test_the_registry_agrees_with_a_plain_model(sandbox, database):
             tool.successes += n
             tool.failures += 1 - n
             tool.in_a_row = 0 if n else tool.in_a_row + 1
-            if tool.in_a_row >= MAX_FAILURES:
+            if tool.in_a_row >= MAX_FAILURES and tool.tier == "session":
                 tool.set("suspended", "library")
                 self.outdate(key)
 

@@ -81,9 +81,9 @@ async def test_a_step_that_raises_one_of_hostcores_errors_has_failed(env, callin
     env.tool_add("read", read)
     await env.forge.register(calling("outer", "read"))
     file.unlink()
-    for _ in range(2):
+    for session in "ab":
         with pytest.raises(ToolFailedError, match="is gone"):
-            await env.tool_call("outer")
+            await env.tool_call("outer", {}, ToolContext(session_id=session))
     assert (await env.forge.state("outer"))[:2] == ("suspended", "2 failures in a row")
 
 

@@ -172,9 +172,9 @@ async def test_failures_in_a_row_suspend_until_the_host_resumes(open_env, databa
     await env.forge.register(inverter())
 
     async def fail(times):
-        for _ in range(times):
+        for n in range(times):
             with pytest.raises(ToolFailedError, match=r"step 1: .*ZeroDivisionError"):
-                await env.tool_call("invert", {"n": 0})
+                await env.tool_call("invert", {"n": 0}, ToolContext(session_id=f"s{n}"))
 
     await fail(2)
     await env.tool_call("invert", {"n": 1})
