@@ -69,6 +69,9 @@ def hostcore_extend() -> Extension:
 @hookimpl
 @static
 def hostcore_settings_schema() -> list[Setting]:
+    # Paths inside the project: neither absolute, nor with `..`.
+    inside = {"type": "string", "pattern": r"^(?!/|~/|(.*/)?\.\.(/|$)|\.?/*$)"}
+    globs, limit = {"type": "array", "items": inside}, {"type": "integer", "minimum": 0}
     return [
         Setting(
             "tool_calls.timeout",
@@ -81,6 +84,38 @@ def hostcore_settings_schema() -> list[Setting]:
             False,
             "Offer only the tools of hostcore, the overlays and the embedding program.",
             {"type": "boolean"},
+        ),
+        Setting(
+            "sandbox.hide",
+            [],
+            "More files that sandboxed tools cannot read: globs from the project's top. "
+            "Layers add up.",
+            globs,
+            project=True,
+        ),
+        Setting(
+            "sandbox.show",
+            [],
+            "Hidden files that sandboxed tools may use after all: globs from the project's top.",
+            globs,
+        ),
+        Setting(
+            "sandbox.memory_mb",
+            4096,
+            "The megabytes of memory that a sandboxed call may use; 0 for no limit.",
+            limit,
+        ),
+        Setting(
+            "sandbox.processes",
+            1024,
+            "The processes and threads that a sandboxed call may have at once; 0 for no limit.",
+            limit,
+        ),
+        Setting(
+            "sandbox.files_mb",
+            2048,
+            "The megabytes that a sandboxed call may write, /tmp included; 0 for no limit.",
+            limit,
         ),
     ]
 

@@ -1,4 +1,8 @@
-"""bubblewrap's command line. A worker's file system starts empty, and gets only what is named."""
+"""bubblewrap's two command lines.
+
+The outer one confines nothing: it lends `mounting` the namespaces in which an ordinary user may
+mount. The inner one is the sandbox, whose file system starts empty and gets only what is named.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +14,9 @@ from typing import TYPE_CHECKING
 
 from hostcore import Tool
 
-from . import code
-from .protection import Mounts, outermost
+from . import code, mounting
+from .limits import Limits
+from .protection import outermost
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -57,20 +62,37 @@ def variables(env: Env, tool: Tool) -> dict[str, str]:
     return {**dict.fromkeys(unwanted, ""), **scratch, "HOME": _HOME}
 
 
-def arguments(
+def outer_arguments(
+    tool: Tool, project: Path, limits: Limits, channel: int, on_disk: Path | None
+) -> list[str]:
+    """These go before the inner command."""
+    return [
+        *("--unshare-user", "--unshare-pid", "--die-with-parent", "--dev-bind", "/", "/"),
+        *("--uid", "0", "--gid", "0", "--cap-add", "ALL", "--"),
+        *(sys.executable, "-I", "-S", mounting.__file__, str(channel), str(project)),
+        *(str(on_disk or ""), limits.tmpfs_options(), str(limits.pid_max() or "")),
+        "read" if tool.safe else "write",
+    ]
+
+
+def inner_arguments(
     tool: Tool,
     address: code.Address,
     project: Path,
     private: Sequence[Path],
-    protected: Mounts | None,
+    read_only: Sequence[Path],
+    hidden: Sequence[Path],
     given: dict[str, str],
 ) -> Iterator[str | Path]:
-    """Without `protected`, the whole project is read-only. A later mount covers an earlier."""
+    """A later mount covers an earlier."""
     yield from ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
+    yield from ("--unshare-user", "--uid", str(os.getuid()), "--gid", str(os.getgid()))
     if tool.network:
         yield "--share-net"
     yield from (word for name in given if not given[name] for word in ("--unsetenv", name))
-    yield from ("--proc", "/proc", "--dev", "/dev", "--tmpfs", _SCRATCH, "--tmpfs", _HOME)
+    yield from ("--proc", "/proc", "--dev", "/dev")
+    for name, place in zip(mounting.SCRATCH, (_SCRATCH, _HOME, "/dev/shm"), strict=True):
+        yield from ("--bind", f"{mounting.TOP}/{name}", place)
     # The kernel lets root write some of these without any capability.
     yield from ("--remount-ro", "/proc")
     path = code.search_path(address, project)
@@ -88,16 +110,17 @@ def arguments(
     for place in readable:
         yield from ("--ro-bind", place, place)
     yield from _masks(readable, private)
-    yield "--bind" if protected else "--ro-bind"
-    yield from (project, project)
-    for folder in protected.pinned if protected else ():
-        yield from ("--bind", folder, folder)
-    for place in protected.read_only if protected else ():
-        yield from ("--ro-bind", place, place)
-    yield from _masks([project], private)
+    yield from ("--ro-bind" if tool.safe else "--bind", mounting.MERGED, project)
+    for place in read_only:
+        # The user may remove one at any moment.
+        yield from ("--ro-bind-try", mounting.MERGED / place.relative_to(project), place)
+    for place in hidden:
+        # No device can be opened through a bind, so a reader gets an error and not an empty file.
+        yield from _emptied(place) if place.is_dir() else ("--ro-bind", os.devnull, place)
+    yield from _masks([project], [f for f in private if not any(map(f.is_relative_to, hidden))])
     for file in code.loose_files(address):
         yield from ("--ro-bind", file, code.LOOSE_FOLDER / file.name)
-    yield from ("--remount-ro", "/", "--chdir", project, "--")
+    yield from ("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", project, "--")
     yield from (sys.executable, "-I", str(Path(__file__).with_name("worker.py")), *path)
 
 
@@ -105,5 +128,8 @@ def _masks(mounts: Sequence[Path], private: Sequence[Path]) -> Iterator[str | Pa
     for mount in mounts:
         real = mount.resolve()
         for folder in outermost(f for f in private if real in f.parents and f.is_dir()):
-            place = mount / folder.relative_to(real)
-            yield from ("--tmpfs", place, "--remount-ro", place)
+            yield from _emptied(mount / folder.relative_to(real))
+
+
+def _emptied(folder: Path) -> tuple[str | Path, ...]:
+    return "--tmpfs", folder, "--remount-ro", folder

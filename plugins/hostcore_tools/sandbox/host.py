@@ -6,15 +6,19 @@ import asyncio
 import json
 import os
 import shutil
+import signal
 import sys
-from contextlib import AsyncExitStack
+import threading
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from hostcore import (
     ChildProcess,
     Finding,
+    HostcoreError,
     ProcessExitedError,
     ProcessMembers,
     Tool,
@@ -25,11 +29,17 @@ from hostcore import (
     ToolResult,
     resolve,
 )
-from hostcore.text import inert
+from hostcore.files import inside
+from hostcore.text import inert, one_line
+from hostcore.threads import in_thread
 
 from ..results import jsonable
-from . import bubblewrap, code, trial
-from .writing import protected, uninterrupted
+from . import bubblewrap, code, hiding, places, trial
+from .applying import Outcome, apply
+from .changes import Changes
+from .layer import Layer
+from .limits import Limits, Monitor, OverLimitError
+from .protection import Protection, outermost
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -45,6 +55,8 @@ _PASSED = (
     "deadline",
     "storage",
 )
+_MOST_NAMED = 10
+_T = TypeVar("_T")
 
 
 class NoSandboxError(ToolRefusedError):
@@ -68,52 +80,207 @@ def _program(env: Env, tool: Tool) -> str:
     raise NoSandboxError(tool, "bubblewrap is not installed. Install the package `bubblewrap`.")
 
 
-async def run_confined(env: Env, tool: Tool, args: dict[str, Any], context: ToolContext) -> Any:
-    project, (home, *own) = env.folder, bubblewrap.private_folders(env)
-    if home.is_relative_to(project) or any(map(project.is_relative_to, (*own, *code.prefixes()))):
-        raise NoSandboxError(
-            tool,
-            f"the project {project} holds the home folder, or lies in hostcore's or Python's own. "
-            "Open a project in a folder of its own.",
+def _cause_and_fix(said: str, project: Path) -> str:
+    if "cannot mount overlay" not in said:
+        return (
+            f"bubblewrap cannot make one here: {said}. It needs user namespaces with the right to "
+            "mount. Allow them in the sysctl user.max_user_namespaces, in an AppArmor profile for "
+            "bwrap, or in the container's options."
         )
-    program, address = _program(env, tool), code.address_of(resolve(tool.fn))
-    variables, private = bubblewrap.variables(env, tool), [home, *own]
+    return (
+        f"no copy-on-write layer can be put over {project}: {said}. That needs Linux 5.11, and a "
+        "project with nothing mounted inside it, on a file system such as ext4, XFS or Btrfs. Move "
+        "the project or the mount, or use a tool that only reads."
+    )
+
+
+async def run_confined(env: Env, tool: Tool, args: dict[str, Any], context: ToolContext) -> Any:
+    call = ConfinedCall(env, tool)
     async with AsyncExitStack() as stack:
-        info, mounts = stack.enter_context(TemporaryFile()).fileno(), None  # noqa: SIM115
         if not tool.safe:
-            mounts = await stack.enter_async_context(
-                protected(env, tool, [address.file, *private], info)
-            )
-        words = bubblewrap.arguments(tool, address, project, private, mounts, variables)
-        listed = ["--info-fd", str(info), *await asyncio.to_thread(list, words)]
-        child = await env.spawn(program, listed, cwd="/", env=variables, pass_fds=[info])
+            lock = os.open(env.folder, os.O_RDONLY)
+            stack.callback(os.close, lock)
+            await _take_turn(lock)
+        layer = Layer(env.folder, call.store, may_write=not tool.safe)
+        stack.push_async_callback(lambda: _uninterrupted(in_thread(layer.close)))
         try:
-            job = {
-                "name": tool.name,
-                "raw": tool.raw,
-                "address": [address.module, address.attribute, address.file.name, address.loose],
-                "args": args,
-                "context": {field: getattr(context, field) for field in _PASSED},
-                "principal": context.principal,
-                "can_ask": context.on_ask is not None,
-            }
-            result = await _converse(child, tool, job, context)
+            kind, *values = await call.run(layer, args, context)
+            outcome = Outcome({}) if tool.safe else await call.apply(layer)
+        except OverLimitError as error:
+            raise ToolFailedError(
+                f"The tool {tool.name!r} {error}. Nothing in the project was changed."
+            ) from None
+    if outcome.held:
+        env.report(held := _held_back(tool, outcome))
+        said = values[0] if values and kind != "content" and not tool.secret else None
+        raise ToolFailedError(f"{held}\nThe tool gave: {said}" if said else held)
+    match kind:
+        case "value":
+            return values[0]
+        case "content":
+            return ToolResult(*values)
+        case "declined":
+            return NotImplemented
+        case "arguments":
+            raise ToolArgumentsError(str(values[0]))
+    raise ToolFailedError(str(values[0]), values[1] and ToolResult(*values[1]))
+
+
+class ConfinedCall:
+    """One call of a sandboxed tool: running its worker, and applying what that wrote."""
+
+    def __init__(self, env: Env, tool: Tool) -> None:
+        project, (home, *own) = env.folder, bubblewrap.private_folders(env)
+        ours = (*own, *code.prefixes())
+        if home.is_relative_to(project) or any(map(project.is_relative_to, ours)):
+            raise NoSandboxError(
+                tool,
+                f"the project {project} holds the home folder, or lies in hostcore's or Python's "
+                "own. Open a project in a folder of its own.",
+            )
+        self._env, self._tool, self._project, self._private = env, tool, project, [home, *own]
+        self._program, self._address = _program(env, tool), code.address_of(resolve(tool.fn))
+        self._variables, self._limits = bubblewrap.variables(env, tool), Limits.of(env)
+        data = env.paths.data
+        self.store = data / "sandbox" if data and not inside(data, project) else None
+
+    def _arguments(self, layer: Layer) -> list[str | Path]:
+        env, tool, project = self._env, self._tool, self._project
+        hidden, read_only = hiding.hidden(env), []
+        if not tool.safe:
+            trusted = [*places.code_places(env), *places.configured_places(env), self._address.file]
+            self._protection = Protection(project, [*trusted, *self._private, *hidden])
+            read_only = self._protection.existing()
+        ends = (Path(os.path.realpath(path)) for path in hidden if os.path.exists(path))
+        masked = outermost(end for end in ends if project in end.parents)
+        channel = layer.channel.fileno()
+        return [
+            *bubblewrap.outer_arguments(tool, project, self._limits, channel, layer.on_disk),
+            self._program,
+            *bubblewrap.inner_arguments(
+                tool, self._address, project, self._private, read_only, masked, self._variables
+            ),
+        ]
+
+    async def run(self, layer: Layer, args: dict[str, Any], context: ToolContext) -> list[Any]:
+        """The worker's last message. All its processes have ended by then."""
+        tool, address, monitor = self._tool, self._address, None
+        job = {
+            "name": tool.name,
+            "raw": tool.raw,
+            "address": [address.module, address.attribute, address.file.name, address.loose],
+            "args": args,
+            "context": {field: getattr(context, field) for field in _PASSED},
+            "principal": context.principal,
+            "can_ask": context.on_ask is not None,
+            "rlimits": self._limits.rlimits(),
+        }
+        words = await in_thread(partial(self._arguments, layer))
+        child = await self._env.spawn(
+            self._program, words, cwd="/", env=self._variables, pass_fds=[layer.channel.fileno()]
+        )
+        try:
+            if not await child.readline():
+                said = (await child.wait()).stderr_tail.strip()[-1000:].removesuffix(".")
+                raise NoSandboxError(tool, _cause_and_fix(said, self._project))
+            layer.receive()
+            monitor = Monitor(self._limits, layer, partial(child.send_signal, signal.SIGKILL))
+            monitor.start()
+            message = await _converse(child, tool, job, context)
+        except (HostcoreError, ValueError):
+            # A worker that the monitor has killed may break off anywhere.
+            if monitor and monitor.error:
+                raise monitor.error from None
+            raise
         finally:
-            await uninterrupted(child.kill(grace=0))
-    if child.stderr_tail and sys.stderr:
-        sys.stderr.write(inert(child.stderr_tail))
-    return result
+            await _uninterrupted(_end(child, monitor))
+        if monitor.error:
+            raise monitor.error
+        if child.stderr_tail and sys.stderr:
+            sys.stderr.write(inert(child.stderr_tail))
+        return message
+
+    async def apply(self, layer: Layer) -> Outcome:
+        stop, name = threading.Event(), self._tool.name
+
+        def work() -> Outcome:
+            self._limits.check_files(layer.size())
+            top = layer.read()
+            # A sparse file or a hard link takes its whole size in the project.
+            self._limits.check_files(top.size)
+            changes = Changes(self._project, layer, top, self._protection)
+            return apply(self._project, layer, changes, stop)
+
+        task = asyncio.ensure_future(in_thread(work))
+        try:
+            return await _uninterrupted(task, stop.set)
+        except (OSError, RecursionError) as error:
+            cause = error.strerror if isinstance(error, OSError) else "Folders nested too deeply"
+            raise ToolFailedError(
+                f"What the tool {name!r} wrote cannot be applied: {cause}. Nothing in the project "
+                "was changed."
+            ) from error
+        except asyncio.CancelledError:
+            if not task.cancelled() and not task.exception():
+                self._env.report(
+                    _held_back(self._tool, task.result())
+                    if task.result().held
+                    else f"The tool {name!r} was stopped too late: its changes were applied."
+                )
+            raise
+
+
+async def _end(child: ChildProcess, monitor: Monitor | None) -> None:
+    try:
+        await child.kill(grace=0)
+    finally:
+        if monitor:
+            monitor.ended.set()
+            await in_thread(monitor.join)
+
+
+def _held_back(tool: Tool, outcome: Outcome) -> str:
+    lines = [f"Some changes of the tool {tool.name!r} were not applied; all others were."]
+    for reason in dict.fromkeys(outcome.held.values()):
+        paths = sorted(path or "." for path, why in outcome.held.items() if why == reason)
+        more = f" and {len(paths) - _MOST_NAMED} more" if len(paths) > _MOST_NAMED else ""
+        named = one_line(", ".join(paths[:_MOST_NAMED]))
+        lines.append(f"Left as it is, because {reason}: {named}{more}.")
+    if outcome.kept:
+        lines.append(f"The tool's versions are in {outcome.kept}")
+    return " ".join(lines)
+
+
+async def _take_turn(lock: int) -> None:
+    """Across processes too, so that two calls that change one file both succeed."""
+    import fcntl
+
+    while True:
+        with suppress(BlockingIOError):
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        await asyncio.sleep(0.02)
+
+
+async def _uninterrupted(work: Awaitable[_T], hurry: Callable[[], None] = lambda: None) -> _T:
+    """Finish `work`, and only then give way to a cancellation."""
+    task, interruption = asyncio.ensure_future(work), None
+    while not task.done():
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError as error:
+            interruption = error
+            hurry()
+    if interruption:
+        raise interruption
+    return task.result()
 
 
 async def _converse(
     child: ChildProcess, tool: Tool, job: dict[str, Any], context: ToolContext
-) -> Any:
+) -> list[Any]:
     async def send(message: object) -> None:
         await child.write(json.dumps(jsonable(message)).encode() + b"\n")
 
-    if not await child.readline():
-        said = (await child.wait()).stderr_tail.strip()[-1000:]
-        raise NoSandboxError(tool, f"bubblewrap cannot make one here: {said}")
     await send(job)
     while line := await child.readline():
         kind, *values = json.loads(line)
@@ -128,23 +295,18 @@ async def _converse(
                 for key in values[1]:
                     context.storage.pop(key, None)
                 context.storage.update(values[0])
-            case "value":
-                return values[0]
-            case "content":
-                return ToolResult(*values)
-            case "declined":
-                return NotImplemented
-            case "arguments":
-                raise ToolArgumentsError(str(values[0]))
-            case "failed":
-                raise ToolFailedError(str(values[0]), values[1] and ToolResult(*values[1]))
+            case "value" | "content" | "declined" | "arguments" | "failed":
+                return [kind, *values]
     ended = ProcessExitedError("Its worker", await child.wait())
     raise ToolFailedError(f"The tool {tool.name!r} gave no result. {ended}")
 
 
 async def findings(env: Env) -> list[Finding]:
+    """A call that may write, without its turn and with nothing applied."""
     try:
-        await run_confined(env, Tool("trial", trial, safe=True), {}, ToolContext())
+        call = ConfinedCall(env, Tool("trial", trial))
+        with closing(Layer(env.folder, call.store, may_write=True)) as layer:
+            await call.run(layer, {}, ToolContext())
     except NoSandboxError as error:
         needing = [tool.name for _, tool in env.declared("tool") if tool.sandbox]
         message = f"The sandbox does not work. These tools need it: {', '.join(needing) or 'none'}."

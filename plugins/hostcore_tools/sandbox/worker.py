@@ -6,11 +6,14 @@ import sys
 if __name__ == "__main__":
     sys.path[:] = sys.argv[1:]
 
+import errno
 import inspect
 import json
+import resource
 import threading
 from collections.abc import Awaitable, Callable
 from copy import deepcopy
+from functools import wraps
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec, spec_from_file_location
@@ -106,9 +109,44 @@ def _outcome(job: dict[str, Any], host: Host, context: ToolContext) -> list[Any]
         return ["failed", str(failure(job["name"], error)), None]
 
 
+def _moving_folders(rename: Callable[..., None]) -> Callable[..., None]:
+    """The layer cannot rename a folder of the project, so copy it, as `mv` does."""
+
+    @wraps(rename)
+    def renamed(src: Any, dst: Any, **folders: int | None) -> None:
+        try:
+            rename(src, dst, **folders)
+        except OSError as error:
+            if error.errno != errno.EXDEV or any(folders.values()) or not os.path.isdir(src):
+                raise
+            if os.path.islink(src) or os.stat(src).st_dev != _device_above(dst):
+                raise
+            import shutil
+
+            if os.path.lexists(dst):
+                os.rmdir(dst)  # As a rename does, this refuses all but an empty folder.
+            shutil.copytree(src, dst, symlinks=True)
+            shutil.rmtree(src)
+
+    return renamed
+
+
+def _device_above(path: Any) -> int:
+    return os.stat(os.path.dirname(os.path.abspath(path))).st_dev
+
+
+def _limit(name: str, most: int) -> None:
+    kind = getattr(resource, name)
+    soft, hard = (most if now < 0 else min(now, most) for now in resource.getrlimit(kind))
+    resource.setrlimit(kind, (soft, hard))
+
+
 def main() -> None:
     host = Host()
     job = host.request("ready")
+    for name, most in job["rlimits"].items():
+        _limit(name, most)
+    os.rename, os.replace = map(_moving_folders, (os.rename, os.replace))
     context = ToolContext(
         **job["context"],
         principal=job["principal"] and Principal(*job["principal"]),

@@ -11,53 +11,18 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from hostcore import ToolContext, ToolFailedError, ToolRefusedError, ToolTimeoutError
-from support import eventually, need, wait_until
+from hostcore import (
+    Policy,
+    SettingsError,
+    ToolContext,
+    ToolFailedError,
+    ToolRefusedError,
+    ToolTimeoutError,
+    hookimpl,
+)
+from support import eventually, wait_until
+from support.confined import TOOLS, contents, during, succeeding, tool_files, tree  # noqa: F401
 
-TOOLS = """
-import enum, os, socket, subprocess
-from hostcore import ToolContext, ToolResult, tool
-from ._shared import GREETING
-
-class Mood(enum.Enum):
-    GLAD = "glad"
-
-def shell(script):
-    return subprocess.run(script, shell=True, capture_output=True, text=True).stdout
-
-@tool(sandbox=True)
-def sh(script: str):
-    return shell(script)
-
-@tool(sandbox=True, safe=True)
-def look(script: str):
-    return shell(script)
-
-@tool(sandbox=True, safe=True, read_only=lambda args: "cat" in args["script"])
-def judged(script: str):
-    return shell(script)
-
-@tool(sandbox=True, network=True)
-def online(port: int):
-    return socket.socket().connect_ex(("127.0.0.1", port)) == 0, os.environ.get("HTTPS_PROXY")
-
-@tool(sandbox=True)
-def offline(port: int):
-    return online(port)
-
-@tool(sandbox=True, storage=True)
-async def chat(mood: Mood, context: ToolContext):
-    print("noise")
-    context.status_set("busy")
-    context.progress(1)
-    context.storage["calls"] = context.storage.get("calls", 0) + 1
-    text = f"{GREETING} {await context.ask('Name?')} {mood.name} {context.storage['calls']}"
-    return ToolResult([{"type": "text", "text": text}])
-
-@tool(sandbox=True)
-def fail(hard: bool):
-    return os._exit(7) if hard else 1 / 0
-"""
 BUNDLE = """
 import pathlib
 from hostcore import hookimpl, tool
@@ -70,22 +35,6 @@ def where():
 def hostcore_tools():
     return [where]
 """
-
-
-@pytest.fixture(autouse=True)
-def tool_files(sandbox):
-    need("bwrap")
-    sandbox.write("user/tools/boxed.py", TOOLS)
-    sandbox.write("user/tools/_shared.py", "GREETING = 'hello'")
-
-
-async def succeeding(env, *commands, tool="sh"):
-    script = "\n".join(f"({c}) >/dev/null 2>&1 && echo {n}" for n, c in enumerate(commands))
-    return [commands[int(n)] for n in (await env.tool_call(tool, {"script": script})).split()]
-
-
-def tree(folder):
-    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*"))
 
 
 async def test_writes_land_only_in_the_project(sandbox, env):
@@ -104,8 +53,8 @@ async def test_a_safe_tool_cannot_write_at_all(sandbox, env):
     assert await succeeding(env, "cat file", "touch new", "rm file", tool="look") == ["cat file"]
 
 
-async def test_what_is_later_trusted_is_read_only_whether_or_not_it_exists(sandbox, env):
-    files = [".git/config", "sub/AGENTS.md", "sub/.claude/settings.json", "env/pyvenv.cfg", "hook"]
+async def test_what_is_later_trusted_is_read_only(sandbox, env):
+    files = [".git/config", "AGENTS.md", ".claude/settings.json", "env/pyvenv.cfg", "hook"]
     for file in files:
         sandbox.write(f"project/{file}", "as it was")
     (sandbox.project / ".git/hooks").mkdir()
@@ -117,10 +66,6 @@ async def test_what_is_later_trusted_is_read_only_whether_or_not_it_exists(sandb
         "touch .git/hooks/post-commit",
         "touch env/extra.pth",
         "mv .git elsewhere",
-        "mkdir -p .hostcore && touch .hostcore/settings.yaml",
-        "mkdir -p .claude && touch .claude/settings.json",
-        "echo {} > .mcp.json",
-        "echo changed > AGENTS.md",
     )
     assert tree(sandbox.project) == before
 
@@ -146,32 +91,6 @@ async def test_what_configuration_points_at_is_read_only(sandbox):
         assert await succeeding(env, *allowed, *(f"echo a > {file}" for file in files)) == allowed
 
 
-async def test_what_no_mount_can_guard_is_undone(sandbox, env):
-    sandbox.write("project/notes.md", "as it was")
-    (sandbox.project / "CLAUDE.md").symlink_to("notes.md")
-    script = """
-        mkdir -p sub/.hostcore; touch sub/.hostcore/AGENTS.md sub/pyvenv.cfg sub/kept; chmod 0 sub
-        echo changed > notes.md; rm CLAUDE.md; echo changed > CLAUDE.md
-    """
-    with pytest.raises(ToolFailedError, match=r"CLAUDE\.md, sub/\.hostcore"):
-        await env.tool_call("sh", {"script": script})
-    assert (sandbox.project / "CLAUDE.md").read_text() == "as it was"
-    assert tree(sandbox.project / "sub") == [
-        ".hostcore.refused",
-        ".hostcore.refused/AGENTS.md.refused",
-        "kept",
-        "pyvenv.cfg.refused",
-    ]
-
-
-async def test_a_look_alike_of_a_moved_environment_is_undone(sandbox, env):
-    sandbox.write("project/app/env/pyvenv.cfg", "")
-    script = "mv app old; mkdir -p app/env; touch app/env/pyvenv.cfg"
-    with pytest.raises(ToolFailedError, match=r"app/env/pyvenv\.cfg"):
-        await env.tool_call("sh", {"script": script})
-    assert (sandbox.project / "old/env/pyvenv.cfg").exists()
-
-
 async def test_plugin_code_and_the_user_folder_are_guarded_inside_the_project(sandbox):
     sandbox.write("project/deep/code/boxed.py", TOOLS)
     sandbox.write("project/deep/code/_shared.py", "GREETING = ''")
@@ -185,13 +104,16 @@ async def test_plugin_code_and_the_user_folder_are_guarded_inside_the_project(sa
             env,
             "touch deep/file",
             "touch deep/code/new.py",
-            "mv deep elsewhere",
+            "rm -r deep/code",
             "cat private/auth-acme.json",
             "touch private/settings.yaml",
         ) == ["touch deep/file"]
         with pytest.raises(ToolFailedError, match="later"):
             await env.tool_call("sh", {"script": "mkdir -p later/tools; touch later/tools/a.py"})
-        assert not (sandbox.project / "later").exists()
+        assert tree(sandbox.project / "later") == []
+        with pytest.raises(ToolFailedError, match="later"):
+            await env.tool_call("sh", {"script": "rmdir later; mkdir -p a/tools; ln -s a later"})
+        assert not (sandbox.project / "later").is_symlink()
 
 
 def test_an_editable_plugin_and_the_interpreter_are_guarded_inside_the_project(sandbox):
@@ -241,85 +163,83 @@ async def test_the_network_is_there_only_if_declared(env, monkeypatch):
         assert await env.tool_call("online", args) == [True, "http://127.0.0.1:1"]
 
 
-async def test_a_stopped_call_leaves_no_process_and_no_placeholder(sandbox, env):
+WRITING = "echo new > kept; mkdir sub; touch sub/AGENTS.md made; rm gone"
+
+
+def sleeper():
+    """A script that outlasts polite signals, and a function that finds it once it has written."""
     name = f"sleeper{uuid.uuid4().hex}"
-    script = f"trap '' TERM; setsid sh -c 'touch started; sleep 600; :' {name} & sleep 600"
+    script = f"{WRITING}; trap '' TERM; setsid sh -c 'sleep 600; :' {name} & sleep 600"
 
-    def sleepers():
-        return [p for p in psutil.Process().children(recursive=True) if name in p.cmdline()]
+    def running():
+        children = psutil.Process().children(recursive=True)
+        return [
+            p
+            for p in psutil.process_iter(["cmdline"])
+            if p in children and name in (p.info["cmdline"] or ())
+        ]
 
-    call = asyncio.create_task(env.tool_call("sh", {"script": script}))
-    await eventually((sandbox.project / "started").exists)
-    running = sleepers()
-    call.cancel()
-    await asyncio.wait([call])
-    assert running
-    assert not any(process.is_running() for process in running)
-    assert tree(sandbox.project) == ["started"]
-    env.settings_store.set("tool_calls.timeout", 0.5)
-    with pytest.raises(ToolTimeoutError):
-        await env.tool_call("sh", {"script": script})
-    assert not sleepers()
-    assert tree(sandbox.project) == ["started"]
+    return script, running
 
 
-PLANTING = """
-    mkdir sub; trap '' TERM; touch sub/AGENTS.md started
-    n=0; while :; do n=$((n+1)); mkdir sub/$n; touch sub/$n/CLAUDE.md; sleep 0.01; done
-"""
-
-
-def planted(sandbox):
-    return [path.name for path in sandbox.project.rglob("*.md")]
+@pytest.fixture
+def unchanged(sandbox):
+    sandbox.write("project/kept", "old")
+    sandbox.write("project/gone", "old")
+    before = contents(sandbox.project)
+    return lambda: contents(sandbox.project) == before
 
 
 @pytest.mark.parametrize("ending", ["cancel", "timeout", "close"])
-async def test_a_stopped_call_is_undone_before_it_returns(sandbox, ending):
+async def test_a_stopped_call_leaves_no_process_and_changes_nothing(sandbox, unchanged, ending):
+    script, running = sleeper()
     async with sandbox.open() as env:
-        env.settings_store.set("tool_calls.timeout", 1.5 if ending == "timeout" else 60)
-        call = asyncio.create_task(env.tool_call("sh", {"script": PLANTING}))
-        await eventually(lambda: call.done() or (sandbox.project / "started").exists())
+        env.settings_store.set("tool_calls.timeout", 4 if ending == "timeout" else 60)
+        call = asyncio.create_task(env.tool_call("sh", {"script": script}))
+        processes = await eventually(running)
         if ending == "cancel":
             call.cancel()
         if ending == "close":
             await env.close()
-        await asyncio.gather(call, return_exceptions=True)
-    assert planted(sandbox) == []
+        (error,) = await asyncio.gather(call, return_exceptions=True)
+        assert not any(map(is_alive, processes))
+    assert isinstance(error, ToolTimeoutError) == (ending == "timeout")
+    assert unchanged()
 
 
-CLI = ["-m", "hostcore", "tools", "call", "sh", json.dumps({"script": PLANTING})]
-UNCLOSED = ["-c", f"import hostcore as h; h.Env.open_sync('.').tool_call('sh', {CLI[-1]})"]
+async def test_a_worker_that_dies_changes_nothing_but_one_that_raises_does(env, unchanged):
+    with pytest.raises(ToolFailedError, match="gave no result"):
+        await env.tool_call("py", {"code": f"shell({WRITING!r}); os.kill(os.getpid(), 9)"})
+    assert unchanged()
+    with pytest.raises(ToolFailedError, match="ZeroDivisionError"):
+        await env.tool_call("py", {"code": "os.remove('gone'); 1 / 0"})
+    assert tree(env.folder) == ["kept"]
+
+
+CLI = ["-m", "hostcore", "tools", "call", "sh"]
+UNCLOSED = [
+    "-c",
+    "import hostcore as h, sys; h.Env.open_sync('.').tool_call('sh', eval(sys.argv[1]))",
+]
 
 
 @pytest.mark.parametrize(
     ("program", "name"), [(CLI, "SIGINT"), (CLI, "SIGTERM"), (CLI, "SIGKILL"), (UNCLOSED, "SIGINT")]
 )
-def test_a_call_is_undone_even_if_hostcore_is_killed(sandbox, program, name):
-    sandbox.write("project/docs/AGENTS.md", "mine")
-    command = [sys.executable, *program]
+def test_nothing_changes_or_runs_on_if_hostcore_is_killed(sandbox, unchanged, program, name):
+    script, running = sleeper()
+    command = [sys.executable, *program, json.dumps({"script": script})]
     with subprocess.Popen(command, cwd=sandbox.project, start_new_session=True) as host:
-        wait_until((sandbox.project / "started").exists)
+        wait_until(running)
         helpers = psutil.Process(host.pid).children(recursive=True)
         os.killpg(host.pid, getattr(signal, name))
     wait_until(lambda: not any(map(is_alive, helpers)))
-    assert planted(sandbox) == ["AGENTS.md"]
-    assert (sandbox.project / "sub/AGENTS.md.refused").exists()
-    assert sorted(os.listdir(sandbox.project)) == ["docs", "started", "sub"]
+    assert unchanged()
 
 
 def is_alive(process):
     with suppress(psutil.NoSuchProcess):
         return process.status() != psutil.STATUS_ZOMBIE
-
-
-async def test_a_very_long_path_does_not_stop_the_undoing(sandbox, env):
-    length = len(str(sandbox.project))
-    deep = "/".join(["z" * 99] * 41)[: 4090 - length].rstrip("/")
-    script = f"mkdir -p sub {deep}; touch sub/AGENTS.md {deep}/AGENTS.md"
-    with pytest.raises(ToolFailedError, match="sub/AGENTS"):
-        await env.tool_call("sh", {"script": script})
-    assert os.listdir(sandbox.project / "sub") == ["AGENTS.md.refused"]
-    await env.tool_call("sh", {"script": "true"})
 
 
 async def test_types_context_and_failures_cross_the_boundary(env):
@@ -343,7 +263,7 @@ async def test_types_context_and_failures_cross_the_boundary(env):
     ("fault", "reason"),
     [
         ("missing", "not installed"),
-        ("broken", "no namespaces"),
+        ("broken", "no namespaces.*Allow them in"),
         ("the project's own", "not installed"),
         ("home", "holds the home folder"),
     ],
@@ -369,3 +289,61 @@ async def test_the_health_check_tries_a_real_sandbox(sandbox, env, monkeypatch):
     monkeypatch.setenv("PATH", str(sandbox.root))
     (finding,) = await check.run(env)
     assert (finding.level, "Install the package" in finding.fix) == ("error", True)
+
+
+SECRETS = [".env", ".env.local", "prod.env", "server.key", "id_ed25519", ".npmrc", ".aws/config"]
+
+
+@pytest.mark.parametrize("tool", ["sh", "look"])
+async def test_the_usual_secrets_are_hidden(sandbox, env, tool):
+    public = [".env.example", "id_ed25519.pub", "main.py"]
+    for file in (*SECRETS, *public, "config/real"):
+        sandbox.write(f"project/{file}", "hunter2")
+    (sandbox.project / ".env.production").symlink_to("config/real")
+    (sandbox.project / "alias").symlink_to(".env")
+    before = contents(sandbox.project)
+    hidden = [*SECRETS, ".env.production", "config/real", "alias"]
+    commands = [f"cat {file}" for file in (*public, *hidden)]
+    commands += ["echo a > .env", "rm .env", "mv .env other", "ln .env other"]
+    assert await succeeding(env, *commands, tool=tool) == commands[: len(public)]
+    assert contents(sandbox.project) == before
+
+
+@pytest.mark.parametrize("tool", ["paused", "paused_look"])
+async def test_a_secret_stays_hidden_when_an_editor_saves_it(sandbox, env, tool):
+    secret = sandbox.write("project/.env", "old")
+
+    def save():
+        sandbox.write("project/draft", "hunter2").replace(secret)
+
+    assert await during(env, "", save, "cat .env; echo done", tool) == "done\n"
+
+
+async def test_a_virtual_environment_named_env_is_no_secret(sandbox, env):
+    sandbox.write("project/.env/pyvenv.cfg", "")
+    assert await succeeding(env, "cat .env/pyvenv.cfg", "touch .env/a") == ["cat .env/pyvenv.cfg"]
+
+
+async def test_any_layer_hides_more_and_only_a_trusted_one_shows(sandbox):
+    files = [".env", ".npmrc", "mine/a", "deep/er/b.secret", "theirs"]
+    for file in files:
+        sandbox.write(f"project/{file}", "")
+    sandbox.write("user/settings.yaml", "sandbox: {hide: [mine/, '**/*.secret'], show: [.npmrc]}")
+    sandbox.write("project/.hostcore/settings.yaml", "sandbox: {hide: [theirs], show: [.env]}")
+    async with sandbox.open(strict=False) as env:
+        assert await succeeding(env, *(f"cat {file}" for file in files)) == ["cat .npmrc"]
+        with pytest.raises(SettingsError):
+            env.settings_store.set("sandbox.hide", ["../outside"])
+
+
+async def test_what_policy_hides_cannot_be_shown(sandbox):
+    class Overlay:
+        @hookimpl
+        def hostcore_policy(self):
+            return Policy(locked={"sandbox.hide": [".env"]})
+
+    sandbox.write("project/.env", "")
+    sandbox.write("project/.npmrc", "")
+    sandbox.write("user/settings.yaml", "sandbox: {show: ['*']}")
+    async with sandbox.open(overlays=[Overlay()]) as env:
+        assert await succeeding(env, "cat .env", "cat .npmrc") == ["cat .npmrc"]

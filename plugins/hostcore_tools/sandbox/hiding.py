@@ -1,0 +1,50 @@
+"""The project's files that a tool may not read."""
+
+from __future__ import annotations
+
+import os
+import re
+from fnmatch import fnmatchcase, translate
+from glob import iglob
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from hostcore.files import listing
+
+if TYPE_CHECKING:
+    from hostcore import Env
+
+_USUAL = (
+    *(".env", ".env.*", ".env-*", "*.env", ".envrc", ".dev.vars", ".flaskenv"),
+    *("*.pem", "*.key", "*.p8", "*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore"),
+    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*", ".ssh", ".gnupg", ".aws"),
+    *(".netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials", ".vault-token", ".secrets"),
+    *("credentials.json", "client_secret*.json", "service[-_]account*.json"),
+    *("secrets.json", "secrets.toml", "secrets.yaml", "secrets.yml", "*.tfstate", "*.tfstate.*"),
+)
+_IS_USUAL = re.compile("|".join(map(translate, _USUAL)), re.IGNORECASE).match
+_PUBLIC = (".example", ".sample", ".template", ".dist", ".pub")
+
+
+def hidden(env: Env) -> list[Path]:
+    """Those that exist, by their own names: some may be links."""
+    project, store, key = env.folder, env.settings_store, ("sandbox", "hide")
+    names = [name for name in listing(project) if _IS_USUAL(name) and not name.endswith(_PUBLIC)]
+    # `.env` is also a common name for a virtual environment.
+    names = [name for name in names if not os.path.exists(project / name / "pyvenv.cfg")]
+    # Every layer counts, so that a project's list cannot shorten the user's.
+    lists = (origin.value for origin in store.explain(key) if not origin.ignored)
+    names += _matches(project, [g for globs in lists if isinstance(globs, list) for g in globs])
+    shown = list(map(os.path.normpath, store.get(("sandbox", "show")) or ()))
+    names = [name for name in names if not any(fnmatchcase(name, glob) for glob in shown)]
+    if env.policy.locks_on(key):
+        names += _matches(project, store.get(key) or [])
+    return [project / name for name in names]
+
+
+def _matches(project: Path, globs: list[str]) -> list[str]:
+    return [
+        os.path.normpath(name)
+        for glob in globs
+        for name in iglob(str(glob), root_dir=project, recursive=True, include_hidden=True)
+    ]
