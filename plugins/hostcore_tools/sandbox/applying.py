@@ -149,9 +149,6 @@ def _take(step: Step, project: Path, staged: str) -> bool:
             os.unlink(target)
         else:
             _move(staged, target)
-            if (above := os.stat(folder)).st_mode & stat.S_ISGID:
-                with suppress(OSError):  # As if it had been made there.
-                    os.lchown(target, -1, above.st_gid)
     return True
 
 

@@ -91,8 +91,8 @@ def inner_arguments(
         yield "--share-net"
     yield from (word for name in given if not given[name] for word in ("--unsetenv", name))
     yield from ("--proc", "/proc", "--dev", "/dev")
-    for name, place in zip(mounting.SCRATCH, (_SCRATCH, _HOME, "/dev/shm"), strict=True):
-        yield from ("--bind", f"{mounting.TOP}/{name}", place)
+    for name, point in zip(mounting.SCRATCH, (_SCRATCH, _HOME, "/dev/shm"), strict=True):
+        yield from ("--bind", f"{mounting.TOP}/{name}", point)
     # The kernel lets root write some of these without any capability.
     yield from ("--remount-ro", "/proc")
     path = code.search_path(address, project)

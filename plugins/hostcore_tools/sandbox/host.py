@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 import signal
+import stat
 import sys
 import threading
 from collections.abc import Awaitable, Callable
@@ -112,7 +113,7 @@ async def run_confined(env: Env, tool: Tool, args: dict[str, Any], context: Tool
             ) from None
     if outcome.held:
         env.report(held := _held_back(tool, outcome))
-        said = values[0] if values and kind != "content" and not tool.secret else None
+        said = values[0] if values and kind != "content" else None
         raise ToolFailedError(f"{held}\nThe tool gave: {said}" if said else held)
     match kind:
         case "value":
@@ -123,6 +124,8 @@ async def run_confined(env: Env, tool: Tool, args: dict[str, Any], context: Tool
             return NotImplemented
         case "arguments":
             raise ToolArgumentsError(str(values[0]))
+        case "failed" if str(values[0]).endswith("MemoryError"):
+            values[0] = f"{values[0]}. The setting `sandbox.memory_mb` limits its memory."
     raise ToolFailedError(str(values[0]), values[1] and ToolResult(*values[1]))
 
 
@@ -140,6 +143,13 @@ class ConfinedCall:
             )
         self._env, self._tool, self._project, self._private = env, tool, project, [home, *own]
         self._program, self._address = _program(env, tool), code.address_of(resolve(tool.fn))
+        top = project.stat()
+        if not tool.safe and top.st_mode & stat.S_ISGID and top.st_gid != os.getgid():
+            raise NoSandboxError(
+                tool,
+                f"the files of {project} belong to the group {top.st_gid}, but a sandbox can "
+                "change only those of your primary group. Switch to it first, with `newgrp`.",
+            )
         self._variables, self._limits = bubblewrap.variables(env, tool), Limits.of(env)
         data = env.paths.data
         self.store = data / "sandbox" if data and not inside(data, project) else None
@@ -211,7 +221,7 @@ class ConfinedCall:
             changes = Changes(self._project, layer, top, self._protection)
             return apply(self._project, layer, changes, stop)
 
-        task = asyncio.ensure_future(in_thread(work))
+        task: asyncio.Task[Outcome] = asyncio.ensure_future(in_thread(work))
         try:
             return await _uninterrupted(task, stop.set)
         except (OSError, RecursionError) as error:
@@ -311,4 +321,6 @@ async def findings(env: Env) -> list[Finding]:
         needing = [tool.name for _, tool in env.declared("tool") if tool.sandbox]
         message = f"The sandbox does not work. These tools need it: {', '.join(needing) or 'none'}."
         return [Finding(message, f"Cause: {error.reason}", "error" if needing else "warning")]
+    except OverLimitError as error:
+        return [Finding(f"A sandboxed tool that does nothing {error}.", "Raise it.", "error")]
     return [Finding("The sandbox works.", level="ok")]

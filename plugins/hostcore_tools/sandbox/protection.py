@@ -23,9 +23,10 @@ MAIN_FOLDERS = (
     ".gemini",
     ".vscode",
 )
+_MAIN_FILES = (".mcp.json", "AGENTS.md", "CLAUDE.md", "GEMINI.md")
 _SPELLINGS = (
     *MAIN_FOLDERS,
-    *(".mcp.json", "AGENTS.md", "CLAUDE.md", "GEMINI.md"),
+    *_MAIN_FILES,
     *("AGENTS.override.md", "CLAUDE.local.md", "opencode.json", "opencode.jsonc", ".opencode"),
     *(".cursorrules", ".windsurf", ".windsurfrules", ".clinerules", ".roo", ".continue"),
     *(".aider.conf.yml", ".zed", ".idea", ".devcontainer", ".envrc", ".github"),
@@ -97,16 +98,16 @@ class Protection:
         if self._project in path.parents:
             among.add(str(path.relative_to(self._project)))
 
-    def add_links_of(self, folder: str) -> None:
+    def add_links_of(self, folder: str, names: Iterable[str] = _SPELLINGS) -> None:
         """Protect whatever the protected names in `folder` link to."""
         place = os.path.join(self._project, folder)
-        for name in _present(place, _SPELLINGS):
+        for name in _present(place, names):
             for link in _links_in(os.path.join(place, name)):
                 self._add(Path(link))
 
     def existing(self) -> list[Path]:
         """What can be found from the top. Mounted read-only, it gives a tool its error at once."""
-        found = [self._project / place for place in self._places]
+        found = []
         with os.scandir(self._project) as entries:
             for entry in entries:
                 if (
@@ -115,6 +116,9 @@ class Protection:
                     or (self._is_code_folder and _is_importable(entry.path))
                 ):
                     found.append(Path(entry))
+                elif entry.is_dir(follow_symlinks=False):
+                    self.add_links_of(entry.name, _MAIN_FILES)
+        found += (self._project / place for place in self._places)
         return outermost(path for path in found if os.path.exists(path) and not path.is_symlink())
 
     def covers(self, path: str, written: str | None) -> bool:

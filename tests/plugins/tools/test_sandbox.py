@@ -55,10 +55,13 @@ async def test_a_safe_tool_cannot_write_at_all(sandbox, env):
 
 async def test_what_is_later_trusted_is_read_only(sandbox, env):
     files = [".git/config", "AGENTS.md", ".claude/settings.json", "env/pyvenv.cfg", "hook"]
+    files += ["notes.md"]
     for file in files:
         sandbox.write(f"project/{file}", "as it was")
     (sandbox.project / ".git/hooks").mkdir()
     (sandbox.project / ".git/hooks/pre-commit").symlink_to("../../hook")
+    (sandbox.project / "docs").mkdir()
+    (sandbox.project / "docs/CLAUDE.md").symlink_to("../notes.md")
     before = tree(sandbox.project)
     assert not await succeeding(
         env,

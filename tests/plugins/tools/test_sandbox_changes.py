@@ -176,7 +176,9 @@ async def test_a_file_that_the_tool_replaced_and_the_user_removed_stays_away(san
     assert (kept(error) / "a/f").read_text() == "tool\n"
 
 
-async def test_a_call_cancelled_while_its_files_are_copied_changes_nothing(sandbox, env, monkeypatch):
+async def test_a_call_cancelled_while_its_files_are_copied_changes_nothing(
+    sandbox, env, monkeypatch
+):
     loop, sendfile = asyncio.get_running_loop(), os.sendfile
 
     async def cancel():
@@ -229,7 +231,7 @@ async def test_calls_that_write_one_file_all_succeed(sandbox, env):
 async def test_a_protected_name_is_left_out(sandbox, env, script, path):
     run(
         """mkdir -p sub/.claude sub/env/lib sub/docs; touch sub/docs/HEAD sub/docs/rules.md notes.md
-        touch sub/AGENTS.md sub/.claude/a sub/env/pyvenv.cfg; ln -s docs/rules.md sub/CLAUDE.md
+        touch sub/AGENTS.md sub/.claude/a sub/env/pyvenv.cfg; ln -s docs/rules.md sub/.cursorrules
         ln -s notes.md CLAUDE.md; ln -s missing.md AGENTS.md""",
         sandbox.project,
     )

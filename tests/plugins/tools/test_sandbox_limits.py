@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from hostcore import ToolFailedError
+from hostcore import ToolFailedError, ToolRefusedError
+from hostcore_tools.sandbox import limits
 from support import need
 from support.confined import contents, succeeding, tool_files, tree  # noqa: F401
 from support.manual import CHECKOUT
@@ -43,9 +44,18 @@ async def test_a_read_only_call_is_limited_too(env):
 
 
 async def test_one_allocation_over_the_limit_fails_at_once(env):
-    with pytest.raises(ToolFailedError, match="MemoryError"):
+    with pytest.raises(ToolFailedError, match=r"MemoryError.*sandbox\.memory_mb"):
         await env.tool_call("py", {"code": "bytes(300_000_000)"})
     assert not await succeeding(env, "ulimit -d unlimited", "touch /dev/file")
+
+
+async def test_the_kernel_bounds_processes_between_two_measurements(env, monkeypatch):
+    if limits.kernel() < ((5, 14) if os.getuid() else (6, 14)):
+        pytest.skip("this kernel has no such bound")
+    monkeypatch.setattr(limits, "_INTERVAL", 600)
+    code = "for _ in range(400): os.posix_spawnp('sleep', ['sleep', '60'], {})"
+    with pytest.raises(ToolFailedError, match="BlockingIOError"):
+        await env.tool_call("py", {"code": code})
 
 
 async def test_memory_that_processes_share_counts_once(env):
@@ -89,6 +99,15 @@ def test_a_project_that_takes_no_layer_is_only_read(sandbox):
     assert "nothing mounted inside it" in call_under(wrapper, sandbox, "touch ran")
     assert call_under(wrapper, sandbox, "cat volume/file; touch ran", "look") == "mounted"
     assert tree(sandbox.project) == ["volume", "volume/hidden"]
+
+
+async def test_a_project_of_another_group_is_only_read(sandbox, env, monkeypatch):
+    sandbox.project.chmod(0o2775)
+    assert await succeeding(env, "touch mine")
+    monkeypatch.setattr(os, "getgid", lambda: sandbox.project.stat().st_gid + 1)
+    with pytest.raises(ToolRefusedError, match="newgrp"):
+        await env.tool_call("sh", {"script": "touch ran"})
+    assert await succeeding(env, "cat mine", tool="look")
 
 
 def as_nobody(sandbox):
