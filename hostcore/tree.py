@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 from hostcore_hookspecs.errors import SettingsError
 
 __all__ = [
-    "MAX_DEPTH", "MISSING", "Key", "KeyPath", "Tree", "blocker", "changes", "checked_text",
-    "detached", "format_key", "get_in", "leaves", "merge", "parse_key", "plain", "related", "same",
-    "set_in",
+    "MAX_DEPTH", "MISSING", "Key", "KeyPath", "Numeral", "Tree", "blocker", "changes",
+    "checked_text", "detached", "format_key", "get_in", "leaves", "merge", "parse_key", "plain",
+    "related", "same", "set_in",
 ]  # fmt: skip
 
 Tree: TypeAlias = dict[str, Any]
@@ -196,7 +196,7 @@ def detached(value: Any) -> Any:
 
 
 class Numeral(SimpleNamespace):
-    """A number that a file spells otherwise than Python would: `3.10`, `007`, `1e3`."""
+    """A number or boolean that a file spells otherwise than JSON would: `3.10`, `007`, `True`."""
 
     text: str
     value: float
@@ -204,7 +204,7 @@ class Numeral(SimpleNamespace):
 
 def spelt(value: Any, text: str) -> Any:
     """`value`, which was written as `text`, as a `Numeral` if it is one."""
-    is_unusual = type(value) in (int, float) and text != str(value)
+    is_unusual = type(value) in (int, float, bool) and text != json.dumps(value)
     return Numeral(text=text, value=value) if is_unusual else value
 
 

@@ -22,7 +22,7 @@ def _is_json(path: Path | str) -> bool:
 def parse(text: str, path: Path | str, *, numerals: bool = False) -> Any:
     """The plain data in `text`: JSON if `path` says so, else YAML. An empty text gives None.
 
-    With `numerals`, a number whose spelling would be lost is a `Numeral`.
+    With `numerals`, a number or boolean whose spelling would be lost is a `Numeral`.
     """
     if _is_json(path):
         return parse_json(clean(text), path, numerals)
@@ -32,9 +32,9 @@ def parse(text: str, path: Path | str, *, numerals: bool = False) -> Any:
     return root and root.value
 
 
-def parse_mapping(text: str | None, path: Path | str) -> Tree:
+def parse_mapping(text: str | None, path: Path | str, *, numerals: bool = False) -> Tree:
     """As `parse`, for a file that must hold a mapping. A missing or empty one is `{}`."""
-    data = parse(text, path) if text else None
+    data = parse(text, path, numerals=numerals) if text else None
     if data is None or isinstance(data, dict):
         return data or {}
     found = "a list" if isinstance(data, list) else "a single value"

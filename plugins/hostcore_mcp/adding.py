@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 from collections.abc import Mapping
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hostcore import FileError, PolicyError, SettingsError, schemas
@@ -15,7 +15,17 @@ from hostcore.masking import masked
 from hostcore.text import one_line
 from hostcore.tree import format_key
 
-from .apps import AppServer, Conversion, NoServersError, config_files, project_of, servers_in
+from .apps import (
+    AppServer,
+    Conversion,
+    NoServersError,
+    config_files,
+    is_this_hostcore,
+    left_in,
+    project_of,
+    rules_beside,
+    servers_in,
+)
 from .launch import MASK, Launch, secrets_in_command
 from .settings import KEYS, check_entry, layers_with
 
@@ -24,20 +34,19 @@ if TYPE_CHECKING:
 
 
 _ONLY_VARIABLES = re.compile(r"(\w+ )?(\$\{\w+\})+")
-# What runs it on this machine, as `ssh` and `docker` do not.
-_LOCAL_LAUNCHER = re.compile(r"hostcore|python\w*|py|uvx?|pipx|poetry|env|cmd")
 
 
 class NameTakenError(SettingsError):
     """Another server has the name."""
 
 
-def add_server(
+async def add_server(
     env: Env, name: str, entry: dict[str, Any], scope: str, replace: bool, dry_run: bool = False
 ) -> tuple[str, list[str]]:
     """Save a server. Gives what was done, and what the user must do before it can start."""
     notes = _checked(env, name, entry)
-    layers = layers_with(env, name)
+    # A project's approved server is in no layer's data, and gives way to the user's.
+    layers = {layer: old for layer, old in layers_with(env, name).items() if layer != "project"}
     if layers.get(scope) == entry or (layers and env.settings_store.get(("mcp", name)) == entry):
         return "unchanged", notes
     # Layers merge, so the new server would inherit the other's variables and headers.
@@ -51,6 +60,9 @@ def add_server(
             f"Another server is already named {name!r}. To replace it, add --replace."
         )
     if not dry_run:
+        # A login is filed under its URL, so nothing could reach it afterwards.
+        if layers and layers[scope].get("url") != entry.get("url") and await env.mcp_logout(name):
+            notes.append("Its login for the old URL is deleted.")
         env.settings_store.set(("mcp", name), entry, scope=scope)
     return "replaced" if layers else "added", notes
 
@@ -106,44 +118,41 @@ def list_app_servers(env: Env) -> Listing:
     )
 
 
-def import_file(env: Env, file: Path, scope: str, replace: bool, dry_run: bool) -> Output:
+async def import_file(env: Env, file: Path, scope: str, replace: bool, dry_run: bool) -> Output:
     """Add the servers in another app's file, and say what became of each."""
     file = Path(os.path.abspath(file))
+    servers = servers_in(file, env.folder)
+    rules = rules_beside(file, project_of(file) or env.folder)
 
-    def take(server: AppServer) -> dict[str, Any]:
+    async def take(server: AppServer) -> dict[str, Any]:
         folder = server.project or project_of(file)
         # A project's server trusts that project alone, and `${project}` in user settings means any.
         is_pinned = folder and not (scope == "local" and folder.resolve() == env.folder)
         workspace = str(folder).replace("${", "$${") if is_pinned else "${project}"
         row = {"name": server.name, "origin": str(file), "runs": "", "dropped": []}
         try:
-            done = Conversion(server, folder, workspace)
+            done = Conversion(server._replace(rules=[*server.rules, *rules]), folder, workspace)
             row |= {"runs": described(done.entry), "dropped": done.dropped}
-            if _is_this_hostcore(done.entry):
+            if is_this_hostcore(done.entry):
                 return {**row, "action": "skipped", "notes": ["it is hostcore itself"]}
-            action, notes = add_server(env, server.name, done.entry, scope, replace, dry_run)
+            action, notes = await add_server(env, server.name, done.entry, scope, replace, dry_run)
         except NameTakenError as error:
             return {**row, "action": "kept", "notes": [str(error)]}
         except (SettingsError, PolicyError) as error:
             return {**row, "action": "refused", "notes": [str(error)]}
         return {**row, "action": action, "notes": [*done.notes, *notes]}
 
-    rows = [take(server) for server in servers_in(file, env.folder)]
+    rows = [await take(server) for server in servers]
     lines = []
     for row in rows:
         lines.append(one_line(f"{row['action']:9} {row['name']}: {row['runs']}".rstrip(": ")))
         lines += [f"{'':9} {one_line(note)}" for note in row["notes"]]
     is_changed = any(row["action"] in ("added", "replaced") for row in rows)
     note = f"Saved in your {scope} settings. To try them: hostcore mcp list --refresh"
+    note = note if is_changed and not dry_run else "Nothing was saved."
     return Output(
         rows,
         "\n".join(lines),
-        note=note if is_changed and not dry_run else "Nothing was saved.",
+        note="\n".join([*map(one_line, left_in(file, env.folder)), note]),
         status=int(any(row["action"] == "refused" for row in rows)),
     )
-
-
-def _is_this_hostcore(entry: dict[str, Any]) -> bool:
-    args = entry.get("args", [])
-    words = [PurePath(word).stem for word in (entry.get("command", ""), *args)]
-    return bool(_LOCAL_LAUNCHER.fullmatch(words[0])) and "hostcore" in words and "serve" in args

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 _APPS = ("claude-code", "claude-desktop", "codex", "cursor", "gemini", "opencode", "vscode")
 _ADDRESS = re.compile(r"\S*://|[\w.-]+:\d+(/|$)")
+_NOTES = "hostcore_mcp.notes"
+_ALSO_SERVERS_OPTIONS = ("--", "-e", "--env", "-H", "--header", "--cwd", "--type")
 
 _scope_option = click.option(
     "--scope",
@@ -58,12 +61,38 @@ async def list_servers(env: Env, refresh: bool) -> Listing:
 
 
 class _AddCommand(click.Command):
+    """A command that minds which of its words may have been meant for the server's own."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        hint = "If it is the server's own, put -- before the server's command."
+        taken, is_inside = self._taken_from_command(args)
+        if is_inside and not ctx.resilient_parsing:
+            raise click.UsageError(f"{taken[0]} stands inside the command. {hint}", ctx)
+        ctx.meta[_NOTES] = [f"{word} is taken as hostcore's. {hint}" for word in taken]
         try:
             return super().parse_args(ctx, args)
         except click.NoSuchOption as error:
-            hint = "If it is the server's own, put -- before the server's command."
             raise click.UsageError(f"{error.format_message()} {hint}", ctx) from None
+
+    def _taken_from_command(self, args: list[str]) -> tuple[list[str], bool]:
+        """Our options that follow the start of a command, and whether more of it follows one."""
+        options = [each for each in self.params if isinstance(each, click.Option)]
+        with_value = {name for each in options if not each.is_flag for name in each.opts}
+        positionals: list[str] = []
+        taken, is_inside, words = [], False, iter(args)
+        for word in words:
+            name = word.partition("=")[0] if word.startswith("--") else word[:2]
+            has_begun = len(positionals) > 1 and not _ADDRESS.match(positionals[1])
+            if has_begun and name in _ALSO_SERVERS_OPTIONS:
+                taken.append(name)
+            if word == "--":
+                break
+            if word in with_value:
+                next(words, None)
+            elif not word.startswith("-"):
+                positionals.append(word)
+                is_inside |= bool(taken)
+        return list(dict.fromkeys(taken)), is_inside
 
 
 @mcp.command(cls=_AddCommand)
@@ -77,7 +106,7 @@ class _AddCommand(click.Command):
 @_scope_option
 @_replace_option
 @env_command
-def add(
+async def add(
     env: Env,
     name: str,
     target: tuple[str, ...],
@@ -96,18 +125,25 @@ def add(
     from .adding import add_server, described
 
     entry: dict[str, Any] = {"url": target[0], "args": list(target[1:])}
+    guesses = list(click.get_current_context().meta[_NOTES])
     if not _ADDRESS.match(target[0]):
-        command, *args = target if cwd else map(_anchored, target)
-        entry = {"command": command, "args": args}
+        words = list(target if cwd else map(_anchored, target))
+        entry = {"command": words[0], "args": words[1:]}
+        if paths := [word for word, saved in zip(target, words, strict=True) if word != saved]:
+            guesses.append(
+                f"Taken for paths from here, and made absolute: {', '.join(paths)}. "
+                "With --cwd, every word is saved as it is."
+            )
     entry |= {
-        "env": dict(map(_variable, variables)),
-        "headers": dict(map(_header, headers)),
+        "env": _once_each(map(_variable, variables), "--env"),
+        "headers": _once_each(map(_header, headers), "--header"),
         "cwd": cwd and (cwd if cwd[0] in "~$" else os.path.abspath(cwd)),
         "type": transport,
         "trust_hints": trust_hints,
     }
     entry = {key: value for key, value in entry.items() if value}
-    action, notes = add_server(env, name, entry, scope, replace)
+    action, notes = await add_server(env, name, entry, scope, replace)
+    notes = [*guesses, *notes]
     return Output(
         {"name": name, "origin": scope, "action": action, "notes": notes},
         f"{action.capitalize()} {name}: {described(entry)}",
@@ -120,6 +156,14 @@ def _anchored(word: str) -> str:
     is_path = os.path.dirname(word) or "." in word
     is_relative = is_path and not os.path.isabs(word) and os.path.exists(word)
     return os.path.abspath(word) if is_relative else word
+
+
+def _once_each(pairs: Iterable[tuple[str, str]], option: str) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for name, value in pairs:
+        if values.setdefault(name, value) != value:
+            raise click.BadParameter(f"{name} has two values. Give one.", param_hint=option)
+    return values
 
 
 def _variable(text: str) -> tuple[str, str]:
@@ -170,13 +214,15 @@ async def remove(env: Env, name: str, scope: str | None) -> Output:
 @_replace_option
 @click.option("--dry-run", is_flag=True, help="Show what would be added, and save nothing.")
 @env_command
-def import_servers(env: Env, file: Path | None, scope: str, replace: bool, dry_run: bool) -> Output:
+async def import_servers(
+    env: Env, file: Path | None, scope: str, replace: bool, dry_run: bool
+) -> Output:
     """Take the servers in another app's FILE. Without one, list those in the usual places."""
     from .adding import import_file, list_app_servers
 
     if file is None:
         return list_app_servers(env)
-    return import_file(env, file, scope, replace, dry_run)
+    return await import_file(env, file, scope, replace, dry_run)
 
 
 @mcp.command()
@@ -187,9 +233,10 @@ def export(env: Env, app: str) -> Output:
 
     APP is claude-code, claude-desktop, codex, cursor, gemini, opencode or vscode.
     """
-    from . import apps
+    from . import apps, server_pool
 
-    entry = apps.serve_entry(app, env.settings_store.get("mcp"))
+    servers = env.service(server_pool).current()
+    entry = apps.serve_entry(app, {name: server.entry for name, server in servers.items()})
     file = env.folder / ".cursor/mcp.json" if app == "cursor" else apps.user_files()[app][0]
     note = f"Merge this into {file}"
     return Output(entry, apps.as_text(entry), note=note)

@@ -25,9 +25,14 @@ def digest(*parts: object) -> str:
     return sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
+def cleaned(name: str) -> str:
+    """A name with `_` for each character that is not portable, as other apps spell it."""
+    return _NOT_PORTABLE.sub("_", name)
+
+
 def prefix(server: str) -> str:
     """A server's part of a tool's name. It has no `__` and no final `_`, so names split clearly."""
-    plain = re.sub("_{2,}", "_", _NOT_PORTABLE.sub("_", server))
+    plain = re.sub("_{2,}", "_", cleaned(server))
     if not re.match("[A-Za-z_]", plain):
         plain = f"_{plain}"
     if plain == server and len(plain) <= _LONGEST_PREFIX and not plain.endswith("_"):
@@ -40,7 +45,7 @@ def qualified(server_prefix: str, tool: str) -> str:
     name = f"{server_prefix}__{tool}"
     if len(name) <= _LONGEST and not _NOT_PORTABLE.search(tool):
         return name
-    return f"{_NOT_PORTABLE.sub('_', name)[: _LONGEST - 9]}_{digest(tool)[:8]}"
+    return f"{cleaned(name)[: _LONGEST - 9]}_{digest(tool)[:8]}"
 
 
 def url_aliases(url: str) -> list[str]:

@@ -14,7 +14,7 @@ from hostcore import HostcoreError, McpError, McpLoginRequiredError, Server, Too
 from hostcore.files import CacheFile
 
 from .errors import NoAnswerError
-from .names import digest, prefix, qualified
+from .names import cleaned, digest, prefix, qualified
 from .settings import LAUNCH_KEYS, START_SECONDS
 
 if TYPE_CHECKING:
@@ -189,12 +189,14 @@ class Toolset:
         return sum(self._is_included(declaration["name"], entry) for declaration in declarations)
 
     def _is_included(self, original: str, entry: Mapping[str, Any]) -> bool:
-        def listed(globs: list[str]) -> bool:
-            names = (original, qualified(self._prefix, original))
+        def listed(globs: list[str], *others: str) -> bool:
+            names = (original, qualified(self._prefix, original), *others)
             return any(name == g or fnmatchcase(name, g) for g in globs for name in names)
 
         is_included = "include" not in entry or listed(entry["include"])
-        return is_included and not ("exclude" in entry and listed(entry["exclude"]))
+        return is_included and not (
+            "exclude" in entry and listed(entry["exclude"], cleaned(original))
+        )
 
     def _tool(self, name: str, declaration: Declaration) -> Tool:
         entry, original = self._entry, declaration["name"]
