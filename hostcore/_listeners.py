@@ -1,4 +1,4 @@
-"""Subscriptions to named events."""
+"""hostcore's log, and subscriptions to named events."""
 
 import asyncio
 import inspect
@@ -8,7 +8,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from hostcore.masking import masked
+
+
+def _without_credentials(record: logging.LogRecord) -> bool:
+    record.msg, record.args = masked(record.getMessage()), ()
+    if record.exc_info:  # Handlers print this text in place of the exception.
+        record.exc_text = masked(logging.Formatter().formatException(record.exc_info))
+    return True
+
+
 log = logging.getLogger("hostcore")
+log.addFilter(_without_credentials)
 
 
 class Listeners:

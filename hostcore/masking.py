@@ -1,35 +1,33 @@
-"""Credentials: telling one by its name or shape, and keeping it out of what is shown."""
+"""Credentials: telling one by its name or shape, knowing those that are held, and masking them."""
 
+import json
 import os
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from hostcore.tree import KeyPath
+from hostcore.tree import KeyPath, leaves
+from hostcore_hookspecs import errors
 
 __all__ = [
-    "MASK",
-    "is_secret_key",
-    "is_secret_name",
-    "looks_like_a_token",
-    "masked",
-    "scrubbed",
-    "secrets_in",
-    "tokens_in",
-]
+    "MASK", "held_in", "is_secret_key", "is_secret_name", "known", "looks_like_a_token", "masked",
+    "masked_data", "remember", "scrubbed", "secrets_in", "tokens_in", "watch",
+]  # fmt: skip
 
 MASK = "********"
 
 _WORD = (
-    r"(?:^|[-_])(?:auth|authorization|token|secret|password|passwd|passphrase|cookie|credentials?"
-    r"|(?:api|private|access|secret)[-_]?key)"
+    r"(?:(?:^|[-_])(?:auth|authorization|token|secret|pass|passphrase|pwd?|cookie|credentials?"
+    r"|(?:api|private|access|secret)[-_]?key)|passw(?:or)?d)"
 )
 # A setting such as `token_limit` is none. The names of variables and flags are judged more widely.
-_VARIABLE = r"TOKEN|SECRET|PASSWORD|PASSWD|PRIVATE_KEY|API_KEY|._(?:KEY|PAT|PWD|PASS)$"
-_ENDING = r"-pat|[-_]p(?:ass|wd)|oauth|(?:key|(?<!max.)token|secret|passw(?:or)?d|cookie)s?"
-_FLAG = rf"(?:{_WORD}|{_ENDING})(?:$|[-_](?!(?:file|path|dir|url)$))"
+_VARIABLE = r"TOKEN|SECRET|PASSWORD|PASSWD|PRIVATE_KEY|API_KEY|._(?:KEY|PAT)$"
+_ENDING = r"-pat|oauth|(?:key|(?<!max.)token|secret|passw(?:or)?d|cookie)s?"
+_FLAG = rf"(?:{_WORD}|{_ENDING})(?:$|(?<!pass)[-_](?!(?:file|path|dir|url)$))"
 _PLACEHOLDER = r"(?:Bearer )?\$\{\w+\}"
 _IN_URL = (
     r"(?i)(?<=://)(?P<user>[^/\s]+|[^/:\s]*+:(?!\d+/)(?:(?!://)\S)+)(?=@)"
@@ -37,11 +35,18 @@ _IN_URL = (
     r"|(?<=[^/]/)(?=[\w=~-]*\d)(?=[\w=~-]*[a-z])(?P<segment>[\w=~-]{20,})"
 )
 _ASSIGNMENT = (
-    r"(?i)(?:key|token|secret|passw(?:or)?d|authorization)[\"']?(?: = |=|: ?)"
-    rf"(?! |//|{_PLACEHOLDER}$|\*{{8}})"
+    r"(?i)(?:key|token|secret|passw(?:or)?d|(?<![a-z])(?:pass|pwd)|authorization)"
+    rf"[\"']?(?: = |=|: ?)(?! |//|{_PLACEHOLDER}$|\*{{8}})"
 )
 _IN_TEXT = rf"{_ASSIGNMENT}(?P<rest>.+)"
 _ASSIGNED = rf"""{_ASSIGNMENT}["']?(?:(?:Bearer|Basic|Token) )?((?<=["'])[^"']+|[^\s"'&;]+)"""
+# Passwords by their place, in the word before and this one: after `-p`, unless it is a port, a
+# path or a package; after `-u NAME:`; and in a data source such as `NAME:PASSWORD@tcp(host)`.
+_PLACED = (
+    r"-[pP]\n(?![-@./~]|[\d.:]+(?:/\w+)?$)(.+)|.*\n-p(?=[a-z]*[\dA-Z])(?![\d.:]+$)(.+)"
+    r"|(?:(?:-[uU]|--(?:proxy-)?user)\n|.*\n(?:-u|--user=))[^:]*:(?!//|\d{1,5}$)(.+)"
+    r"|.*\n[\w.-]++:([^\s/@]+)@(?!sha256:|latest$|[~^]?[\dv][\d.]*$)"
+)
 # Something shorter, such as `info`, is also an ordinary word, or a part of one.
 _UNMISTAKABLE = 8
 
@@ -51,7 +56,8 @@ def is_secret_name(name: str) -> bool:
     """Whether a setting, field, header, VARIABLE or --flag of that name holds a credential."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
     is_variable = name.isupper() and re.search(_VARIABLE, name)
-    return bool(is_variable or re.search(_FLAG if name[:1] == "-" else f"{_WORD}$", words))
+    is_named = re.search(_FLAG if name[:1] == "-" else rf"{_WORD}\d*$", words)
+    return bool(is_variable or is_named) and name != "PWD"
 
 
 def is_secret_key(path: KeyPath) -> bool:
@@ -76,12 +82,16 @@ def tokens_in(text: str) -> list[str]:
 def _spans(text: str, before: object, bare: bool) -> Iterator[tuple[str, int, int]]:
     """Each credential's kind and place. `before` is the word before it on a command line."""
     is_announced = isinstance(before, str) and before[:1] == "-" and "=" not in before
+    head = f"{before if is_announced and str(before).isprintable() else ''}\n"
     named = re.match(r"([\w-]++)(?:=|: )(?=.)", text)
     flag = re.match(r"-[\w-]*=?|[A-Z_]+=(?=[^=])|[\w-]+: |", text)
     if is_announced and is_secret_name(str(before)):
         yield "named", 0, len(text)
     elif named and is_secret_name(named[1]):
         yield "named", named.end(), len(text)
+    elif placed := re.match(_PLACED, head + text):
+        start, end = placed.span(placed.lastindex or 0)
+        yield "named", start - len(head), end - len(head)
     elif bare and flag and looks_like_a_token(text[flag.end() :]):
         yield "token", flag.end(), len(text)
     else:
@@ -145,12 +155,115 @@ def secrets_in(*words: str, to_line_end: bool = True) -> set[str]:
     return found - {"", "Bearer"}
 
 
-def masked(text: str, secrets: Iterable[str | None], mask: str = MASK) -> str:
-    """`text` without any of `secrets`. The last word of `Bearer TOKEN` is one too."""
+def _is_credential(value: str, name: str | None = None) -> bool:
+    """Whether the value of a secret, or of `name`, is surely one and no word, name or path."""
+    is_mixed = re.search(r"\d", value) and re.search(r"[A-Za-z]", value)
+    is_base64 = re.fullmatch(r"[A-Za-z\d+/=]{40,}", value)
+    is_place = re.match(r"[~.]*/|\w:\\|\w+://", value) and not is_base64
+    if len(value) < (_UNMISTAKABLE if is_mixed else 12) or is_place or os.path.exists(value):
+        return False
+    # A lower-case name is judged narrowly, so `CACHE_KEY` and `--sort-key` need a random value.
+    if name is None or is_secret_name(name.lstrip("-").lower()):
+        return True
+    return (is_secret_name(name) or is_secret_name(f"--{name}")) and looks_like_a_token(value)
+
+
+def _held(text: str, name: str | None, is_secret: bool) -> Iterator[tuple[str, str | None]]:
+    """What may be a credential in the value of `name`, with the name that it has there."""
+    if is_secret:
+        variables = [os.environ.get(word, "") for word in re.findall(r"\$\{(\w+)", text)]
+        for value in variables or [text]:
+            yield re.sub(r"^(?:Bearer|Basic|Token) +", "", value.strip()), name
+    yield from ((password, None) for password in re.findall(r"://[^/:\s]*+:([^/\s]+)@", text))
+    for inner, value in re.findall(r"(?<![\w-])([\w-]++)(?:=|: )(?:Bearer )?([^\s&;'\"]+)", text):
+        yield from [(value, inner)] if is_secret_name(f"--{inner}") else ()
+
+
+def held_in(store: Any = None) -> Iterator[tuple[str, str | None]]:
+    """Each possible credential of a `SettingsStore`, or else of the variables, with its name.
+
+    One that is declared or placed as a secret has no name.
+    """
+    if store is None:
+        for name, value in os.environ.copy().items():
+            yield from _held(value, name, is_secret_name(name))
+        return
+    # Without the lock, which a failing thread may hold. A project could name any text to hide it.
+    trees = (document.mounted for document in store.stack.documents() if not document.source.filter)
+    for path, value in chain.from_iterable(map(leaves, trees)):
+        words = [w for w in (value if isinstance(value, list) else [value]) if isinstance(w, str)]
+        own = (s for s in store.schema.governing(path) if s.key.count(".") + 1 == len(path))
+        is_declared = any(setting.secret for setting in own) or path[-2:] == ("auth", "key")
+        for flag, word in pairwise(["", *words]):
+            if flag[:1] == "-" and word[:1] != "-" and is_secret_name(flag):
+                yield from _held(word, flag, True)
+            yield from _held(word, None if is_declared else path[-1], store.schema.is_secret(path))
+
+
+_remembered: deque[str] = deque(maxlen=1000)
+_watched: WeakKeyDictionary[Any, tuple[object, frozenset[str]]] = WeakKeyDictionary()
+
+
+def remember(*secrets: str | None) -> None:
+    """Mask credentials that are neither in settings nor in variables, such as issued tokens."""
+    for secret in secrets:
+        if secret and secret not in _remembered and _is_credential(secret):
+            _remembered.append(secret)
+
+
+def _sure(store: Any = None) -> frozenset[str]:
+    return frozenset(value for value, name in held_in(store) if _is_credential(value, name))
+
+
+def known() -> tuple[str, ...]:
+    """Each credential that this process holds, as it is and as JSON or a URL would spell it."""
+    # The private table is compared, since decoding every variable costs more than a tool call.
+    variables = tuple(getattr(os.environ, "_data", os.environ).values())
+    groups: list[Any] = [tuple(_remembered)]
+    for store in filter(None, (reference() for reference in _watched.keyrefs())):
+        if _watched[store][0] != (state := (store.revision, variables)):
+            _watched[store] = state, _sure(store)
+        groups.append(_watched[store][1])
+    return _spellings(variables, *groups)
+
+
+@lru_cache(maxsize=1)
+def _spellings(_variables: object, *groups: Iterable[str]) -> tuple[str, ...]:
+    from urllib.parse import quote
+
+    found = _sure().union(*groups)
+    found |= {quote(secret, "", errors="replace") for secret in found}
+    for _ in ("a tool's JSON result", "the request that holds it"):
+        found |= {json.dumps(s, ensure_ascii=a)[1:-1] for s in found for a in (False, True)}
+    return tuple(sorted(found, key=len, reverse=True))
+
+
+def watch(store: Any) -> None:
+    """Know the credentials of a `SettingsStore` for as long as it lives."""
+    _watched[store] = None, frozenset()
+
+
+def masked(text: str, secrets: Iterable[str | None] = (), mask: str = MASK) -> str:
+    """`text` without any credential that is `known`, or any of `secrets`.
+
+    The last word of a secret such as `Bearer TOKEN` is one too.
+    """
     parts = {part for secret in secrets if secret for part in (secret, *secret.split()[-1:])}
-    for part in sorted(parts, key=len, reverse=True):
-        if len(part) < _UNMISTAKABLE and part.isalnum():
-            text = re.sub(rf"\b{part}\b", mask, text)
-        else:
+    for part in sorted({*parts, *known()}, key=len, reverse=True) if parts else known():
+        if len(part) >= _UNMISTAKABLE or not part.isalnum():
             text = text.replace(part, mask)
+        elif part in text:
+            text = re.sub(rf"\b{part}\b", mask, text)
     return text
+
+
+def masked_data(value: Any) -> Any:
+    """JSON data with every text in it `masked`."""
+    if isinstance(value, dict):
+        return {masked_data(name): masked_data(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(masked_data, value))
+    return masked(value) if isinstance(value, str) and len(value) >= _UNMISTAKABLE else value
+
+
+errors.masks.append(masked)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from pathlib import Path
 
 __all__ = [
@@ -20,8 +21,17 @@ __all__ = [
 ]
 
 
+masks: list[Callable[[str], str]] = []
+"""What takes credentials out of a message. The host, which knows them, adds its own."""
+
+
 class HostcoreError(Exception):
     """The base of hostcore's errors. Each says what is wrong, where, and what to do next."""
+
+    def __init__(self, *args: object) -> None:
+        for mask in masks:
+            args = tuple(mask(part) if isinstance(part, str) else part for part in args)
+        super().__init__(*args)
 
 
 class PluginError(HostcoreError):
@@ -42,7 +52,7 @@ class FileError(HostcoreError):
     def __init__(self, path: Path | str, reason: str, line: int | None = None) -> None:
         super().__init__(path, reason, line)
         self.path = path
-        self.reason = reason
+        self.reason: str = self.args[1]
         self.line = line
 
     def __str__(self) -> str:

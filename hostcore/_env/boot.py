@@ -8,9 +8,9 @@ from copy import copy
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from hostcore import _shield
+from hostcore import _shield, masking
 from hostcore._listeners import log
-from hostcore._loading.discovery import Candidate, Index, given, in_claim_order
+from hostcore._loading.discovery import Candidate, Index, given, in_claim_order, unreadable_code
 from hostcore._loading.plugin import Plugin
 from hostcore._loading.registry import Claims, Registry
 from hostcore._loading.user_files import UserFiles
@@ -148,11 +148,16 @@ class Boot:
         registry.add(select(index.candidates, index))
         overlays = [plugin for plugin in registry.plugins if plugin.root == "overlay"]
         for overlay in overlays:
-            registry.attempt(overlay, overlay.declare)
+            if reason := next(unreadable_code(overlay.candidate.target), None):
+                registry.reject(overlay, f"{reason}. Ask its owner to make it readable.")
+            elif registry.attempt(overlay, overlay.declare):
+                if not (overlay.manifest.hooks or overlay.manifest.folder):
+                    registry.reject(overlay, "it has no hooks, so its code is lost. Reinstall it.")
         registry.raise_fatal(overlays)
         self.policies = Policies((p.name, policy) for p, policy in registry.records("policy"))
         self.settings = EnvSettings(registry, self.paths, self.options, self.policies)
         self.store = self.settings.store
+        masking.watch(self.store)
         self.user_files = UserFiles(self.paths, self.options, self.store)
         registry.add(select(self.user_files.candidates(), index))
         registry.add(in_claim_order(map(given, self.options["plugins"])))
@@ -176,7 +181,10 @@ class Boot:
     def exclude(self, plugins: Sequence[Plugin]) -> None:
         """Mark the denied and disabled ones, before any of them is imported."""
         switches = self.switches()
+        locks = (lock for lock in self.policies.locks_on(("plugins",)) if lock.value is True)
+        required = {normalise(lock.path[-1]) for lock in locks}
         for plugin in plugins:
+            plugin.is_essential |= plugin.key in required
             if plugin.is_always_on:
                 continue
             package = plugin.candidate.distribution if plugin.root == "package" else None

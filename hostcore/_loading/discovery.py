@@ -1,6 +1,7 @@
 """Plugins' code: finding it, importing it, and the index that saves doing either again."""
 
 import os
+import re
 import sys
 import time
 import zlib
@@ -52,7 +53,8 @@ class Candidate(NamedTuple):
         return f"the {self.noun} {self.name!r} ({origin})"
 
     def failure(self, clause: str) -> PluginError:
-        return PluginError(f"T{self.label[1:]} failed to load: {clause}")
+        is_unknown = self.damage and not self.distribution
+        return PluginError(clause if is_unknown else f"T{self.label[1:]} failed to load: {clause}")
 
 
 def in_claim_order(candidates: Iterable[Candidate]) -> list[Candidate]:
@@ -62,22 +64,41 @@ def in_claim_order(candidates: Iterable[Candidate]) -> list[Candidate]:
     )
 
 
+def _metadata_files(search_path: list[str]) -> Iterator[str]:
+    """What says which plugins are on the path. An entry that cannot be listed stands for itself."""
+    for entry in (entry or "." for entry in search_path):
+        try:
+            names = sorted(os.listdir(entry))
+        except OSError:
+            yield entry
+            continue
+        yield from (f"{entry}/{name}" for name in names if name.endswith(".pth"))
+        distributions = (name for name in names if name.endswith((".dist-info", ".egg-info")))
+        yield from (f"{entry}/{name}/entry_points.txt" for name in distributions)
+
+
 def installation_stamp(search_path: list[str]) -> list[object]:
     """Something that changes whenever a distribution on the path comes, goes or is edited."""
     stamp: list[object] = []
-    for entry in search_path:
+    for file in _metadata_files(search_path):
         try:
-            names = [n for n in os.listdir(entry or ".") if n.endswith((".dist-info", ".egg-info"))]
-            files = [f"{entry or '.'}/{name}/entry_points.txt" for name in sorted(names)]
-        except OSError:
-            files = [entry]
-        for file in files:
-            try:
-                status = os.stat(file)
-                stamp.append((file, status.st_size, status.st_mtime_ns))
-            except OSError:
-                stamp.append(file)
+            status = os.stat(file)
+            stamp.append((file, status.st_size, status.st_mtime_ns, status.st_mode, status.st_uid))
+        except OSError as error:
+            stamp.append((file, error.errno))
     return stamp
+
+
+def unreadable(files: Iterable[str]) -> Iterator[str]:
+    """Each file or folder that is there and cannot be read, which Python would skip in silence."""
+    for file in files:
+        try:
+            os.close(os.open(file, os.O_RDONLY)) if os.path.isfile(file) else os.listdir(file)
+        except OSError as error:
+            is_absent = isinstance(error, FileNotFoundError | NotADirectoryError)
+            places = (file, os.path.dirname(file))
+            if not is_absent or any(os.path.islink(p) and not os.path.exists(p) for p in places):
+                yield f"{file} cannot be read ({error.strerror})"
 
 
 def installed(search_path: list[str]) -> list[Candidate]:
@@ -85,26 +106,36 @@ def installed(search_path: list[str]) -> list[Candidate]:
     import importlib_metadata
 
     importlib_metadata.MetadataPathFinder.invalidate_caches()
-    found = []
-    homes: dict[str, object] = {}
+    doubt = "so an overlay's rules may be missing. Ask its owner to make it readable, or remove it."
+    found = [
+        Candidate(reason, "overlay", "", damage=f"{reason}, {doubt}")
+        for reason in unreadable(_metadata_files(search_path))
+    ]
+    homes: dict[tuple[str, bool], object] = {}
     for distribution in importlib_metadata.distributions(path=search_path):
-        text = ""
+        may_be_overlay = True
         try:
             if "hostcore" not in (text := distribution.read_text("entry_points.txt") or ""):
                 continue
+            may_be_overlay = bool(re.search(r"(?i)\[\s*hostcore[-_.]overlay", text))
             points = [point for point in distribution.entry_points if point.group in GROUPS]
+            if may_be_overlay and GROUPS[1] not in {point.group for point in points}:
+                raise ValueError(f"it has no entry point under exactly [{GROUPS[1]}]")
             metadata = distribution.metadata
             name, version = metadata["Name"], metadata["Version"]
         except Exception as error:
             name, _, version = Path(str(distribution)).stem.partition("-")
-            damage = f"the metadata in {distribution} is damaged ({error}). Reinstall it."
-            root = _root(GROUPS[GROUPS[1] in text], name)
-            found += [Candidate(name, root, "", name, version, damage)] if text else []
+            cause = next(unreadable([f"{distribution}/METADATA"]), error)
+            damage = f"the metadata in {distribution} is damaged ({cause}). Reinstall it."
+            found += [
+                Candidate(name, _root(GROUPS[may_be_overlay], name), "", name, version, damage)
+            ]
             continue
-        # As with modules, the first copy on the path hides the others.
-        if homes.setdefault(normalise(name), distribution) is distribution:
-            for point in points:
-                root = _root(point.group, name)
+        for point in points:
+            root = _root(point.group, name)
+            # As with modules, the first copy on the path hides the others; but never an overlay
+            # that it lacks.
+            if homes.setdefault((normalise(name), root == "overlay"), distribution) is distribution:
                 core = (root, point.group) == ("built-in", GROUPS[2])
                 found.append(Candidate(point.name, root, point.value, name, version, core=core))
     return in_claim_order(found)
@@ -240,15 +271,26 @@ def predates_this_process(files: list[tuple[str, int, int]]) -> bool:
         return False
 
 
+def _code_of(target: object) -> list[str]:
+    """The file or the folders of a plugin's top-level module, found without running any of it."""
+    if not (target and isinstance(target, str)):
+        return [str(target)] if isinstance(target, Path) else []
+    spec = _shield.installed_spec(_module_name(target).partition(".")[0])
+    return list(spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+
+
+def unreadable_code(target: object) -> Iterator[str]:
+    """What cannot be read at the top of a plugin's package, which may then import as empty."""
+    for root in _code_of(target):
+        names = (name for name in listing(root) if name[0] != "." and name != "__pycache__")
+        yield from unreadable([root, *(os.path.join(root, name) for name in names)])
+
+
 def mentions(target: object, word: str) -> bool:
-    """Whether a plugin's source has `word` in it, found without running any of it."""
-    roots = [str(target)]
-    if target and isinstance(target, str):
-        spec = _shield.installed_spec(_module_name(target).partition(".")[0])
-        roots = list(spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+    """Whether a plugin's source has `word` in it."""
     try:
-        files = [file for root in roots for file, _ in _files_under(root) if file.endswith(".py")]
-        return any(word.encode() in Path(file).read_bytes() for file in files)
+        files = [f for root in _code_of(target) for f, _ in _files_under(root) if f.endswith(".py")]
+        return any(word.encode() in Path(f).read_bytes() for f in files if os.path.isfile(f))
     except OSError:
         return False
 
@@ -301,6 +343,7 @@ class Index:
 
     def save(self) -> None:
         self.checked.save()
-        if self._dirty:
+        # What could not be read this time may be readable the next, with no change that shows.
+        if self._dirty and not any(candidate.damage for candidate in self.candidates):
             self._dirty = False
             self._file.write([list(map(tuple, self.candidates)), self._entries])

@@ -16,7 +16,7 @@ from hostcore_hookspecs.declarations import HOOK_OF, Claim
 from hostcore_hookspecs.errors import ExtensionConflict, PluginError
 from hostcore_hookspecs.records import PluginStatus
 
-from .discovery import Candidate, Index
+from .discovery import Candidate, Index, mentions
 from .plugin import Plugin
 
 
@@ -119,9 +119,18 @@ class Registry:
         return [plugin for plugin in self.plugins if plugin.status == "active"]
 
     def implementers(self, hook: str) -> list[Plugin]:
-        """The active plugins that have a hook, in claim order."""
+        """The active plugins that have a hook, in claim order.
+
+        A failed plugin that seems to have a guarding hook counts too, so that it fails closed.
+        """
+
+        def has_it(plugin: Plugin) -> bool:
+            if plugin.error and hook in hooks.AWAITED_HOOKS[:2]:
+                return hook in plugin.manifest.hooks or mentions(plugin.candidate.target, hook)
+            return plugin.status == "active" and hook in plugin.manifest.hooks
+
         if hook not in self._implementers:
-            self._implementers[hook] = [p for p in self.active() if hook in p.manifest.hooks]
+            self._implementers[hook] = list(filter(has_it, self.plugins))
         return self._implementers[hook]
 
     def records(self, kind: str) -> list[tuple[Plugin, Any]]:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-import os
 import re
 from collections.abc import Iterator, Mapping
 from itertools import islice, pairwise
 from typing import TYPE_CHECKING, Any
 
 from hostcore import masking
-from hostcore.tree import KeyPath, leaves
+from hostcore.tree import KeyPath
 
 if TYPE_CHECKING:
     from hostcore import SettingsStore
@@ -22,20 +21,6 @@ MOST_LEVELS = 10
 _OVERHANG = 4096
 _SHORTEST_KNOWN = 6
 _CUT = "…"
-
-
-def _known_secrets(store: SettingsStore) -> Iterator[str]:
-    for name, value in os.environ.items():
-        yield from [value] if masking.is_secret_name(name) else ()
-        yield from masking.secrets_in(value) if "://" in value else ()
-    for layer in store.layers():
-        for path, value in leaves(layer.data):
-            words = [str(word) for word in (value if isinstance(value, list) else [value])]
-            if store.schema.is_secret(path):
-                names = re.findall(r"\$\{(\w+)", " ".join(words))
-                yield from (*words, *(os.environ.get(name, "") for name in names))
-            elif path[-1] == "args" or "://" in str(value):
-                yield from masking.secrets_in(*words)
 
 
 def _texts_in(value: Any, levels: int = MOST_LEVELS) -> Iterator[str]:
@@ -77,7 +62,9 @@ class Masker:
     """A masker of the credentials in one state of the settings, and in the process's variables."""
 
     def __init__(self, store: SettingsStore) -> None:
-        self._known = {secret for secret in _known_secrets(store) if len(secret) >= _SHORTEST_KNOWN}
+        # No model writes the log back, so it also loses what may be an ordinary value.
+        held = (*masking.held_in(), *masking.held_in(store))
+        self._known = {value for value, _ in held if len(value) >= _SHORTEST_KNOWN}
 
     def masked(self, args: Mapping[str, Any] | None, message: str | None) -> tuple[Any, str | None]:
         secrets, named = set(self._known), set[str]()

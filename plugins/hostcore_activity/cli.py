@@ -96,12 +96,18 @@ def _dollars(cost: float) -> str:
     return f"${cost:,.{2 if cost >= 1 else 4}f}" if cost >= 0.0001 or not cost else "<$0.0001"
 
 
+def _number(count: int | None) -> str:
+    return "unknown" if count is None else f"{count:,}"
+
+
 def _detail(record: Record) -> str:
     parts = []
     if error := record["error"]:
         parts += [record["rule"] or error["cause"] or error["type"], error["message"]]
     elif usage := record["usage"]:
-        tokens = f"{usage['input_tokens']:,} tokens in, {usage['output_tokens']:,} out"
+        tokens = (
+            f"{_number(usage['input_tokens'])} tokens in, {_number(usage['output_tokens'])} out"
+        )
         parts += [tokens, usage["cost"] is not None and _dollars(usage["cost"])]
     parts += [record["args"] and json.dumps(record["args"], ensure_ascii=False)]
     return "  ".join(filter(None, parts))
@@ -156,7 +162,7 @@ class _Summary(Output):
             for title in ("median", "max", "total")
         ]
         tokens = [
-            (title, lambda row, field=f"{title}_tokens": f"{row[field]:,}")
+            (title, lambda row, field=f"{title}_tokens": _number(row[field]))
             for title in ("input", "output")
         ]
         models = [row for row in self.data if row["kind"] == "model"]

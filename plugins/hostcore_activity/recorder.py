@@ -65,9 +65,9 @@ def is_whole(record: object) -> bool:
             "args": _,
             "usage": None
             | {
-                "input_tokens": int(),
-                "output_tokens": int(),
-                "cached_tokens": int(),
+                "input_tokens": int() | None,
+                "output_tokens": int() | None,
+                "cached_tokens": int() | None,
                 "cost": int() | float() | None,
             },
         }:

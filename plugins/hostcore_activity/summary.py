@@ -21,6 +21,12 @@ def summarised(records: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
     return sorted(rows, key=lambda row: (-row["calls"], row["name"]))
 
 
+def _total(counts: list[int | None]) -> int | None:
+    """The sum of the known counts; None if all are unknown."""
+    known = [count for count in counts if count is not None]
+    return sum(known) if known or not counts else None
+
+
 def _row(kind: str, name: str, uses: list[tuple[str, float, Any]]) -> dict[str, Any]:
     outcomes = [outcome for outcome, _, _ in uses]
     # A refusal takes no time, and would make a tool look quick.
@@ -41,7 +47,7 @@ def _row(kind: str, name: str, uses: list[tuple[str, float, Any]]) -> dict[str, 
     costs = [usage["cost"] for usage in usages if usage["cost"] is not None]
     return {
         **row,
-        **{field: sum(usage[field] for usage in usages) for field in _TOKENS},
+        **{field: _total([usage[field] for usage in usages]) for field in _TOKENS},
         "cost": round(sum(costs), 9) if costs or not times else None,
         "unpriced": len(usages) - len(costs),
     }

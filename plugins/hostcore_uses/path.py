@@ -18,9 +18,10 @@ from typing import Any, Self
 from hostcore import (
     Activity,
     Env,
-    Failure,
     HostcoreError,
     NotFoundError,
+    PluginInfo,
+    PolicyError,
     Principal,
     RefusedError,
     ResultWithheldError,
@@ -30,9 +31,11 @@ from hostcore import (
     resolve,
     threads,
 )
+from hostcore.masking import masked
 from hostcore.tree import detached
 from hostcore_hookspecs.uses import UseKind
 
+from .errors import failure, raise_masked, reworded
 from .listeners import Listener, is_listening
 
 log = logging.getLogger("hostcore")
@@ -40,7 +43,6 @@ log = logging.getLogger("hostcore")
 _BUSY = 1000
 _PATIENCE_SECONDS = 30
 _UNWIND_SECONDS = 2
-_PLAIN_TEXTS = (Exception.__str__, OSError.__str__)
 
 _running: ContextVar[Use | None] = ContextVar("use", default=None)
 _as_json = json.JSONEncoder(ensure_ascii=False, skipkeys=True, default=lambda _: None).encode
@@ -69,6 +71,13 @@ def _checked(principal: object) -> Principal:
     raise TypeError(f"A principal is a Principal(id, [group, ...]), not {principal!r:.200}.")
 
 
+def _broken(env: Env, hooks: list[tuple[PluginInfo, Any]]) -> PluginInfo | None:
+    """A plugin that failed to load, among those that have a hook."""
+    owners = {plugin.name for plugin, _ in hooks}
+    plugins = env.plugins() if owners else ()
+    return next((p for p in plugins if p.name in owners and p.status == "failed"), None)
+
+
 class UsePath:
     """The `Uses` service of one Env."""
 
@@ -78,6 +87,8 @@ class UsePath:
         self.unfinished: set[Use] = set()
         filters = env.hook_callers("hostcore_result_filter")
         self.filters = sorted(filters, key=lambda pair: pair[0].root == "overlay")
+        self.broken_check = _broken(env, env.hook_callers("hostcore_tool_check"))
+        self.broken_filter = _broken(env, filters)
         self.plain = ToolContext(
             env=env, principal=_system_user(), client=env.options["client_name"]
         )
@@ -88,7 +99,8 @@ class UsePath:
             except HostcoreError as error:
                 env.report(f"{error} It hears of no activity.")
         self.hearing_all = [listener for listener in self.listeners if not listener.for_clients]
-        is_watched = self.filters or (self.listeners if self.plain.client else self.hearing_all)
+        is_heard = self.listeners if self.plain.client else self.hearing_all
+        is_watched = is_heard or self.filters or self.broken_check
         self._unwatched = None if is_watched else UnwatchedUse(self.plain)
 
     def context(self, given: ToolContext | None = None) -> ToolContext:
@@ -111,6 +123,10 @@ class UsePath:
         principal = _checked(principal or self.plain.principal)
         inherited = outer and outer.principal == principal and outer.client
         client = client or inherited or ("model" if given.from_model else self.plain.client)
+        if use and not use.has_ended and given.session_id is None and use.context.session_id:
+            # Or what a tool uses without its context would share one state with every client.
+            agent_id = given.agent_id or use.context.agent_id
+            given = given.changed(session_id=use.context.session_id, agent_id=agent_id)
         if given.env is self.env and given.principal is principal and given.client == client:
             return given
         return given.changed(env=self.env, principal=principal, client=client)
@@ -157,8 +173,8 @@ class UsePath:
 class UnwatchedUse:
     """What a program's own uses share while nothing filters or hears them, at next to no cost."""
 
-    server = rule = usage = None
-    running = False
+    server = rule = usage = size = None
+    running = is_heard = False
 
     def __init__(self, context: ToolContext) -> None:
         self.context = context
@@ -169,13 +185,15 @@ class UnwatchedUse:
     async def __aenter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        pass
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error:
+            raise_masked(error)
 
-    async def __aexit__(self, *_: object) -> None:
-        pass
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if error:
+            raise_masked(error)
 
-    async def result(self, value: Any) -> Any:
+    async def result(self, value: Any, *, measure: bool = True) -> Any:
         return value
 
     def result_sync(self, value: Any) -> Any:
@@ -189,7 +207,7 @@ class Use:
     rule: str | None = None
     usage: Usage | None = None
     running = has_ended = False
-    _size: int | None = None
+    size: int | None = None
     _token: Token[Use | None] | None = None
 
     def __init__(
@@ -206,9 +224,11 @@ class Use:
         self._kind = kind
         self._name = name
         self._args = args
-        self._filters = path.filters if filtered else ()
+        self._filters = path.filters if filtered and not path.broken_filter else ()
+        self._broken = (filtered and path.broken_filter) or (kind == "tool" and path.broken_check)
         listeners = path.listeners if context.client else path.hearing_all
         self._listeners = () if is_listening.get() else listeners
+        self.is_heard = bool(self._listeners)
 
     def _enter(self) -> None:
         if self.context is not self._path.plain:
@@ -221,6 +241,13 @@ class Use:
             self._path.unfinished.add(self)
         if isinstance(self._name, str):
             self._path.enforce(self._kind, self._name)
+        if self._broken:
+            name, reason = self._broken.name, self._broken.reason
+            raise PolicyError(
+                f"The {self._kind} {self._name!r:.200} is refused, since a plugin that guards it "
+                f"is broken. {reason} Mend it, or run `hostcore plugins disable {name}`.",
+                rule=f"{name}: failed to load",
+            )
 
     def __enter__(self) -> Self:
         try:
@@ -247,21 +274,27 @@ class Use:
             self._leave(error, shown)
         if shown and shown is not error:
             raise shown from None
+        if error:
+            raise_masked(error)
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         shown = error
         try:
             if self._filters and isinstance(error, Exception):
+                shown = self._withheld("its filters were stopped")  # If this wait is cancelled.
                 shown = await self._filtered_error(error)
         finally:
             self._leave(error, shown)
         if shown and shown is not error:
             raise shown from None
+        if error:
+            raise_masked(error)
         if self._listeners and any(len(each.waiting) > _BUSY for each in self._listeners):
             await asyncio.sleep(0)  # Calls that never wait would otherwise leave them no turn.
 
-    async def result(self, value: Any) -> Any:
-        return self._measured(await self._filtered(value) if self._filters else value)
+    async def result(self, value: Any, *, measure: bool = True) -> Any:
+        value = await self._filtered(value) if self._filters else value
+        return self._measured(value) if measure else value
 
     def result_sync(self, value: Any) -> Any:
         return self._measured(self._blocking(self._filtered(value)) if self._filters else value)
@@ -269,7 +302,7 @@ class Use:
     def _measured(self, value: Any) -> Any:
         if self._listeners:
             with suppress(Exception):  # It has no JSON form.
-                self._size = len(value if isinstance(value, str | bytes) else _as_json(value))
+                self.size = len(value if isinstance(value, str | bytes) else _as_json(value))
         return value
 
     def _blocking(self, work: Coroutine[Any, Any, Any]) -> Any:
@@ -312,13 +345,8 @@ class Use:
             return error
         if result is carried:  # A filter that knows only text would miss the same words in it.
             result = None
-        # A class that makes its text from other fields would show the old one.
-        is_plain = error.args == (str(error),) and type(error).__str__ in _PLAIN_TEXTS
-        is_refusal = self.rule or isinstance(error, RefusedError)
-        kind = type(error) if is_plain else RefusedError if is_refusal else HostcoreError
-        copy = kind.__new__(kind)
-        vars(copy).update(vars(error), **({"result": result} if carried else {}))
-        copy.args, copy.__notes__ = (text,), []
+        copy = reworded(error, text, is_refusal=bool(self.rule))
+        vars(copy).update({"result": result} if carried else {})
         return copy
 
     def _leave(self, error: BaseException | None, shown: BaseException | None) -> None:
@@ -342,25 +370,11 @@ class Use:
             context.session_id or (outer.context.session_id if outer else None),
             "refused" if refused else "failed" if error else "ok",
             (getattr(error, "rule", None) or self.rule) if refused else None,
-            _failure(error, str(shown), with_frames=not refused) if error else None,
+            failure(error, masked(str(shown)), with_frames=not refused) if error else None,
             time.perf_counter() - ticks,
-            self._size,
+            self.size,
             self._args,
             self.usage,
         )
         for listener in self._listeners:
             listener.tell(record)
-
-
-def _failure(error: BaseException, message: str, with_frames: bool) -> Failure:
-    from traceback import walk_tb
-
-    chain = [error]
-    while (cause := chain[-1].__cause__) and cause not in chain:
-        chain.append(cause)
-    steps = walk_tb(chain[-1].__traceback__) if with_frames else ()
-    frames = [
-        f"{frame.f_code.co_filename}:{line} in {frame.f_code.co_name}" for frame, line in steps
-    ]
-    first = type(chain[-1]).__name__ if chain[1:] else None
-    return Failure(type(error).__name__, message, first, frames[-20:])
