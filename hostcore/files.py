@@ -158,22 +158,38 @@ def locked(path: Path, *, private: bool = True) -> Iterator[None]:
         lock.release()
 
 
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink()
+
+
 def update_file(
-    path: Path, change: Callable[[str | None], str | None], *, private: bool = True
+    path: Path,
+    change: Callable[[str | None], str | None],
+    *,
+    private: bool = True,
+    secret: bool = False,
 ) -> None:
-    """Lock, read, change and replace a file. None stands for a missing file, both ways."""
+    """Lock, read, change and replace a file. None stands for a missing file, both ways.
+
+    A file that is given a `secret` is first closed to other users.
+    """
     real = Path(os.path.realpath(path))
     with ExitStack() as held:
         try:
-            # One lock a folder: lock files stay, and one named after a login would outlast it.
-            held.enter_context(locked(real.with_name(LOCK_NAME), private=private))
+            held.enter_context(locked(lock := real.with_name(LOCK_NAME), private=private))
         except FileError as error:
             raise FileError(path, error.reason) from error.__cause__
+        # The folder may be under version control. filelock passes over a lock that was removed.
+        held.callback(_remove, lock)
         with _saving(path):
             # A killed writer leaves its draft, which may hold a credential.
             _remove_drafts(real.parent, of=real.name)
         before = read_verbatim(path)
         after = change(before)
+        with _saving(path):
+            if secret and before is not None and (mode := real.stat().st_mode) & 0o066:
+                real.chmod(mode & 0o700)
         if after == before:
             return
         if after is None:
@@ -182,7 +198,7 @@ def update_file(
         elif before is not None and not os.access(path, os.W_OK):
             raise FileError(path, "is read-only. Make it writable, then try again.")
         else:
-            write_atomic(path, after, private=private)
+            write_atomic(path, after, private=private or secret)
 
 
 class CacheFile:

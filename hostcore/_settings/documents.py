@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 from hostcore import formats
 from hostcore.files import inside, listing, read_verbatim, update_file
+from hostcore.masking import is_secret_key, scrubbed
 from hostcore.paths import absolute
 from hostcore.tree import MISSING, Key, KeyPath, Tree, get_in, parse_key, plain, same, set_in
 from hostcore_hookspecs.errors import FileError
@@ -195,9 +196,13 @@ class Document:
         if self.paths:
             self.edits.append(edit)
 
-    def write(self, edits: list[Edit]) -> None:
-        """Apply `edits` to the file as it is now, under its lock."""
+    def write(
+        self, edits: list[Edit], is_secret: Callable[[KeyPath], bool] = is_secret_key
+    ) -> None:
+        """Apply `edits` to the file as it is now, under its lock. A secret closes it to others."""
         path = self._locate()
+        given = ((self.mount + key, value) for key, value in edits if value is not MISSING)
+        has_secret = any(scrubbed(value, key, is_secret) != value for key, value in given)
 
         def change(text: str | None) -> str | None:
             before = self._parsed(text, path)
@@ -208,4 +213,4 @@ class Document:
             return text
 
         if os.path.lexists(path) or any(value is not MISSING for _, value in edits):
-            update_file(path, change, private=self.source.private)
+            update_file(path, change, private=self.source.private, secret=has_secret)

@@ -6,6 +6,7 @@ import asyncio
 import json
 import logging
 import re
+import sys
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
@@ -21,6 +22,7 @@ from hostcore.cli import (
     open_env,
     open_settings,
 )
+from hostcore.files import MAX_BYTES, clean
 from hostcore.text import did_you_mean, one_line
 from hostcore.tree import (
     MISSING,
@@ -123,7 +125,9 @@ def _value(store: SettingsStore, path: KeyPath, text: str) -> Any:
     """What was typed, read as YAML only as far as that loses none of it."""
     declared = store.schema.schema_at(path).get("type", ())
     types = {declared} if isinstance(declared, str) else {*declared}
-    if types - {"null"} == {"string"}:
+    # A password may be `0123`, `null` or `[x`.
+    is_password = store.schema.is_secret(path) and (not types or "string" in types)
+    if types - {"null"} == {"string"} or (is_password and not re.match(r"""[{\["']""", text)):
         return text
     try:
         value = formats.parse(text, "VALUE")
@@ -144,17 +148,39 @@ def _value(store: SettingsStore, path: KeyPath, text: str) -> Any:
     return get_in(store.schema.as_written(set_in({}, path, value), spelt), path)
 
 
+def _input(store: SettingsStore, path: KeyPath) -> str:
+    """A value from the terminal, which does not show a secret, or from a pipe."""
+    key = format_key(path)
+    if sys.stdin and sys.stdin.isatty():
+        return str(click.prompt(one_line(key), hide_input=store.schema.is_secret(path), err=True))
+    data = sys.stdin.buffer.read(MAX_BYTES + 1) if sys.stdin else b""
+    if len(data) > MAX_BYTES:
+        raise SettingsError(f"The value is larger than the limit of {MAX_BYTES:,} bytes.")
+    try:
+        text = clean(data.decode()).removesuffix("\n")
+    except UnicodeDecodeError:
+        raise SettingsError("The value is not UTF-8 text. Pipe it in as UTF-8.") from None
+    if not text:
+        raise SettingsError(f"No value came for {key}. Give it after the key, or pipe it in.")
+    return text
+
+
 @config.command(
     "set", context_settings={"ignore_unknown_options": True, "help_option_names": ["--help"]}
 )
 @click.argument("key")
-@click.argument("value")
+@click.argument("value", default="-")
 @_scope
 @data_command
 def set_value(key: str, value: str, scope: str | None) -> Output:
-    """Set KEY to VALUE. That is read as YAML, unless KEY is declared to be text."""
+    """Set KEY to VALUE. That is read as YAML, unless KEY is text or a secret.
+
+    Leave VALUE out, or give -, to be asked for it or to pipe it in. That keeps a secret out of
+    the shell's history.
+    """
     store = open_settings()
     path = _path(store, key)
+    value = _input(store, path) if value == "-" else value
     parsed = _value(store, path, value)
     files: list[Any] = []
     with store:
@@ -162,6 +188,8 @@ def set_value(key: str, value: str, scope: str | None) -> Output:
         store.set(path, parsed, scope=scope)
     name, shown = format_key(path), store.masked(path, parsed)
     notes = []
+    if type(parsed) in (int, float) and str(parsed) != value.strip():
+        notes.append(f"It was read as the number {shown}. For text, write '\"...\"'.")
     if scope and (giver := store.giver(path)).name != scope:
         if not same(store.get(path), parsed):
             notes.append(f"Here, {giver.label} overrides it: see `hostcore config explain {key}`.")
