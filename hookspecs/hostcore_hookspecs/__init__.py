@@ -28,4 +28,5 @@ EXPORTS = {
         ToolContext ToolError ToolFailedError ToolInfo ToolMembers ToolNotFoundError
         ToolOutdatedError ToolRefusedError ToolResult ToolSessions ToolSupply ToolTimeoutError
         tool""",
+    "api.trust": "ProjectRequest is_approved",
 }

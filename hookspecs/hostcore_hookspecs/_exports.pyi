@@ -82,6 +82,8 @@ from .api.tools import ToolSessions as ToolSessions
 from .api.tools import ToolSupply as ToolSupply
 from .api.tools import ToolTimeoutError as ToolTimeoutError
 from .api.tools import tool as tool
+from .api.trust import ProjectRequest as ProjectRequest
+from .api.trust import is_approved as is_approved
 from .errors import CloseError as CloseError
 from .errors import EnvClosedError as EnvClosedError
 from .errors import ExtensionConflict as ExtensionConflict

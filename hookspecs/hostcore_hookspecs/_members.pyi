@@ -25,6 +25,7 @@ from hostcore_hookspecs.api.forge import (
     ForgeTier,
     ForgeUsage,
 )
+from hostcore_hookspecs.api.layers import Level
 from hostcore_hookspecs.api.login import Login, LoginMembers, LoginScope, Logout
 from hostcore_hookspecs.api.mcp import McpMembers, McpServer
 from hostcore_hookspecs.api.models import EndpointInfo, ModelInfo, ModelMembers, Provider
@@ -348,7 +349,12 @@ class SyncSkillMembers:
     def skill_resources(self, name: str) -> list[str]: ...
     def skill_read(self, name: str, path: str, *, context: ToolContext | None = None) -> str: ...
     def skill_prefill(
-        self, text: str, origin: Path | str = "The text", *, context: ToolContext | None = None
+        self,
+        text: str,
+        origin: Path | str = "The text",
+        *,
+        context: ToolContext | None = None,
+        level: Level | None = None,
     ) -> str: ...
 
 class SyncToolMembers:

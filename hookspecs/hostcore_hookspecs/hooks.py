@@ -44,6 +44,9 @@ API_VERSION = 1
 AWAITED_HOOKS = ("hostcore_tool_check", "hostcore_result_filter", "hostcore_activity")
 """The hooks on the path of a use. An async one runs on the loop, and a sync one in a thread."""
 
+GUARDING_HOOKS = ("hostcore_tool_check", "hostcore_result_filter")
+"""The hooks that hold rules. While a plugin that has one has failed, what it guards is refused."""
+
 hookspec = pluggy.HookspecMarker("hostcore")
 hookimpl = pluggy.HookimplMarker("hostcore")
 

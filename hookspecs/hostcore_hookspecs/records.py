@@ -96,9 +96,8 @@ class Approver:
     def saved(self, path: tuple[str, ...], value: Any) -> None:
         """Hear that the user has saved this value to the project's file."""
 
-    def has_changed(self) -> bool:
-        """Whether an answer given so far may be outdated. The store asks at each poll."""
-        return False
+    def revision(self) -> object:
+        """Something that changes whenever an answer may. The store asks at each poll."""
 
 
 @dataclass(frozen=True)

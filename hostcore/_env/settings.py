@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from hostcore.files import inside
 from hostcore.paths import PACKAGE_FOLDER, PROJECT_FOLDER, SETTINGS_NAMES, Paths
 from hostcore.tree import MISSING, KeyPath, format_key, get_in, merge
 from hostcore_hookspecs.errors import PolicyError
-from hostcore_hookspecs.records import Setting
+from hostcore_hookspecs.records import Approver, Setting
 
 from .policy import Policies
 
@@ -72,7 +72,10 @@ class EnvSettings:
                 raise PolicyError(f"{subject} to null, which holds nothing. Lock it to a value.")
         viewed = {s.key: s.view for s in self.schema.settings.values() if s.view}
         views = {k: view(paths, self._options, self._policies) for k, view in viewed.items()}
-        rules = Rules(self.schema, views, self._policies, self._options["auth"])
+        extensions = () if declared is None else self._registry.records("extension")
+        self._approver = next((e.approver for _, e in extensions if e.approver), None)
+        approver = cache(partial(self._approver, paths)) if self._approver else Approver
+        rules = Rules(self.schema, views, self._policies, self._options["auth"], approver)
         manifests = [plugin.manifest for plugin in self._registry.active()]
         themed = [Path(each.folder) for each in manifests if each.themed and each.folder]
         layers = [
@@ -121,18 +124,19 @@ class EnvSettings:
             yield from self._folder(folder, "project", **options)
 
     def _project_may_set(self, leaf: KeyPath) -> bool:
-        return self.schema.project_may_set(leaf)
+        is_request = self.schema.needs_approval(leaf)
+        return bool(self._approver) if is_request else self.schema.project_may_set(leaf)
 
     def wrong_defaults(self) -> Iterator[tuple[Plugin, str]]:
         """Plugins' bad defaults. The user's values are left out, so that all users fare alike."""
         layers = [la for la in self.store.stack.layers() if la.document.source in self._owners]
-        for document, data in layers:
+        for document, data, _ in layers:
             if (plugin := self._owners[document.source]).root != "overlay":
                 for key in sorted(data.keys() & {"plugins", "plugin_dirs", "tools"}):
                     yield plugin, f"{key} is read before it loads. Only an overlay may give one."
         tree = reduce(merge, (layer.data for layer in layers), self.schema.defaults)
         for path, message in self.schema.violations(tree) if layers else ():
-            for document, data in reversed(layers):
+            for document, data, _ in reversed(layers):
                 if get_in(data, path) is not MISSING:
                     yield self._owners[document.source], message
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from typing import Any, NamedTuple
 
 from hostcore.masking import scrubbed
@@ -22,7 +22,7 @@ from hostcore.tree import (
     set_in,
 )
 from hostcore_hookspecs.errors import FileError, SettingsError
-from hostcore_hookspecs.records import LayerInfo, Origin, SettingView
+from hostcore_hookspecs.records import Approver, LayerInfo, Origin, SettingView
 
 from .documents import Document
 from .schema import Schema
@@ -35,6 +35,17 @@ class Rules(NamedTuple):
     views: Mapping[str, SettingView] = {}
     policy: Any = None
     auth: bool = True
+    approver: Callable[[], Approver] = Approver
+
+    def needs_approval(self, document: Document, leaf: KeyPath) -> bool:
+        return document.source.name == "project" and self.schema.needs_approval(leaf)
+
+    def counts(self, document: Document, leaf: KeyPath, value: Any) -> bool:
+        """Whether a leaf needs no approval, has it, or is the user's own write."""
+        return not self.needs_approval(document, leaf) or (
+            self.schema.project_may_set(leaf)
+            and ((leaf, value) in document.edits or self.approver().approves(leaf, value))
+        )
 
     def admit(self, document: Document) -> Tree:
         """A layer's mounted data, as it should count."""
@@ -58,10 +69,11 @@ class Layer(NamedTuple):
 
     document: Document
     data: Tree
+    requested: Tree = {}
 
     def info(self) -> LayerInfo:
-        (file, data), source = self, self.document.source
-        return LayerInfo(source.name, file.label, file.path, source.read_only, file.error, data)
+        (file, *trees), source = self, self.document.source
+        return LayerInfo(source.name, file.label, file.path, source.read_only, file.error, *trees)
 
     def __repr__(self) -> str:
         return repr(self.info())  # Without the data, which holds secrets.
@@ -75,11 +87,11 @@ def route(
     Each leaf goes to, or is removed from, the last writable layer that has it.
     """
     writable = [
-        layer
+        layer._replace(data=merge(layer.data, layer.requested)) if scope else layer
         for layer in reversed(layers)
         if not layer.document.source.read_only and scope in (None, layer.document.source.name)
     ]
-    for document, _ in writable:
+    for document, *_ in writable:
         # What a file holds is unknown until it has been read once, so it may be the owner.
         if document.error and not document.ever_read and related(document.mount, path):
             if document.mount or document.source.catch_all or scope:
@@ -153,14 +165,14 @@ def _no_owner(leaf: KeyPath, scope: str | None, any_writable: bool) -> str:
     return f"The {scope} layer may not set {key}. Choose another scope, such as user or local."
 
 
-def _filtered(tree: Tree, keep: Callable[[KeyPath], bool], above: KeyPath = ()) -> Tree:
+def _filtered(tree: Tree, keep: Callable[..., bool], above: KeyPath = ()) -> Tree:
     result = {}
     for name, value in tree.items():
         path = (*above, name)
         if isinstance(value, dict) and value:
             if kept := _filtered(value, keep, path):
                 result[name] = kept
-        elif keep(path):
+        elif keep(path, value):
             result[name] = value
     return result
 
@@ -197,10 +209,12 @@ class Stack:
     def _layer(self, document: Document) -> Layer:
         cached = self._counted.get(document)
         if cached is None or cached[0] is not document.data:
-            data = self.rules.admit(document)
-            if document.source.filter:
-                data = _filtered(data, document.source.filter)
-            cached = self._counted[document] = (document.data, Layer(document, data))
+            data, requested = self.rules.admit(document), {}
+            if admits := document.source.filter:
+                data = _filtered(data, lambda leaf, _: admits(leaf))
+                requested = _filtered(data, lambda p, _: self.rules.needs_approval(document, p))
+                data = _filtered(data, partial(self.rules.counts, document))
+            cached = self._counted[document] = (document.data, Layer(document, data, requested))
         return cached[1]
 
     def merged(self) -> Tree:
@@ -210,7 +224,7 @@ class Stack:
 
     def origins(self, path: KeyPath) -> list[Origin]:
         found = []
-        for document, data in reversed(self.layers()):
+        for document, data, _ in reversed(self.layers()):
             value, ignored = get_in(data, path), False
             if value is MISSING and document.source.filter:
                 value, ignored = get_in(document.mounted, path), True
@@ -270,6 +284,9 @@ class Stack:
     ) -> None:
         tree = self.merged()
         for document, key, item in written:
+            if self.rules.needs_approval(document, key):
+                if not self.rules.schema.project_may_set(key):
+                    raise SettingsError(_no_owner(key, document.source.name, True))
             shown = get_in(tree, key)
             if same(shown, item) or (item == {} and isinstance(shown, dict)):
                 continue

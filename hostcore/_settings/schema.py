@@ -102,6 +102,10 @@ class Schema:
         inside = [self.settings[p] for p in self._around(leaf) if len(p) > len(leaf)]
         return bool(governing) and all(setting.project for setting in (governing[-1], *inside))
 
+    def needs_approval(self, leaf: KeyPath) -> bool:
+        """Whether a project's value at `leaf` is a request, for `hostcore trust`."""
+        return any(setting.approval for setting in self.governing(leaf))
+
     def schema_at(self, path: KeyPath) -> Mapping[str, Any]:
         """The JSON Schema that applies to `path`, as far as plain `properties` say."""
         found = (

@@ -72,6 +72,7 @@ class SettingsStore:
         self._worker: Worker | None = None
         self._autosave = autosave
         self._save_failures: set[str] = set()
+        self._approvals: object = False
         self.closed = False
         self.revision = 0
         """Grows with every change, so that what is computed from settings can be kept till then."""
@@ -264,7 +265,9 @@ class SettingsStore:
 
     def _reload(self, only: Sequence[Path] | None) -> list[Path]:
         """The files that had changed, of all of them or of `only`."""
-        if (documents := self._current_documents()) != self.stack.own:
+        asks = any(layer.requested for layer in self.layers())
+        before, self._approvals = self._approvals, asks and self.stack.rules.approver().revision()
+        if (documents := self._current_documents()) != self.stack.own or before != self._approvals:
             with self._lock:
                 self.stack.arrange(documents, self.stack.rules)
                 self.changed()
@@ -280,6 +283,9 @@ class SettingsStore:
             if edits and document.path:
                 try:
                     document.write(edits)
+                    for leaf, value in edits:
+                        if value is not MISSING and self.stack.rules.needs_approval(document, leaf):
+                            self.stack.rules.approver().saved(leaf, value)
                 except FileError as error:
                     failures.append(error)
                     continue

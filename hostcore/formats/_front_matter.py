@@ -21,9 +21,10 @@ MAX_FRONT_MATTER = 64 * 1024
 _OPENING = re.compile(r"\s*?^---[ \t]*$", re.MULTILINE)
 _CLOSING = re.compile(r"\n(?:---|\.\.\.)[ \t]*$", re.MULTILINE)
 # A key with a value on its line, and the deeper lines that continue the value.
-_ENTRY = r"(?m)^(?P<key>(?:(?P<indent> *+)(?P<dash>- )?)[\w-]++:)[ \t]++(?P<value>[^\s#].*" + (
-    r"(?:(?:\n[ \t]*+$)*+\n(?P=indent)(?(dash)  )[ \t].*)*)"
-)
+_KEY, _PROSE = r"(?m)^(?P<key>(?P<indent> *+)(?P<dash>- )?", r"[\w-]*description|argument.hint"
+_REST = r".*(?:(?:\n[ \t]*+$)*+\n(?P=indent)(?(dash)  )[ \t].*)*)"
+_ENTRY = rf"{_KEY}[\w-]++:)[ \t]++(?P<value>[^\s#]{_REST}"
+_ANY = rf"{_KEY}(?:(?P<prose>{_PROSE}):(?=\s)|[\w-]++:(?=[ \t]++[^\s#])))(?P<value>{_REST}"
 _LEAD = r"(?m)^[ \xa0-]*+(?:[\w-]++:[ \xa0]*)?"
 
 
@@ -45,6 +46,7 @@ class Document:
     def __init__(self, text: str, path: Path | str, memo: Memo | None = None) -> None:
         self._path = path
         self._header = ""
+        self._kept: dict[str, str] = {}
         self.repaired: FileError | None = None
         end = self._read_header(text, opening.end()) if (opening := _OPENING.match(text)) else 0
         if not (parsed := memo and end and memo.get(text[:end])):
@@ -78,6 +80,8 @@ class Document:
 
     @cached_property
     def _root(self) -> Node | None:
+        if "#" in self._header:
+            self._header = re.sub(_ANY, self._quoted_if_cut, self._header)
         try:
             root = _compose(self._header, self._path)
         except FileError as error:
@@ -132,16 +136,28 @@ class Document:
         return typed
 
     def comment(self, key: str) -> str:
-        """What YAML dropped from the end of a field's unquoted value as a comment."""
-        root = self._root
-        node = root and dict(zip(root.keys or (), root.children, strict=True)).get(key)
-        rest = self._header[node.end :] if node and not node.style else ""
-        return rest.partition("\n")[0].strip()
+        """The end of a field's unquoted value that is kept here, and that YAML would drop."""
+        return self._kept.get(f"{key}:", "") if self._root else ""
+
+    def _quoted_if_cut(self, entry: re.Match[str]) -> str:
+        """In prose all after a # is text, and elsewhere a number such as `issue #12` is."""
+        text = re.sub(r"\A[ \t]*#(?!\S).*|(?<=\n)[ \t]*+#(?!\d).*", "", entry["value"]).strip()
+        sign = re.search(r"(?<!\S)#.*" if entry["prose"] else r"(?<!\S)#\d.*", text)
+        is_word = not entry["prose"] and re.match(r"(?i)(true|false|yes|no|on|off|\d+)\s+#", text)
+        if not sign or is_word or re.search(r"""\A[\[{"'|>&*!-]|\n[ \t]*[a-z_-]+:\s""", text):
+            return entry[0]
+        self._kept[entry["key"]] = sign[0]
+        return _quoted(entry, text)
+
+
+def _quoted(entry: re.Match[str], text: str) -> str:
+    import json
+
+    folded = " ".join(filter(None, map(str.strip, text.split("\n"))))
+    return f"{entry['key']} {json.dumps(folded, ensure_ascii=False)}" + "\n" * entry[0].count("\n")
 
 
 def _quoted_if_prose(entry: re.Match[str]) -> str:
-    import json
-
     value = entry["value"]
     first = value[0]
     closer = {"[": "]", "{": "}", '"': '"', "'": "'"}.get(first, "")
@@ -151,6 +167,5 @@ def _quoted_if_prose(entry: re.Match[str]) -> str:
     try:
         _compose(f"key: {value}", "")
     except FileError:
-        folded = " ".join(filter(None, map(str.strip, value.split("\n"))))
-        return f"{entry['key']} {json.dumps(folded, ensure_ascii=False)}" + "\n" * value.count("\n")
+        return _quoted(entry, value)
     return entry[0]

@@ -12,7 +12,7 @@ import click
 
 from hostcore import FileError, HostcoreError, ProbeMembers, Setting, formats
 from hostcore.cli import Output, env_command
-from hostcore.files import LOCK_NAME, inside, read_verbatim, write_atomic
+from hostcore.files import inside, read_verbatim, write_atomic
 from hostcore.paths import PROJECT_FOLDER, SETTINGS_NAMES
 from hostcore.text import one_line
 from hostcore.tree import KeyPath, plain
@@ -44,6 +44,8 @@ def _template(settings: Mapping[KeyPath, Setting]) -> str:
             entry = f"{'  ' * depth}{formats.dump_yaml(name, flow=True)}:"
             if depth == len(path) - 1:
                 lines += [f"## {text}" for text in textwrap.wrap(one_line(setting.description), 96)]
+                if setting.approval:
+                    lines.append("## Each user must approve it, with `hostcore trust`.")
                 entry += f" {formats.dump_yaml(plain(setting.default), flow=True)}"
             lines.append(f"# {entry}")
         previous = path
@@ -89,18 +91,10 @@ def init(env: Env, accepted: bool) -> Output:
     if accepted and not instruction:
         raise HostcoreError("No active plugin has a boot instruction. See `hostcore plugins`.")
     folder = _confined(env.folder / PROJECT_FOLDER)
-    wanted = {
-        SETTINGS_NAMES: _template(env.settings_store.schema.settings),
-        (".gitignore",): f"{LOCK_NAME}\n",
-    }
-    created: list[Path] = []
-    kept: list[Path] = []
-    for names, content in wanted.items():
-        existing = [folder / name for name in names if os.path.lexists(folder / name)]
-        kept += existing
-        if not existing:
-            write_atomic(folder / names[0], content, private=False)
-            created.append(folder / names[0])
+    kept = [folder / name for name in SETTINGS_NAMES if os.path.lexists(folder / name)]
+    created = [] if kept else [folder / SETTINGS_NAMES[0]]
+    for file in created:
+        write_atomic(file, _template(env.settings_store.schema.settings), private=False)
     lines = [f"Created {path}" for path in created] + [f"Kept {path}" for path in kept]
     offer = instruction if instruction and not _says(agents, instruction) else None
     if offer and accepted:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -9,11 +10,13 @@ from weakref import WeakKeyDictionary
 from hostcore import Events, Extension, Service, hookimpl, static
 
 if TYPE_CHECKING:
-    from hostcore import Check, Env, Finding, Setting, Summary
+    from hostcore import Check, Env, Finding, ProjectRequest, Setting, Summary
 
     from .pool import ServerPool
+    from .project import ProjectServers
 
 EVENTS = Events("MCP_SERVER_ADDED", "MCP_SERVER_REMOVED", "MCP_NOTIFIED")
+PROJECT_FILE = ".mcp.json"
 
 # The `mcp` settings with which each Env opened. Only later ones are announced.
 OPENED_WITH: WeakKeyDictionary[Env, dict[str, Any]] = WeakKeyDictionary()
@@ -24,6 +27,25 @@ def server_pool(env: Env) -> ServerPool:
     from .pool import ServerPool
 
     return ServerPool(env)
+
+
+def project_servers(env: Env) -> ProjectServers:
+    """The key of the service that has the project's own servers."""
+    from .project import ProjectServers
+
+    return ProjectServers(env)
+
+
+def _in_project_settings(env: Env) -> bool:
+    return any("mcp" in layer.requested for layer in env.settings_store.layers())
+
+
+def _project_declares(env: Env) -> bool:
+    return os.path.lexists(env.folder / PROJECT_FILE) or _in_project_settings(env)
+
+
+def _requests(env: Env) -> list[ProjectRequest]:
+    return env.service(project_servers).requests() if _project_declares(env) else []
 
 
 class ShutdownHook:
@@ -46,6 +68,7 @@ async def _summary(env: Env) -> Summary:
     from hostcore import Summary
 
     names = list(env.settings_store.get("mcp") or ())
+    names += env.service(project_servers).approved() if _project_declares(env) else ()
     return Summary(names, "none. `hostcore mcp import` finds your other apps' servers.")
 
 
@@ -63,12 +86,14 @@ def hostcore_extend() -> Extension:
     methods = [name for name in vars(McpMembers) if name.startswith("mcp_")]
     return Extension(
         services=[
-            ToolSource(server_pool, when_settings=["mcp"]),
+            ToolSource(server_pool, when_settings=["mcp"], or_when=_project_declares),
+            Service(project_servers),
             Service(McpMembers, _members, methods=methods),
             Service(ShutdownHook),
         ],
         events=EVENTS,
         overview={"mcp": _summary},
+        requests=_requests,
     )
 
 
@@ -101,8 +126,13 @@ def hostcore_start(env: Env) -> None:
     OPENED_WITH[env] = first = env.settings_store.get("mcp") or {}
 
     def follow(_: object) -> None:
-        if not env.closed and (env not in OPENED_WITH or env.settings_store.get("mcp") != first):
+        if env.closed:
+            return
+        if env not in OPENED_WITH or env.settings_store.get("mcp") != first:
             env.service(server_pool).current()
+        elif _in_project_settings(env):
+            env.service(project_servers).approved()  # This reports those that are not.
 
+    follow(None)
     for event in ("SETTINGS_CHANGED", "SETTINGS_LOADED"):
         env.on_event(event, follow)

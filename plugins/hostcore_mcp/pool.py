@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from hostcore import HostcoreError, NotFoundError, PolicyError
 from hostcore.text import did_you_mean
 
-from . import EVENTS, OPENED_WITH
+from . import EVENTS, OPENED_WITH, project_servers
 from .server import ManagedServer
 from .settings import LAUNCH_KEYS, entries_in
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 
 _T = TypeVar("_T")
+_POLL_SECONDS = 1
 
 
 class ServerPool:
@@ -32,18 +33,29 @@ class ServerPool:
         self.id = os.urandom(8).hex()
         self.is_watched = False
         self._env = env
-        self._revision = -1
+        self._revision: object = None
+        self._project = env.service(project_servers)
+        self._poll: asyncio.TimerHandle | None = None
         self._closing: set[asyncio.Task[None]] = set()
-        first = entries_in(OPENED_WITH.pop(env, None))
+        self._project.in_use = self._project.approved()
+        first = self._project.in_use | entries_in(OPENED_WITH.pop(env, None))
         self._servers = {name: ManagedServer(env, name, entry) for name, entry in first.items()}
 
     def current(self) -> dict[str, ManagedServer]:
         """The servers by name, after following any change in the settings."""
-        store = self._env.settings_store
-        if self._revision != store.revision and not self._env.closed:
-            self._revision = store.revision
-            self._update(entries_in(store.get("mcp")))
+        if self._revision != (revision := self._project.revision()) and not self._env.closed:
+            self._revision, own = revision, self._project.approved()
+            self._project.in_use |= own
+            self._update(own | entries_in(self._env.settings_store.get("mcp")))
+            self._project.in_use = own
+            if self._project.declares_any and not self._poll:
+                self._poll_again()
         return self._servers
+
+    def _poll_again(self) -> None:
+        """No event tells of `.mcp.json` or of approvals, and a lapsed server must stop unasked."""
+        self._poll = self._env.loop.call_later(_POLL_SECONDS, self._poll_again)
+        self.current()
 
     def _update(self, entries: dict[str, dict[str, Any]]) -> None:
         env, before = self._env, self._servers
@@ -113,6 +125,8 @@ class ServerPool:
             await server.recheck()
 
     async def close(self) -> None:
+        if self._poll:
+            self._poll.cancel()
         await asyncio.gather(*(server.close() for server in self._servers.values()), *self._closing)
 
 

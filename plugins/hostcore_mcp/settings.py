@@ -1,4 +1,4 @@
-"""The settings that describe MCP servers. A project may set none of them."""
+"""The settings that describe MCP servers. Those of a project never merge: see `project`."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 from hostcore import Setting, SettingsError
 from hostcore.text import did_you_mean
 from hostcore.tree import format_key
+
+from . import project_servers
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -70,6 +72,7 @@ SETTINGS = [
         {},
         "MCP servers by name, each with a command or a url.",
         {"type": "object", "additionalProperties": {"type": "object"}},
+        approval=True,
     ),
     *(
         Setting(f"mcp.*.{key}", None, description, schema, secret=key in _SECRET_KEYS)
@@ -95,7 +98,9 @@ def transport_of(entry: Mapping[str, Any]) -> str:
 def layers_with(env: Env, name: str) -> dict[str, Any]:
     """What each layer of settings says of a server, the last to count last."""
     found = [(la.name, la.data.get("mcp") or {}) for la in env.settings_store.layers()]
-    return {layer: servers[name] for layer, servers in found if name in servers}
+    given = {layer: servers[name] for layer, servers in found if name in servers}
+    own = env.service(project_servers).in_use
+    return given or ({"project": own[name]} if name in own else {})
 
 
 def check_entry(name: str, entry: Mapping[str, Any]) -> None:

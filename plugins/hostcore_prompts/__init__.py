@@ -13,7 +13,7 @@ from hostcore import Check, Extension, Service, Setting, hookimpl, static
 def hostcore_extend() -> Extension:
     from hostcore import PromptMembers
 
-    from .service import PromptCatalog, checked, summary
+    from .service import PromptCatalog, checked, requests, summary
 
     methods = ("prompts", "prompt_catalog", "prompt_render", "system_prompt")
     return Extension(
@@ -23,6 +23,7 @@ def hostcore_extend() -> Extension:
         options={"prompt_dirs": None},
         prepare={"prompt": checked},
         overview={"prompts": summary},
+        requests=requests,
     )
 
 

@@ -114,7 +114,7 @@ class Library:
                 self._latest[content.name] = content._replace(source=layer.source)
             elif isinstance(content, Path) and os.path.isdir(content):
                 name = f"prompts/{crc32(os.fsencode(content)):08x}"
-                cache = CacheFile(env.paths.cache and env.paths.cache / name, __version__)
+                cache = CacheFile(env.paths.cache and env.paths.cache / name, (__version__, 2))
                 memo = Memo(cache, MAX_CACHED)
                 self._read_root(layer, content, memo)
                 memo.save()

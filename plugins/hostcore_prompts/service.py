@@ -20,12 +20,13 @@ from hostcore import (
 )
 from hostcore.catalogs import markdown_catalog
 from hostcore.text import count, did_you_mean, one_line
+from hostcore_hookspecs.api.layers import Level
 from hostcore_hookspecs.blocking import blocks
 
 from .library import ALL_ARGUMENTS, Library, read_markdown
 
 if TYPE_CHECKING:
-    from hostcore import Env, ToolContext
+    from hostcore import Env, ProjectRequest, ToolContext
 
 
 def checked(prompt: Prompt | Path) -> Prompt | Path:
@@ -146,6 +147,11 @@ def _completed(prompt: Prompt, given: Mapping[str, str]) -> dict[str, str]:
 
 
 AGENTS_FILE = "AGENTS.md"
+# Whose text `system` is, by the layer of settings that gives it.
+_LEVELS = {
+    **dict.fromkeys(("overlay", "policy"), Level.OVERLAY),
+    **dict.fromkeys(("plugin", "harness"), Level.PACKAGE),
+}
 
 
 def system_layers(
@@ -154,37 +160,51 @@ def system_layers(
     """The system prompt's texts, in order. A file that cannot be read goes to `failed`."""
     seen: set[str] = set()
 
-    def prefilled(text: str, origin: Path | str) -> str:
+    def prefilled(text: str, origin: Path | str, level: Level) -> str:
         if "{{" in text:
             from hostcore import SkillMembers
 
             if skills := env.service(SkillMembers, None):
-                text = skills.skill_prefill(text, origin, context=context)
+                text = skills.skill_prefill(text, origin, context=context, level=level)
         return text.strip()
 
-    def read(folder: Path | str | None, within: Path | None = None) -> str:
+    def read(folder: Path | str | None, level: Level) -> str:
         if folder is None or not os.path.lexists(file := Path(folder, AGENTS_FILE)):
             return ""
         if (real := os.path.realpath(file)) in seen:
             return ""
         seen.add(real)
         try:
-            text = read_markdown(file, within)
+            text = read_markdown(file, env.folder if level is Level.PROJECT else None)
         except FileError as error:
             failed(error)
             return ""
-        return prefilled(text, file)
+        return prefilled(text, file, level)
 
     if (system := env.settings.get("system")) is not None:
-        layers = [prefilled(system, "The setting `system`")]
+        giver = env.settings_store.giver("system").name.partition(" ")[0]
+        layers = [prefilled(system, "The setting `system`", _LEVELS.get(giver, Level.USER))]
     else:
-        packages = [plugin.folder for plugin in env.plugins() if plugin.status == "active"]
+        packages = [read(p.folder, Level.of(p)) for p in env.plugins() if p.status == "active"]
         layers = [
-            "\n\n".join(filter(None, map(read, [*packages, env.paths.harness]))),
-            read(env.paths.user),
-            read(env.folder, within=env.folder),
+            "\n\n".join(filter(None, [*packages, read(env.paths.harness, Level.PACKAGE)])),
+            read(env.paths.user, Level.USER),
+            read(env.folder, Level.PROJECT),
         ]
     return [text for text in layers if text]
+
+
+def requests(env: Env) -> list[ProjectRequest]:
+    """The includes in the project's AGENTS.md that need approval."""
+    from hostcore_hookspecs.api.skills import SkillAccess
+
+    file = env.folder / AGENTS_FILE
+    try:
+        text = read_markdown(file, env.folder)
+    except FileError:  # The system prompt leaves it out, and says why.
+        return []
+    skills = env.service(SkillAccess, None) if "{{" in text else None
+    return skills.requests(text, file) if skills else []
 
 
 @contextmanager

@@ -15,7 +15,7 @@ def hostcore_extend() -> Extension:
     from hostcore_hookspecs.api.skills import SkillAccess
 
     from .discovery import FrontMatterCache
-    from .service import ModelAccess, SkillCatalog, checked, summary
+    from .service import ModelAccess, SkillCatalog, checked, requests, summary
 
     methods = [name for name in vars(SkillMembers) if name.startswith("skill")]
     return Extension(
@@ -27,6 +27,7 @@ def hostcore_extend() -> Extension:
         options={"skill_dirs": None},
         prepare={"skill": checked},
         overview={"skills": summary},
+        requests=requests,
     )
 
 

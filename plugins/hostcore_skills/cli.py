@@ -17,7 +17,7 @@ from hostcore import FileError, NotFoundError, Skill, threads
 from hostcore.cli import CatalogGroup, Listing, Output, env_command
 from hostcore.formats import Document
 from hostcore.text import count, did_you_mean, one_line
-from hostcore_hookspecs.api.layers import TextLayer
+from hostcore_hookspecs.api.layers import Level, TextLayer
 
 from .discovery import SKILL_FILE, Definition, Resources, Scan, layers_of, read_document
 from .library import Library
@@ -61,7 +61,7 @@ def lint(env: Env, folders: Sequence[Path] = ()) -> tuple[int, list[Remark]]:
 
     Those are layered over the Env's skills, so that they can include them.
     """
-    given = [TextLayer(str(folder), folder) for folder in folders]
+    given = [TextLayer(str(folder), folder, level=Level.PROJECT) for folder in folders]
     own = Scan(env, given or layers_of(env))
     checked = list(own)
     files = {os.path.realpath(d.skill.file) for d in checked if d.skill.file} if given else ()
@@ -71,6 +71,7 @@ def lint(env: Env, folders: Sequence[Path] = ()) -> tuple[int, list[Remark]]:
         if not d.skill.file or os.path.realpath(d.skill.file) not in files
     )
     library = Library(env, chain(below, checked))
+    library.includes.approves = lambda _: True  # A lint gives out no text, and checks every range.
     allowed = set(library.definitions)
     remarks = [_remark(None, "error", problem) for problem in own.problems]
     for definition in checked:
@@ -151,9 +152,7 @@ def _advice(file: Path, document: Document) -> Iterator[FileError]:
     for key in (key for key in document.fields if key in _VENDOR_FIELDS):
         yield document.fault(key, f"has {key}, which is not in the Agent Skills specification.")
     if dropped := document.comment("description"):
-        reason = (
-            f"loses {dropped!r} from its description, as a comment. Quote the value to keep it."
-        )
+        reason = f"loses {dropped!r} from its description in other agents, as a comment. Quote it."
         yield document.fault("description", reason)
     if not document.body:
         yield FileError(file, "has no instructions. Write them below the front matter.")

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from operator import attrgetter
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from unicodedata import normalize
 from zlib import crc32
 
@@ -15,7 +16,7 @@ from hostcore import FileError, NotFoundError, Skill, SkillError, __version__
 from hostcore.files import CacheFile, Memo, inside, read_text
 from hostcore.formats import Document
 from hostcore.text import did_you_mean
-from hostcore_hookspecs.api.layers import TextLayer, text_layers
+from hostcore_hookspecs.api.layers import Level, TextLayer, text_layers
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -30,6 +31,9 @@ MAX_LISTED = 10_000
 MAX_CACHED = 100_000
 LEAVES_PROJECT = "is a link that leaves the project. Copy its content into the project."
 
+_HIDING_KEY = re.compile(r"disabled?[\W_]?model[\W_]?invo[ck]ations?", re.IGNORECASE)
+_FALSE = ("false", "no", "n", "off", "0", "none", "")
+
 
 class Definition:
     """One layer's definition of a name: a `skill` that is not composed yet, or an `error`.
@@ -37,12 +41,18 @@ class Definition:
     `names` are all that a deny rule may know it by, and `previous` is what it replaces.
     """
 
-    __slots__ = ("body_line", "error", "names", "previous", "skill")
+    __slots__ = ("body_line", "error", "level", "names", "previous", "skill")
 
     def __init__(
-        self, skill: Skill, *other_names: str, body_line: int = 1, error: FileError | None = None
+        self,
+        skill: Skill,
+        level: Level,
+        *other_names: str,
+        body_line: int = 1,
+        error: FileError | None = None,
     ) -> None:
         self.skill = skill
+        self.level = level
         self.names = {normalize("NFC", name) for name in (skill.name, *other_names)}
         self.body_line = body_line
         self.error = SkillError(error.path, error.reason, error.line) if error else None
@@ -52,13 +62,16 @@ class Definition:
     def place(self) -> Path | str:
         return self.skill.file or f"The skill {self.skill.name!r} of {self.skill.source}"
 
+    def chain(self) -> Iterator[Definition]:
+        """Itself, and then what it replaces, latest first."""
+        definition: Definition | None = self
+        while definition:
+            yield definition
+            definition = definition.previous
+
     def layers(self) -> list[Skill]:
         """What this replaces, earliest first, and then itself."""
-        layers, definition = [self.skill], self
-        while definition.previous:
-            definition = definition.previous
-            layers.append(definition.skill)
-        return layers[::-1]
+        return [definition.skill for definition in self.chain()][::-1]
 
 
 def read_document(file: Path | str, memo: Memo | None = None) -> Document:
@@ -66,6 +79,17 @@ def read_document(file: Path | str, memo: Memo | None = None) -> Document:
     if (text := read_text(file, MAX_FILE_BYTES)) is None:
         raise FileError(file, "is a link to nothing. Correct or remove it.")
     return Document(text, file, memo)
+
+
+def _is_hidden(fields: Mapping[str, Any]) -> bool:
+    """However the key is spelt, under `metadata` too. A value that is not clearly false hides."""
+    metadata = fields.get("metadata")
+    pairs = [*fields.items(), *(metadata.items() if isinstance(metadata, dict) else ())]
+    return any(
+        _HIDING_KEY.fullmatch(key)
+        and (isinstance(value, dict | list) or str(value).strip().lower() not in _FALSE)
+        for key, value in pairs
+    )
 
 
 def read_definition(
@@ -90,14 +114,14 @@ def read_definition(
                 "has no description. Put `description: what it does, and when to use it` "
                 "between two lines of --- at the top.",
             )
-        hidden = document.text("disable-model-invocation").lower() in ("true", "yes", "on", "1")
+        hidden = _is_hidden(document.fields)
     except FileError as error:
         broken = Skill(name, "", "", file=file, source=layer.source)
-        return Definition(broken, *other_names, error=error)
+        return Definition(broken, layer.level, *other_names, error=error)
     skill = Skill(
         name, description, document.body, (folder,), hidden, document.fields, file, layer.source
     )
-    return Definition(skill, *other_names, body_line=document.body_line)
+    return Definition(skill, layer.level, *other_names, body_line=document.body_line)
 
 
 def layers_of(env: Env) -> Iterator[TextLayer]:
@@ -119,7 +143,7 @@ class FrontMatterCache:
 
     def of(self, root: str) -> Memo:
         file = self._folder and self._folder / f"{crc32(os.fsencode(root)):08x}"
-        return self._memos.setdefault(root, Memo(CacheFile(file, __version__), MAX_CACHED))
+        return self._memos.setdefault(root, Memo(CacheFile(file, (__version__, 2)), MAX_CACHED))
 
 
 class Scan:
@@ -137,7 +161,7 @@ class Scan:
             if isinstance(content := layer.content, Skill):
                 folders = tuple(map(Path, content.directories))
                 skill = content._replace(source=layer.source, directories=folders)
-                yield Definition(skill, *(folder.name for folder in folders))
+                yield Definition(skill, layer.level, *(folder.name for folder in folders))
             elif isinstance(content, Path) and os.path.isdir(content):
                 memo = self._cache.of(str(content))
                 try:

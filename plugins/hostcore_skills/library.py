@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
-from unicodedata import normalize
 
 from hostcore import FileError, NotFoundError, Skill, SkillError
 from hostcore.text import did_you_mean
 
 from .discovery import Definition, Scan, layers_of
+from .includes import Include, Includes
+from .placeholders import Placeholder
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -22,15 +23,9 @@ MAX_DEPTH = 32
 MAX_CHARACTERS = 2_000_000
 MAX_TOTAL_CHARACTERS = 100_000_000
 
-_PLACEHOLDER = re.compile(r"\{\{([^{}\[\]\n]++)(?:\[([^{}\[\]\n]*+)\])?\}\}")
 _RANGE = re.compile(r" *L?([0-9]{1,9})(?: *[-\u2013] *L?([0-9]{1,9}))? *", re.IGNORECASE)
 _TOO_LONG = f"grows past {MAX_CHARACTERS:,} characters. Include less."
 _TOO_MUCH = f"takes what all skills include past {MAX_TOTAL_CHARACTERS:,} characters. Include less."
-
-
-def placeholders(text: str) -> list[str]:
-    """The names that `text` has in double braces, each once. They need not be skills'."""
-    return list(dict.fromkeys(normalize("NFC", match[1]) for match in _PLACEHOLDER.finditer(text)))
 
 
 class _PlaceholderError(Exception):
@@ -47,14 +42,14 @@ class Composer:
     `errors` holds every definition that was asked for, directly or not, and failed.
     """
 
-    def __init__(self, latest: Mapping[str, Definition]) -> None:
+    def __init__(self, includes: Includes) -> None:
         self.errors: dict[Definition, SkillError] = {}
-        self._latest = latest
+        self._includes = includes
         self._bodies: dict[Definition, str] = {}
         self._depths: dict[Definition, int] = {}
         self._lines: dict[Definition, list[str]] = {}
         self._causes: dict[Definition, str] = {}
-        self._pending: dict[Definition, Iterator[tuple[re.Match[str], Definition]]] = {}
+        self._pending: dict[Definition, Iterator[Include]] = {}
         self._room = MAX_TOTAL_CHARACTERS
 
     def body(self, definition: Definition) -> str | None:
@@ -67,7 +62,7 @@ class Composer:
         self._begin(definition)
         while self._pending:
             current, includes = next(reversed(self._pending.items()))
-            if not any(self._begin(target) for _, target in includes):
+            if not any(self._begin(target) for match, target in includes if not match.is_escaped):
                 self._finish(current)
                 self._pending.popitem()
         return self._bodies.get(definition)
@@ -76,25 +71,26 @@ class Composer:
         self,
         text: str,
         origin: Path | str,
-        bodies: Mapping[str, str],
+        includes: Iterable[Include],
+        bodies: Mapping[Definition, str],
         failed: Callable[[SkillError], None],
     ) -> str:
-        """`text` with its placeholders filled in from `bodies`, which are by the skills' names.
+        """`text` with its placeholders filled in from `bodies`.
 
         A placeholder that fails stays, and goes to `failed`. The composer then has
         those skills alone.
         """
-        self._latest = {name: self._latest[name] for name in bodies}
-        self._bodies = {self._latest[name]: body for name, body in bodies.items()}
+        self._bodies = dict(bodies)
         self._lines.clear()
         refused: set[str] = set()
 
-        def refuse(match: re.Match[str], error: _PlaceholderError) -> None:
+        def refuse(match: Placeholder, error: _PlaceholderError) -> None:
             if error.reason not in refused and len(refused) < MAX_DEPTH:
                 refused.add(error.reason)
-                failed(SkillError(origin, error.reason, text.count("\n", 0, match.start()) + 1))
+                failed(SkillError(origin, error.reason, text.count("\n", 0, match.start) + 1))
 
-        return self._filled(text, None, refuse)
+        usable = (each for each in includes if each[0].is_escaped or each[1] in bodies)
+        return self._filled(text, usable, None, refuse)
 
     def _begin(self, definition: Definition) -> bool:
         if definition in self._bodies or definition in self.errors or definition in self._pending:
@@ -102,29 +98,21 @@ class Composer:
         if definition.error:
             self.errors[definition] = definition.error
             return False
-        self._pending[definition] = self._includes(definition.skill.body, definition)
+        self._pending[definition] = self._includes.of_skill(definition)
         return True
-
-    def _includes(
-        self, text: str, owner: Definition | None
-    ) -> Iterator[tuple[re.Match[str], Definition]]:
-        for match in _PLACEHOLDER.finditer(text):
-            name = normalize("NFC", match[1])
-            is_own = owner and name == owner.skill.name
-            if target := owner.previous if owner and is_own else self._latest.get(name):
-                yield match, target
 
     def _finish(self, definition: Definition) -> None:
         text = definition.skill.body
 
-        def fail(match: re.Match[str], error: _PlaceholderError) -> None:
+        def fail(match: Placeholder, error: _PlaceholderError) -> None:
             self._causes[definition] = error.cause or f"{definition.skill.name!r} {error.reason}"
-            line = definition.body_line + text.count("\n", 0, match.start())
+            line = definition.body_line + text.count("\n", 0, match.start)
             raise SkillError(definition.place, error.reason, line)
 
         room = self._room
         try:
-            self._bodies[definition] = self._filled(text, definition, fail)
+            includes = self._includes.of_skill(definition)
+            self._bodies[definition] = self._filled(text, includes, definition, fail)
         except SkillError as error:
             self.errors[definition] = error
             self._room = room
@@ -132,50 +120,55 @@ class Composer:
     def _filled(
         self,
         text: str,
+        includes: Iterable[Include],
         owner: Definition | None,
-        fail: Callable[[re.Match[str], _PlaceholderError], None],
+        fail: Callable[[Placeholder, _PlaceholderError], None],
     ) -> str:
         pieces, position, size, depth = [], 0, len(text), 0
-        for match, target in self._includes(text, owner):
+        for match, target in includes:
+            if match.is_escaped:
+                pieces.append(text[position : match.start - 1])
+                position = match.start
+                continue
             try:
                 piece = self._piece(match, target)
             except _PlaceholderError as error:
                 fail(match, error)
                 continue
-            size += len(piece) - len(match[0])
+            size += len(piece) - len(match.text)
             if size > MAX_CHARACTERS or len(piece) > self._room:
                 fail(match, _PlaceholderError(_TOO_LONG if size > MAX_CHARACTERS else _TOO_MUCH))
                 break
             self._room -= len(piece)
             depth = max(depth, self._depths.get(target, 0) + 1)
-            pieces += [text[position : match.start()], piece]
-            position = match.end()
+            pieces += [text[position : match.start], piece]
+            position = match.start + len(match.text)
         if owner:
             self._depths[owner] = depth
         return "".join([*pieces, text[position:]])
 
-    def _piece(self, match: re.Match[str], target: Definition) -> str:
+    def _piece(self, match: Placeholder, target: Definition) -> str:
         name = target.skill.name
         if target in self._pending:
             raise _PlaceholderError(f"closes a cycle: {self._cycle(target)}. Remove one include.")
         if error := self.errors.get(target):
             cause = self._causes.get(target) or f"{name!r} {error.reason}"
-            raise _PlaceholderError(f"includes {match[0]}, which fails: {cause}", cause)
+            raise _PlaceholderError(f"includes {match.text}, which fails: {cause}", cause)
         if self._depths.get(target, 0) >= MAX_DEPTH:
             raise _PlaceholderError(f"nests includes deeper than {MAX_DEPTH} levels. Flatten them.")
-        if match[2] is None:
+        if match.lines is None:
             return self._bodies[target]
         if target not in self._lines:
             body = self._bodies[target]
             self._lines[target] = body.split("\n") if body else []
         lines = self._lines[target]
-        if not (bounds := _RANGE.fullmatch(match[2])):
-            raise _PlaceholderError(f"has no line range in {match[0]}. Write it as [3-9].")
+        if not (bounds := _RANGE.fullmatch(match.lines)):
+            raise _PlaceholderError(f"has no line range in {match.text}. Write it as [3-9].")
         first, last = int(bounds[1]), int(bounds[2] or bounds[1])
         if not 1 <= first <= last <= len(lines):
             raise _PlaceholderError(
-                f"has a bad range in {match[0]}. Give rising line numbers from 1 to {len(lines)}, "
-                f"the length of the body of {name!r}."
+                f"has a bad range in {match.text}. Give rising line numbers from 1 to "
+                f"{len(lines)}, the length of the body of {name!r}."
             )
         return "\n".join(lines[first - 1 : last])
 
@@ -204,7 +197,8 @@ class Library:
                 definition.previous = self.latest.get(name)
                 self.latest[name] = definition
                 self.definitions.append(definition)
-        self.composer = Composer(self.latest)
+        self.includes = Includes(env, self.latest)
+        self.composer = Composer(self.includes)
 
     def all(self) -> dict[str, Skill]:
         """The good skills by name. `problems` then has the others' errors."""
@@ -228,6 +222,10 @@ class Library:
             names = (skill.name for skill in filter(offered, shown))
             hint = did_you_mean(name, names) or " Choose one from the list of skills."
             raise NotFoundError(f"No skill is named {name[:200]!r}.{hint}")
+        return self.composed(definition)
+
+    def composed(self, definition: Definition) -> Skill:
+        """A definition's skill, even if a later one replaces it. Raises if it is bad."""
         if not (skill := self._composed(definition)):
             raise self.composer.errors[definition]
         return skill
@@ -238,9 +236,8 @@ class Library:
             return None
         if body is skill.body and not definition.previous:
             return skill
-        layers = definition.layers()
         return skill._replace(
             body=body,
-            directories=tuple(folder for layer in layers for folder in layer.directories),
-            replaces=tuple(layer.source for layer in layers[:-1]),
+            directories=self.includes.directories(definition),
+            replaces=tuple(layer.source for layer in definition.layers()[:-1]),
         )

@@ -20,13 +20,15 @@ from hostcore import (
 )
 from hostcore.catalogs import markdown_catalog
 from hostcore.text import count, one_line
+from hostcore_hookspecs.api.layers import Level
 from hostcore_hookspecs.blocking import blocks
 
-from .discovery import Resources
-from .library import Library, placeholders
+from .discovery import Definition, Resources, Scan, layers_of
+from .library import Library
+from .placeholders import placeholders
 
 if TYPE_CHECKING:
-    from hostcore import Env, ToolContext
+    from hostcore import Env, ProjectRequest, ToolContext
 
 
 _NOTED = 3
@@ -112,8 +114,11 @@ class Reader:
         except (HostcoreError, TypeError):
             return False
 
-    def text(self, name: str, path: str | None = None) -> str:
-        """A skill's instructions, or its file at `path`, as the result filters leave them."""
+    def text(self, name: str, path: str | None = None, included: Definition | None = None) -> str:
+        """A skill's instructions, or its file at `path`, as the result filters leave them.
+
+        `included` is the definition that a text includes, which need not be the latest.
+        """
         from hostcore import Uses
 
         args = None if path is None else {"path": path}
@@ -125,7 +130,7 @@ class Reader:
                 use.rule = self._rule_against(found.skill)
             subject = f"The skill {name!r} cannot be used until the user mends it. It"
             try:
-                skill = self.skill(name)
+                skill = self.library.composed(included) if included else self.skill(name)
                 subject = f"The file {path!r}"
                 text = skill.body if path is None else Resources(self._env, skill).read(path)
             except SkillError as error:
@@ -150,6 +155,9 @@ class ModelAccess:
 
     def read(self, name: str, path: str | None, context: ToolContext) -> str:
         return Reader(self._env, context, for_model=True).text(name, path)
+
+    def requests(self, text: str, file: Path) -> list[ProjectRequest]:
+        return Library(self._env).includes.requests(text, file) if any(placeholders(text)) else []
 
     def limited(self, context: ToolContext, published: Callable[[str], bool]) -> ToolContext:
         return context.changed(extra={**context.extra, _PUBLISHED: published})
@@ -217,24 +225,51 @@ class SkillCatalog:
 
     @blocks
     def skill_prefill(
-        self, text: str, origin: Path | str = "The text", *, context: ToolContext | None = None
+        self,
+        text: str,
+        origin: Path | str = "The text",
+        *,
+        context: ToolContext | None = None,
+        level: Level | None = None,
     ) -> str:
-        if not (names := placeholders(text)):
+        if not (found := list(placeholders(text))):
             return text
         failed = partial(self._report, outcome="The placeholder stays as written.")
         reader, bodies = Reader(self._env, context), {}
         library = reader.library
-        for name in (name for name in names if name in library.latest or name in library.denied):
+        includes = list(library.includes.of_text(found, level, origin))
+        targets = {p.name: target for p, target in includes if not p.is_escaped}
+        for name in dict.fromkeys(p.name for p in found if not p.is_escaped):
+            # A denied one is asked for too, so that its refusal is recorded.
+            is_denied = name in library.denied and name not in library.latest
+            if not ((target := targets.get(name)) or is_denied):
+                continue
             try:
-                bodies[name] = reader.text(name)
+                body = reader.text(name, included=target)
             except PolicyError:
                 continue  # It stays as written, as a name that is no skill's does.
             except HostcoreError as error:
-                if library.latest.get(name) in library.composer.errors:
-                    bodies[name] = ""  # The composer will report it, with its line.
-                else:
+                if target not in library.composer.errors:
                     failed(error)
-        return library.composer.prefill(text, origin, bodies, failed)
+                    continue
+                body = ""  # The composer will report it, with its line.
+            if target:
+                bodies[target] = body
+        return library.composer.prefill(text, origin, includes, bodies, failed)
+
+
+def requests(env: Env) -> list[ProjectRequest]:
+    """The includes in the project's skills that need approval."""
+    own = Scan(env, (layer for layer in layers_of(env) if layer.level is Level.PROJECT))
+    if not any("{{" in definition.skill.body for definition in own):
+        return []
+    library = Library(env)
+    return [
+        request
+        for each in library.definitions
+        if each.level is Level.PROJECT
+        for request in library.includes.requests(each.skill.body, each.place, each)
+    ]
 
 
 async def summary(env: Env) -> Summary:

@@ -51,6 +51,7 @@ async def test_settings_and_themes_open_whole_and_stay_as_they_are(sandbox, samp
     expected = {"themes": {"night": {"background": "#000000"}}}
     for file in files:
         expected = merge(expected, formats.read_mapping(sample / file))
+    sandbox.json("trust", "--yes")  # For the project's model.
     before = contents(sandbox.root)
     async with sandbox.open(lazy=True) as env:
         read = dict(leaves(env.settings_store.stack.merged()))

@@ -10,7 +10,11 @@ EVENT_NAMES = (
 )
 """The built-ins' events that `Env.EVENT` has before any Env opens."""
 
-YIELDED_CLAIMS = {("command", "logs"), *(("plugin", n) for n in ("activity", "config", "uses"))}
+YIELDED_CLAIMS = {
+    *(("command", name) for name in ("logs", "trust")),
+    *(("plugin", name) for name in ("activity", "config", "trust", "uses")),
+    ("overview line", "trust"),
+}
 """Names that built-ins took after the first release. Another plugin that has one keeps it."""
 
 YIELDED_SECTIONS = {("activity",)}

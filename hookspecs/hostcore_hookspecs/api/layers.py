@@ -4,15 +4,31 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from ..records import HostEnv
+    from ..records import HostEnv, PluginInfo
     from .prompts import Prompt
     from .skills import Skill
 
-__all__ = ["TextLayer", "text_layers"]
+__all__ = ["Level", "TextLayer", "text_layers"]
+
+
+class Level(IntEnum):
+    """Whose a text is. It includes skills of its own level and below only."""
+
+    OVERLAY = 0
+    PACKAGE = 1
+    USER = 2
+    PROJECT = 3
+
+    @classmethod
+    def of(cls, plugin: PluginInfo) -> Level:
+        if plugin.root in ("built-in", "overlay"):
+            return cls.OVERLAY
+        return cls.USER if plugin.root == "user" else cls.PACKAGE
 
 
 class TextLayer(NamedTuple):
@@ -21,6 +37,7 @@ class TextLayer(NamedTuple):
     source: str
     content: Path | Skill | Prompt
     within: Path | None = None
+    level: Level = Level.USER
 
 
 def text_layers(env: HostEnv, kind: str, shared: Sequence[str] = ()) -> Iterator[TextLayer]:
@@ -36,16 +53,19 @@ def text_layers(env: HostEnv, kind: str, shared: Sequence[str] = ()) -> Iterator
         if not os.path.isdir(folder):
             env.report(f"{source} names {folder}, which is not a folder. Correct or remove it.")
         # Whoever named it, a folder in a checkout holds what a stranger may have put there.
-        foreign = folder.is_relative_to(project) and not home.is_relative_to(project)
-        return TextLayer(source, folder, project if foreign else None)
+        is_inside = any(f.is_relative_to(project) for f in (folder, Path(os.path.realpath(folder))))
+        if is_inside and not home.is_relative_to(project):
+            return TextLayer(source, folder, project, Level.PROJECT)
+        return TextLayer(source, folder)
 
     if (chosen := env.options[f"{kind}_dirs"]) is not None:
         if not isinstance(chosen, list | tuple):
             raise TypeError(f"Env.open's {kind}_dirs= takes a list of folders, not {chosen!r}.")
         yield from (named(f"{kind}_dirs", folder) for folder in chosen)
         return
-    yield from (TextLayer(plugin.name, content) for plugin, content in env.declared(kind))
-    yield TextLayer("harness", paths.harness / plural)
+    for plugin, content in env.declared(kind):
+        yield TextLayer(plugin.name, content, level=Level.of(plugin))
+    yield TextLayer("harness", paths.harness / plural, level=Level.PACKAGE)
     yield from (TextLayer(f"~/{folder}", home / folder / plural) for folder in shared)
     if paths.user:
         yield TextLayer("user", paths.user / plural)
@@ -55,4 +75,4 @@ def text_layers(env: HostEnv, kind: str, shared: Sequence[str] = ()) -> Iterator
     for text in filter(None, os.environ.get(variable, "").split(os.pathsep)):
         yield named(variable, text)
     for folder in (*reversed(shared), ".hostcore"):
-        yield TextLayer("project", project / folder / plural, project)
+        yield TextLayer("project", project / folder / plural, project, Level.PROJECT)

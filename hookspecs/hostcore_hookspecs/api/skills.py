@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from ..errors import FileError
 
 if TYPE_CHECKING:
+    from .layers import Level
     from .tools import ToolContext
+    from .trust import ProjectRequest
 
 __all__ = ["Skill", "SkillAccess", "SkillError", "SkillMembers", "SkillPayload"]
 
@@ -80,9 +82,17 @@ class SkillMembers(Protocol):
         """The text of one of `skill_resources`, from the last layer that has it."""
 
     def skill_prefill(
-        self, text: str, origin: Path | str = "The text", *, context: ToolContext | None = None
+        self,
+        text: str,
+        origin: Path | str = "The text",
+        *,
+        context: ToolContext | None = None,
+        level: Level | None = None,
     ) -> str:
-        """`text` with each `{{skill}}` filled in. One that fails is reported at `origin`."""
+        """`text` with each `{{skill}}` filled in. One that fails is reported at `origin`.
+
+        With a `level`, the text includes only what one of that level may.
+        """
 
 
 class SkillAccess(Protocol):
@@ -99,6 +109,9 @@ class SkillAccess(Protocol):
 
     def read(self, name: str, path: str | None, context: ToolContext) -> str:
         """A skill's instructions, or its file at `path`, for a model. It blocks as `skill_read`."""
+
+    def requests(self, text: str, file: Path) -> list[ProjectRequest]:
+        """The includes in a project's `text` that need approval."""
 
     def limited(self, context: ToolContext, published: Callable[[str], bool]) -> ToolContext:
         """`context`, with which `read` and the tools know only skills whose names are `published`.

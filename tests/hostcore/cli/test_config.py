@@ -41,6 +41,7 @@ def saved(sandbox):
 def test_explain_shows_the_winner_and_each_loser_with_file_and_line(sandbox, corp):
     user = sandbox.write("user/settings.json", '{\n\n  "model": "user/b"\n}')
     project = sandbox.write(PROJECT, "model: project/c\n")
+    sandbox.json("trust", "--yes")
     rows = sandbox.json("config", "explain", "model")
     assert [(r["status"], r["origin"], r["value"], r["file"], r["line"]) for r in rows] == [
         ("wins", "project", "project/c", str(project), 1),

@@ -53,6 +53,7 @@ async def test_an_empty_catalog_accepts_any_model(sandbox, vendor):
 
 async def test_a_project_may_choose_the_model(sandbox, vendor):
     sandbox.write("project/.hostcore/settings.yaml", "model: box/alpha")
+    sandbox.json("trust", "--yes")
     async with sandbox.open() as env:
         assert env.connection().model == "alpha"
 

@@ -31,7 +31,8 @@ def test_layers_and_the_setting_that_replaces_them(sandbox):
         sandbox.write("user/AGENTS.md", "\n")
         assert env.system_prompt() == ["Harness.", expected[2]]
         env.settings["system"] = "Only {{x[1]}}."
-        assert env.system_prompt() == ["Only one."]
+        write_skill(sandbox, "x", "mine", root="user/skills")
+        assert env.system_prompt() == ["Only mine."]
         env.settings["system"] = ""
         assert env.system_prompt() == []
 

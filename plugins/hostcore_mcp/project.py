@@ -1,0 +1,194 @@
+"""The servers that a project declares, in its settings or `.mcp.json`, as requests to approve.
+
+They are kept out of the settings, so that none merges with a server of another layer.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from hostcore import FileError, PolicyError, ProjectRequest, SettingsError, is_approved
+from hostcore.files import inside, read_text
+from hostcore.text import one_line
+from hostcore.tree import format_key
+from hostcore_hookspecs.api.trust import Trust
+
+from . import PROJECT_FILE
+from .names import prefix
+from .settings import check_entry, entries_in
+
+if TYPE_CHECKING:
+    from hostcore import Env
+
+_LARGEST_FILE = 1024 * 1024
+_PROJECT = "${project}"
+
+
+class _Declared(NamedTuple):
+    """A server, or with no `name`, a whole file that cannot be used."""
+
+    name: str
+    entry: dict[str, Any]
+    file: Path | None
+    refusal: str | None = None
+
+    def request(self) -> ProjectRequest:
+        content = {} if self.refusal and not self.entry else _content(self.entry)
+        name = format_key(("mcp", self.name)) if self.name else "mcp"
+        return ProjectRequest("server", name, content, self.file, self.refusal)
+
+
+def _content(entry: Mapping[str, Any]) -> dict[str, Any]:
+    """All of an entry, with its command line in one piece, and the variables that it reads."""
+    content = dict(entry)
+    if "command" in content:
+        content["command"] = shlex.join(map(str, [entry["command"], *content.pop("args", ())]))
+    found = re.findall(r"\$\$\{|\$\{([^}:\"]+)", json.dumps(entry, ensure_ascii=False))
+    if variables := sorted(set(found) - {"", "project"}):
+        content["variables"] = " ".join(f"${{{name}}}" for name in variables)
+    return content
+
+
+def _in_project(entry: dict[str, Any]) -> dict[str, Any]:
+    """`entry`, to be run in the project's folder as the apps do, or in one relative to that."""
+    cwd = entry.get("cwd", "")
+    if "command" not in entry or os.path.isabs(cwd) or cwd.startswith(("~", "$")):
+        return entry
+    return {**entry, "cwd": f"{_PROJECT}/{cwd}" if cwd else _PROJECT}
+
+
+class ProjectServers:
+    """A private service. `in_use` holds the entries that the pool has now."""
+
+    def __init__(self, env: Env) -> None:
+        self.in_use: dict[str, dict[str, Any]] = {}
+        self.declares_any = False
+        self._env = env
+        self._file = os.path.join(env.folder, PROJECT_FILE)
+        self._trust = env.service(Trust, None)
+
+    def revision(self) -> object:
+        """Something that changes with the settings, and whenever `approved` may."""
+        try:
+            found = os.stat(self._file)
+            stamp = (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
+        except OSError:
+            stamp = None
+        approvals = self.declares_any and self._trust and self._trust.revision()
+        return self._env.settings_store.revision, stamp, approvals
+
+    def approved(self) -> dict[str, dict[str, Any]]:
+        """The entries that may be used, by name. The user is told of the others."""
+        env, declared = self._env, list(self._declared())
+        self.declares_any = bool(declared)
+        entries = {s.name: s.entry for s in declared if is_approved(env, s.request())}
+        if not env.options["auth"]:
+            entries = env.settings_store.schema.without_credentials(entries, ("mcp",))
+        return entries
+
+    def requests(self) -> list[ProjectRequest]:
+        judged = (s._replace(refusal=s.refusal or self._denial(s)) for s in self._declared())
+        return [server.request() for server in judged]
+
+    def _denial(self, server: _Declared) -> str | None:
+        from .launch import Launch
+
+        # A variable that is not set now may be later. Policy is asked again at each start.
+        with suppress(SettingsError):
+            try:
+                Launch(self._env, server.name, server.entry)
+            except PolicyError as error:
+                return str(error)
+        return None
+
+    def _declared(self) -> Iterator[_Declared]:
+        users = entries_in(self._env.settings_store.get("mcp"))
+        # By prefix, since a server that shared one would answer for the other's tools.
+        owners = {prefix(name).lower(): name for name in users}
+        taken: dict[str, dict[str, Any]] = {}
+        for server in (*self._from_settings(), *self._from_file()):
+            if server.refusal:
+                yield server
+            elif server.entry.get("enabled", True) and not self._is_settled(server, users):
+                server = self._checked(server)
+                if (owner := owners.get(key := prefix(server.name).lower())) is None:
+                    owners[key], taken[server.name] = server.name, server.entry
+                elif taken.get(server.name) == server.entry:
+                    continue  # Both files say the same.
+                else:
+                    server = server._replace(refusal=self._taken(owner, owner in users))
+                yield server
+
+    def _is_settled(self, server: _Declared, users: Mapping[str, Any]) -> bool:
+        """Whether the user has switched this server off, or has imported it as it is."""
+        if (own := users.get(server.name)) is None:
+            return False
+        folder = json.dumps(str(self._env.folder))[1:-1]
+        theirs, ours = (
+            json.dumps(entry, sort_keys=True).replace(_PROJECT, folder)
+            for entry in (server.entry, own)
+        )
+        return own == {"enabled": False} or theirs == ours
+
+    def _taken(self, name: str, is_users: bool) -> str:
+        if not is_users:
+            return f"The project has two servers named {name!r}. Rename one."
+        giver = self._env.settings_store.giver(("mcp", name))
+        return f"Its name is taken by {format_key(('mcp', name))} in {giver.label}. Rename one."
+
+    def _checked(self, server: _Declared) -> _Declared:
+        name, entry = server.name, server.entry
+        try:
+            if not (name.strip() and name.isprintable()):
+                raise SettingsError(f"{name!r} cannot name a server. Use one line of visible text.")
+            schema = self._env.settings_store.schema
+            for _, message in schema.violations({"mcp": {name: entry}}, ("mcp",)):
+                raise SettingsError(message)
+            check_entry(name, entry)
+        except SettingsError as error:
+            return _Declared(name, {}, server.file, str(error))
+        return server._replace(entry=_in_project(entry))
+
+    def _from_settings(self) -> Iterator[_Declared]:
+        for layer in self._env.settings_store.layers():
+            servers = layer.requested.get("mcp", {})
+            if not isinstance(servers, dict):
+                yield _Declared("", {}, layer.file, "mcp must be a mapping of servers by name.")
+                continue
+            for name, entry in servers.items():
+                if isinstance(entry, dict):
+                    yield _Declared(name, entries_in({name: entry})[name], layer.file)
+                else:
+                    yield _Declared(name, {}, layer.file, "It needs a command or a url.")
+
+    def _from_file(self) -> Iterator[_Declared]:
+        if not os.path.lexists(self._file):
+            return
+        from .apps import Conversion, NoServersError, is_this_hostcore, servers_in
+
+        file, project = Path(self._file), self._env.folder
+        try:
+            if not inside(file, project):
+                raise FileError(file, "leads out of the project. Replace the link.")
+            read_text(file, _LARGEST_FILE)
+            servers = servers_in(file, project)
+        except NoServersError:
+            return
+        except FileError as error:
+            yield _Declared("", {}, file, one_line(str(error)))
+            return
+        for server in servers:
+            try:
+                done = Conversion(server, project, _PROJECT)
+            except SettingsError as error:
+                yield _Declared(server.name, {}, file, f"It cannot be used: {error}.")
+                continue
+            if not is_this_hostcore(done.entry):
+                yield _Declared(server.name, done.entry, file)
