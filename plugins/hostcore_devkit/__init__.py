@@ -5,7 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from hostcore import hookimpl, static
+from hostcore import Extension, Service, hookimpl, static
+
+
+def _advice(env: Any) -> object:
+    from .unread import Advice
+
+    return Advice(env)
+
+
+@hookimpl
+@static
+def hostcore_extend() -> Extension:
+    from hostcore_hookspecs.api.devkit import SettingsAdvice
+
+    return Extension(services=[Service(SettingsAdvice, _advice)])
 
 
 @hookimpl

@@ -8,7 +8,6 @@ import shlex
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
-from difflib import get_close_matches
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -26,9 +25,7 @@ from hostcore import (
     SettingsError,
     SettingsStore,
     Source,
-    formats,
 )
-from hostcore.files import read_text
 from hostcore.paths import PROJECT_FOLDER, SETTINGS_NAMES, local_folder, user_folders
 from hostcore.text import count, did_you_mean, normalise
 from hostcore.tree import MISSING, KeyPath, Tree, format_key, get_in, leaves, same
@@ -38,6 +35,12 @@ from .children import ChildError, Children
 from .report import milliseconds
 from .sampling import OVERLAY_GROUP, plugin_entry_points
 from .timeouts import interrupting_plugins
+from .unread import UnreadKey, fault_at, unread_keys
+
+_STRAY_NAMES = (
+    *(f"config.{ending}" for ending in ("yaml", "yml", "json", "toml")),
+    *("settings.toml", "settings.jsonc", "mcp.json", ".mcp.json", "mcp.yaml"),
+)
 
 
 class SettingsFile(NamedTuple):
@@ -48,19 +51,21 @@ class SettingsFile(NamedTuple):
     data: Tree
 
     def fault(self, key: KeyPath, reason: str) -> FileError:
-        return FileError(self.path, reason, formats.line_of(read_text(self.path), self.path, key))
+        return fault_at(self.path, key, reason)
 
 
 class SettingsFiles:
     """The user's and the project's settings files, read without an Env.
 
-    `readable` holds each layer's main file. `errors` cover logins and themes too.
+    `readable` holds each layer's main file. `errors` cover logins and themes too. `strays` are
+    files that are named like settings, and are not read.
     """
 
     def __init__(self, project: Path) -> None:
         self.user, self.cache, self.data = user_folders()
         self.readable: list[SettingsFile] = []
         self.errors: list[FileError] = []
+        self.strays: list[Path] = []
         self.are_trusted_readable = True
         self._read("user", self.user)
         if (project / PROJECT_FOLDER).resolve() != self.user.resolve():
@@ -76,6 +81,7 @@ class SettingsFiles:
                 self.readable.append(
                     SettingsFile(layer, store.explain((key,))[0].file or folder, store.get(()))
                 )
+        self.strays += filter(os.path.isfile, (folder / name for name in _STRAY_NAMES))
         others = [Source.folder(folder / "themes", within=within)]
         others += [] if within else [Source.glob(folder, LOGIN_FILES)]
         with SettingsStore(others, poll=None) as store:
@@ -92,9 +98,21 @@ def ignored_settings(env: Env, files: SettingsFiles, problems: list[str]) -> lis
         for problem in problems
         if problem not in broken and not problem.startswith(reasons)
     ]
+    for stray in files.strays:
+        fix = f"Move what it holds to {SETTINGS_NAMES[0]}, unless a program of yours reads it."
+        fix = (
+            f"Run `hostcore mcp import {shlex.quote(str(stray))}`." if "mcp" in stray.name else fix
+        )
+        findings.append(Finding(f"{stray} is not read.", fix, "warning"))
     for file in files.readable:
-        for key, reason, fix in (*_locked(env, file), *_unknown_keys(env, file)):
+        unread = list(unread_keys(env, file.data))
+        slips = list(_slips(env, unread))
+        for key, reason, fix in (*_locked(env, file), *slips, *_unknown_plugins(env, file)):
             findings.append(Finding(str(file.fault(key, reason)), fix, "warning"))
+        named = {key for key, _, _ in slips}
+        if own := ", ".join(format_key(key.path) for key in unread if key.path not in named):
+            said = f"{file.path} has keys that no active plugin declares, left to your code: {own}."
+            findings.append(Finding(said, level="ok"))
     good = f"{count(len(files.readable), 'settings file')}; nothing is ignored."
     return findings or [Finding(good, level="ok")]
 
@@ -108,33 +126,23 @@ def _locked(env: Env, file: SettingsFile) -> Iterator[tuple[KeyPath, str, str]]:
             yield lock.path, reason, "Remove it, or ask the overlay's maintainers."
 
 
-def _unknown_keys(env: Env, file: SettingsFile) -> Iterator[tuple[KeyPath, str, str]]:
-    """Keys that no plugin reads and that look like mistakes. Programs keep keys of their own."""
-    declared, declares = env.settings_schema(), env.settings_store.schema.declares
-    for path, near in _misspelt(env, file.data):
-        if len(path) == 1 or declares(path):
-            reason = f"no plugin reads {format_key(path)}. Did you mean {near!r}?"
-            yield path, reason, "Correct it, unless a program of yours reads it."
-    for path, _ in leaves(file.data):
-        if declares(path[:1]) and not declares(path):
-            key = format_key(path)
-            reason = f"no plugin reads {key}.{did_you_mean(key, declared)}"
-            yield path, reason, "Correct or remove it."
+def _slips(env: Env, unread: list[UnreadKey]) -> Iterator[tuple[KeyPath, str, str]]:
+    """The unread keys that look like mistakes. Programs keep keys of their own."""
+    for key in unread:
+        is_in_a_section = len(key.path) > 1 and not env.settings_store.schema.declares(key.path)
+        if is_in_a_section:
+            near = "" if key.meant else did_you_mean(format_key(key.path), env.settings_schema())
+            yield key.path, f"{key}{near}", "Correct or remove it."
+        elif key.meant:
+            yield key.path, str(key), "Correct it, unless a program of yours reads it."
+
+
+def _unknown_plugins(env: Env, file: SettingsFile) -> Iterator[tuple[KeyPath, str, str]]:
     names = {normalise(plugin.name) for plugin in env.plugins()}
     for name in _switches(file):
         if normalise(name) not in names:
             reason = f"no plugin is named {name!r}.{did_you_mean(name, names)}"
             yield ("plugins", name), reason, "Correct or remove it."
-
-
-def _misspelt(env: Env, data: Tree, path: KeyPath = ()) -> Iterator[tuple[KeyPath, str]]:
-    """Each unknown key, at any depth, that is nearly a declared one; and that one's name."""
-    known = env.settings_store.schema.names_under(path)
-    for name, value in data.items():
-        if name not in known and (near := get_close_matches(name[:200], known, 1, 0.8)):
-            yield (*path, name), near[0]
-        if isinstance(value, dict):
-            yield from _misspelt(env, value, (*path, name))
 
 
 def _switches(file: SettingsFile) -> dict[str, object]:

@@ -99,6 +99,11 @@ async def _without_env(files: SettingsFiles, error: HostcoreError) -> list[Row]:
 
 
 def _remedy(error: HostcoreError) -> str:
+    if "overlay" in str(error) and "cannot be read" in str(error):
+        return (
+            "That usually comes from installing as root under a strict umask. Its owner can run "
+            "`chmod -R a+rX` on the package and on its .dist-info folder."
+        )
     if "overlay" in str(error) or "policy layer" in str(error):
         return (
             "No setting switches an overlay off: upgrade or reinstall its package, or ask its "

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from hostcore import Finding
 from hostcore.cli import Output, broken, style
+from hostcore.masking import masked
 from hostcore.text import count, one_line
 
 _COLOURS = {"ok": "green", "warning": "yellow", "error": "red"}
@@ -28,7 +29,10 @@ class Row(NamedTuple):
 
 
 def rows_of(name: str, findings: Iterable[Finding], origin: str = "devkit") -> list[Row]:
-    return [Row(name, origin, found.level, found.message, found.fix) for found in findings]
+    return [
+        Row(name, origin, found.level, masked(found.message, ()), masked(found.fix, ()))
+        for found in findings
+    ]
 
 
 def milliseconds(seconds: float) -> str:

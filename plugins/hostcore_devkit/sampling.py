@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 import click
 
 import hostcore
+from hostcore.text import normalise
 from hostcore_hookspecs.api.tools import marked_tool
 from hostcore_hookspecs.hooks import SPECS, is_static
 
@@ -32,15 +33,20 @@ if TYPE_CHECKING:
 
 _FILE_PACKAGE = "checked_plugin"
 OVERLAY_GROUP = "hostcore.overlays"
+_GROUPS = (OVERLAY_GROUP, "hostcore.core", "hostcore")
 
 
 def plugin_entry_points() -> list[EntryPoint]:
     """The entry points of every installed plugin, overlays first."""
-    from importlib_metadata import entry_points
+    from importlib_metadata import distributions
 
-    found = entry_points()
-    groups = (OVERLAY_GROUP, "hostcore.core", "hostcore")
-    return [point for group in groups for point in found.select(group=group)]
+    found: dict[str, list[EntryPoint]] = {}
+    for distribution in distributions():
+        with suppress(Exception):  # Start-up names one that is unreadable or damaged.
+            if points := [each for each in distribution.entry_points if each.group in _GROUPS]:
+                found.setdefault(normalise(distribution.name), points)
+    every = [point for points in found.values() for point in points]
+    return sorted(every, key=lambda point: _GROUPS.index(point.group))
 
 
 class Target(NamedTuple):

@@ -15,12 +15,17 @@ from hostcore import NotFoundError, SettingsError
 from hostcore.cli import CatalogGroup, Listing, Output, env_command, waiting
 from hostcore.text import count
 from hostcore.tree import format_key
+from hostcore_hookspecs.api.devkit import SettingsAdvice
 
 if TYPE_CHECKING:
     from hostcore import Env
 
 _APPS = ("claude-code", "claude-desktop", "codex", "cursor", "gemini", "opencode", "vscode")
 _ADDRESS = re.compile(r"\S*://|[\w.-]+:\d+(/|$)")
+_NO_SERVERS = (
+    "No MCP servers. Add one with `hostcore mcp add`, or find your other apps' with "
+    "`hostcore mcp import`."
+)
 _NOTES = "hostcore_mcp.notes"
 _ALSO_SERVERS_OPTIONS = ("--", "-e", "--env", "-H", "--header", "--cwd", "--type")
 
@@ -50,12 +55,14 @@ async def list_servers(env: Env, refresh: bool) -> Listing:
             servers = await connect_all(env)
     else:
         servers = env.mcp_status()
+    advice = env.service(SettingsAdvice, None)
+    reasons = [server.reason for server in servers if server.reason]
+    notes = [*reasons, *(advice.misspelt("mcp") if advice else ())]
     return Listing(
         [server._asdict() for server in servers],
         ["name", "state", "tools", "transport", "origin", "target"],
-        when_empty="No MCP servers. Add one with `hostcore mcp add`, or find your other apps' "
-        "with `hostcore mcp import`.",
-        note="\n".join(server.reason for server in servers if server.reason),
+        when_empty="\n".join([*notes, _NO_SERVERS]),
+        note="\n".join(notes),
         status=int(refresh and any(server.state == "failed" for server in servers)),
     )
 

@@ -261,7 +261,7 @@ def test_a_package_in_the_core_group_is_a_plugin_like_any_other(sandbox):
     assert runs(sandbox.root / "ran") == 0
 
 
-def test_a_slip_inside_an_endpoint_is_named_and_a_key_of_ones_own_is_not(sandbox):
+def test_a_slip_inside_an_endpoint_is_named_and_a_key_of_ones_own_is_only_listed(sandbox):
     sandbox.write(
         "user/settings.yaml",
         f"""
@@ -281,4 +281,5 @@ def test_a_slip_inside_an_endpoint_is_named_and_a_key_of_ones_own_is_not(sandbox
         "line 6: no plugin reads providers.box.timout. Did you mean 'timeout'?",
         "line 9: no plugin reads providers.box.models.m.context_widow. Did you mean "
         "'context_window'?",
+        "left to your code: providers.box.temperature.",
     ]
