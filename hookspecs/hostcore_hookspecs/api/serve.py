@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, MutableMapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, TypeAlias
+from weakref import WeakValueDictionary
 
 from ..errors import HostcoreError
 from ..records import Service
@@ -53,20 +54,30 @@ class McpCaller(Protocol):
         """
 
 
-class ClientSession(str):
-    """The `session_id` of a served call. Unlike a program's own, it may be unable to keep state.
+class ServedSession(Protocol):
+    """A served client's session. Unlike a program's own, it may be unable to keep state."""
 
-    It is the id itself that knows, so that this holds in every context that the id is copied to.
-    """
+    temporary: bool
+    """Whether it lasts for one call."""
 
     def admit(self, name: str) -> None:
         """Let `name` keep state in this session, or raise `ToolRefusedError` with the reason."""
 
 
+served_sessions: MutableMapping[str, ServedSession] = WeakValueDictionary()
+"""The sessions by their random ids, which is all of them that every inner call carries."""
+
+
 def check_session(session_id: str | None, name: str) -> None:
     """Call this before `name` keeps or reads a session's state. It may raise `ToolRefusedError`."""
-    if isinstance(session_id, ClientSession):
-        session_id.admit(name)
+    if session_id and (session := served_sessions.get(session_id)):
+        session.admit(name)
+
+
+def is_temporary(session_id: str | None) -> bool:
+    """Whether this is the one-call session of a served client that has none of its own."""
+    session = served_sessions.get(session_id or "")
+    return session is not None and session.temporary
 
 
 class ServeSupply:
@@ -146,7 +157,8 @@ class McpListener(Protocol):
 class ServeMembers(Protocol):
     """The Env members of the `serve` plugin.
 
-    `safe` publishes only read-only tools. `include` and `exclude` hold globs of names.
+    `safe` publishes only read-only tools. `include` and `exclude` hold globs of names. Tools that
+    describe this machine are published only if `include` names them in full.
     """
 
     async def mcp_serve(
