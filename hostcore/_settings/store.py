@@ -282,7 +282,7 @@ class SettingsStore:
                 edits = list(document.edits)
             if edits and document.path:
                 try:
-                    document.write(edits)
+                    document.write(edits, self.schema.is_secret)
                     for leaf, value in edits:
                         if value is not MISSING and self.stack.rules.needs_approval(document, leaf):
                             self.stack.rules.approver().saved(leaf, value)

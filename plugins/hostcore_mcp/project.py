@@ -9,7 +9,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 _LARGEST_FILE = 1024 * 1024
 _PROJECT = "${project}"
+# A file with no servers yet is no fault, unlike one whose servers are not found.
+_ANY_SERVER = r"(?i)command|url"
 
 
 class _Declared(NamedTuple):
@@ -38,11 +40,12 @@ class _Declared(NamedTuple):
     entry: dict[str, Any]
     file: Path | None
     refusal: str | None = None
+    notes: Sequence[str] = ()
 
     def request(self) -> ProjectRequest:
-        content = {} if self.refusal and not self.entry else _content(self.entry)
+        content = _content(self.entry)
         name = format_key(("mcp", self.name)) if self.name else "mcp"
-        return ProjectRequest("server", name, content, self.file, self.refusal)
+        return ProjectRequest("server", name, content, self.file, self.refusal, self.notes)
 
 
 def _content(entry: Mapping[str, Any]) -> dict[str, Any]:
@@ -50,7 +53,7 @@ def _content(entry: Mapping[str, Any]) -> dict[str, Any]:
     content = dict(entry)
     if "command" in content:
         content["command"] = shlex.join(map(str, [entry["command"], *content.pop("args", ())]))
-    found = re.findall(r"\$\$\{|\$\{([^}:\"]+)", json.dumps(entry, ensure_ascii=False))
+    found = re.findall(r"\$\$\{|\$\{(\w+)(?=\}|:-)", json.dumps(entry, ensure_ascii=False))
     if variables := sorted(set(found) - {"", "project"}):
         content["variables"] = " ".join(f"${{{name}}}" for name in variables)
     return content
@@ -114,9 +117,11 @@ class ProjectServers:
         owners = {prefix(name).lower(): name for name in users}
         taken: dict[str, dict[str, Any]] = {}
         for server in (*self._from_settings(), *self._from_file()):
+            if server.entry.get("enabled") is False or self._is_settled(server, users):
+                continue
             if server.refusal:
                 yield server
-            elif server.entry.get("enabled", True) and not self._is_settled(server, users):
+            else:
                 server = self._checked(server)
                 if (owner := owners.get(key := prefix(server.name).lower())) is None:
                     owners[key], taken[server.name] = server.name, server.entry
@@ -171,16 +176,14 @@ class ProjectServers:
     def _from_file(self) -> Iterator[_Declared]:
         if not os.path.lexists(self._file):
             return
-        from .apps import Conversion, NoServersError, is_this_hostcore, servers_in
+        from .apps import Conversion, is_this_hostcore, servers_in
 
         file, project = Path(self._file), self._env.folder
         try:
             if not inside(file, project):
                 raise FileError(file, "leads out of the project. Replace the link.")
-            read_text(file, _LARGEST_FILE)
-            servers = servers_in(file, project)
-        except NoServersError:
-            return
+            text = read_text(file, _LARGEST_FILE) or ""
+            servers = servers_in(file, project) if re.search(_ANY_SERVER, text) else []
         except FileError as error:
             yield _Declared("", {}, file, one_line(str(error)))
             return
@@ -190,5 +193,7 @@ class ProjectServers:
             except SettingsError as error:
                 yield _Declared(server.name, {}, file, f"It cannot be used: {error}.")
                 continue
-            if not is_this_hostcore(done.entry):
-                yield _Declared(server.name, done.entry, file)
+            if lost := next((note for note in done.notes if note.startswith("disabled ")), None):
+                yield _Declared(server.name, {}, file, f"It is {lost}.")
+            elif not is_this_hostcore(done.entry):
+                yield _Declared(server.name, done.entry, file, None, done.notes)

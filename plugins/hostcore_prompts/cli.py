@@ -8,6 +8,7 @@ import click
 
 from hostcore import threads
 from hostcore.cli import CatalogGroup, Listing, Output, env_command
+from hostcore_hookspecs.api.devkit import SettingsAdvice
 
 from .library import ALL_ARGUMENTS, first_line
 from .service import render, usage, using
@@ -42,10 +43,13 @@ def prompts() -> None:
 @env_command
 def list_prompts(env: Env) -> Listing:
     """Show each prompt, and the layer that it comes from."""
+    advice = env.service(SettingsAdvice, None)
+    notes = advice.misspelt("prompts") if advice else []
     return Listing(
         [_row(prompt) for prompt in env.prompts().values()],
         ["name", "origin", "usage", "description"],
-        when_empty="No prompts. Add one as .hostcore/prompts/NAME.md.",
+        when_empty="\n".join([*notes, "No prompts. Add one as .hostcore/prompts/NAME.md."]),
+        note="\n".join(notes),
     )
 
 

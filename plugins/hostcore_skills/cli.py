@@ -17,6 +17,7 @@ from hostcore import FileError, NotFoundError, Skill, threads
 from hostcore.cli import CatalogGroup, Listing, Output, env_command
 from hostcore.formats import Document
 from hostcore.text import count, did_you_mean, one_line
+from hostcore_hookspecs.api.devkit import SettingsAdvice
 from hostcore_hookspecs.api.layers import Level, TextLayer
 
 from .discovery import SKILL_FILE, Definition, Resources, Scan, layers_of, read_document
@@ -204,10 +205,13 @@ def skills() -> None:
 @env_command
 def list_skills(env: Env) -> Listing:
     """Show each skill, and the layer that it comes from."""
+    advice = env.service(SettingsAdvice, None)
+    notes = advice.misspelt("skills") if advice else []
     return Listing(
         [_row(skill) for skill in env.skills().values()],
         ["name", ("origin", _origin), "description"],
-        when_empty="No skills. Add one as .agents/skills/NAME/SKILL.md.",
+        when_empty="\n".join([*notes, "No skills. Add one as .agents/skills/NAME/SKILL.md."]),
+        note="\n".join(notes),
     )
 
 

@@ -43,8 +43,7 @@ def _text(items: list[Item], project: Path) -> str:
             lines[0] += f" ({_shown(str(request.file).removeprefix(os.path.join(project, '')))})"
         for path, value in leaves(request.content):
             lines.append(f"  {_shown(format_key(path))}: {_shown(value)}")
-        if request.refusal:
-            lines.append(f"  {_shown(request.refusal)}")
+        lines += [f"  ({_shown(note)})" for note in (*request.notes, request.refusal) if note]
         blocks.append("\n".join(lines))
     return "\n\n".join(blocks)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache, reduce
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from hostcore import Finding, ProjectRequest, Summary
@@ -22,14 +23,19 @@ _LONGEST_LABEL = 100
 def setting_requests(env: Env, *, only_ignored: bool = False) -> Iterator[ProjectRequest]:
     """The project's values of the settings that count once they are approved."""
     store = env.settings_store
+
+    @cache
+    def fault(section: str) -> str | None:
+        tree = reduce(merge, (layer.requested for layer in store.layers()), store.tree())
+        return next((message for _, message in store.schema.violations(tree, (section,))), None)
+
     for layer in store.layers():
         for path, value in leaves(layer.requested):
-            if value is None or (only_ignored and get_in(layer.data, path) is not MISSING):
-                continue  # A blank key asks for nothing.
-            if store.schema.project_may_set(path):
-                locks = [f"The overlay {k.overlay!r} locks it." for k in env.policy.locks_on(path)]
-                faults = store.schema.violations(merge(store.tree(), layer.requested), path)
-                refusal = next(iter(locks or [message for _, message in faults]), None)
+            is_wanted = not only_ignored or get_in(layer.data, path) is MISSING
+            # A blank key asks for nothing.
+            if value is not None and is_wanted and store.schema.project_may_set(path):
+                locks = (f"The overlay {k.overlay!r} locks it." for k in env.policy.locks_on(path))
+                refusal = next(locks, None) or fault(path[0])
                 yield setting_request(path, value, layer.file)._replace(refusal=refusal)
 
 

@@ -144,16 +144,26 @@ def test_one_bad_server_costs_only_itself(sandbox, declare):
     assert [server["name"] for server in sandbox.json("mcp")] == ["good"]
 
 
-@pytest.mark.parametrize("fault", ["syntax", "link", "size"])
+@pytest.mark.parametrize("fault", ["syntax", "shape", "link", "size"])
 def test_a_bad_file_is_reported(sandbox, fault):
     good = '{"mcpServers": {"s": {"command": "x"}}}'
     if fault == "link":
         (sandbox.project / ".mcp.json").symlink_to(sandbox.write("outside.json", good))
     else:
-        sandbox.write("project/.mcp.json", good[:-1] if fault == "syntax" else good + " " * 2**20)
+        bad = {"syntax": good[:-1], "shape": f'{{"x": [{good}]}}', "size": good + " " * 2**20}
+        sandbox.write("project/.mcp.json", bad[fault])
     listed = sandbox.run("tools")
     assert listed.returncode == 0 and ".mcp.json" in listed.stderr
     assert [row["state"] for row in sandbox.json("trust", "--yes")] == ["refused"]
+
+
+def test_what_cannot_be_carried_over_is_said(sandbox):
+    servers = {"a": {"command": "x", "colour": "red"}, "b": {"command": "${command:pick}"}}
+    sandbox.write("project/.mcp.json", json.dumps({"mcpServers": servers}))
+    text = sandbox.run("trust").stdout
+    assert "colour" in text and "mcp.b: refused" in text and "${command:pick}" in text
+    sandbox.json("config", "set", "mcp.b.enabled", "false")
+    assert list(rows(sandbox)) == ["a"]
 
 
 def test_the_two_files_do_not_merge_either(sandbox):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -17,7 +17,7 @@ class ProjectRequest(NamedTuple):
 
     `content` is JSON data that holds all that would take effect. `hostcore trust` shows it whole,
     and an approval is of that `kind`, `name` and `content`. With a `refusal`, which gives the
-    reason and the fix, it cannot be approved.
+    reason and the fix, it cannot be approved. `notes` are shown too, and are not approved.
     """
 
     kind: str
@@ -25,6 +25,7 @@ class ProjectRequest(NamedTuple):
     content: Mapping[str, Any]
     file: Path | None = None
     refusal: str | None = None
+    notes: Sequence[str] = ()
 
     @property
     def label(self) -> str:

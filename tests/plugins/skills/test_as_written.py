@@ -114,3 +114,9 @@ def test_placeholders_come_in_order_and_none_from_inside_a_fence(text):
     fence = "`" * (len(text) + 3)
     fenced = f"{fence}\n{text}\n{fence}\n{{{{b}}}}"
     assert [found.name for found in placeholders(fenced)] == ["b"]
+
+
+@pytest.mark.parametrize("kind", ["skills", "prompts"])
+def test_a_listing_names_a_misspelt_setting(sandbox, kind):
+    sandbox.write("user/settings.yaml", f"{kind[:-1]}: [more]")
+    assert f"Did you mean '{kind}'" in sandbox.run(kind).stderr
