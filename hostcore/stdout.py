@@ -5,8 +5,9 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
+from typing import Any
 
-__all__ = ["own_process", "stdout_to_stderr"]
+__all__ = ["own_process", "owns_process", "stdout_to_stderr"]
 
 _lock = threading.Lock()
 _undo = ExitStack()
@@ -21,10 +22,37 @@ def own_process() -> None:
     _owns_process = True
 
 
+def owns_process() -> bool:
+    """Whether this is the `hostcore` program, and not an embedder's."""
+    return _owns_process
+
+
+class _ByThread:
+    """A stdout that is stderr for one thread."""
+
+    def __init__(self) -> None:
+        self.others = sys.stdout
+        self.thread: int | None = threading.get_ident()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr if threading.get_ident() == self.thread else self.others, name)
+
+
 @contextmanager
 def stdout_to_stderr() -> Iterator[None]:
-    """Send to stderr whatever is printed meanwhile."""
+    """Send to stderr whatever is printed meanwhile; in `in_thread`, what that thread prints."""
     global _users
+    if threading.current_thread().name == "hostcore-call":  # The program goes on, and may print.
+        with _lock:
+            sys.stdout = mine = _ByThread()
+        try:
+            yield
+        finally:
+            with _lock:
+                mine.thread = None
+                while isinstance(sys.stdout, _ByThread) and sys.stdout.thread is None:
+                    sys.stdout = sys.stdout.others
+        return
     with _lock:
         if not _users:
             if _owns_process and sys.__stdout__ and sys.__stderr__:

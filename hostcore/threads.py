@@ -10,9 +10,9 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from hostcore_hookspecs.hooks import resolve
+from hostcore_hookspecs.hooks import Deferred, resolve
 
-__all__ = ["in_thread", "is_async", "run"]
+__all__ = ["in_thread", "is_async", "resolved", "run"]
 
 _IDLE_SECONDS = 30
 
@@ -43,9 +43,21 @@ async def in_thread(work: Callable[[], Any]) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
+class _Imported(Deferred):
+    __slots__ = ()
+
+
+async def resolved(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`resolve`, with the import of a static plugin in a thread."""
+    if type(function) is Deferred:
+        await in_thread(lambda: resolve(function))
+        function.__class__ = _Imported  # So that the next time takes no trip.
+    return resolve(function)
+
+
 async def run(function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
     """Call a plugin's function, sync or async, without blocking the loop."""
-    function = resolve(function)
+    function = await resolved(function)
     if is_async(function):
         return await function(*arguments, **named)
     return await in_thread(lambda: function(*arguments, **named))

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
 from weakref import WeakSet
 
 from hostcore._listeners import log
+from hostcore._loading import user_files
 from hostcore._loading.plugin import Plugin
 from hostcore._settings.schema import check_setting
 from hostcore._settings.store import SettingsStore, SettingsView
@@ -266,13 +267,28 @@ class Env(BuiltInMembers):
         """The active plugins' records of one kind, such as `"tool"`, each with its plugin."""
         return [(plugin.origin, record) for plugin, record in self._registry.records(kind)]
 
-    def rescan_tool_files(self, file: str | None = None) -> bool:
-        """Follow edits to tool files, if any can affect `file`. True if tools may differ now."""
+    def rescan_tool_files(
+        self, file: str | None = None, later: Callable[..., None] | None = None
+    ) -> bool:
+        """Follow edits to tool files, if any can affect `file`. True if tools may differ now.
+
+        `later(path, load, admit)` takes over each import: `load()` in any thread, then `admit()`.
+        """
         if self.closed or (file and self._boot.user_files.is_current(file)):
             return False
+
+        def admit(plugin: Plugin) -> None:
+            if plugin in self._registry.plugins:  # Else a further edit has replaced it.
+                user_files.admit(self._registry, plugin)
+                for problem in self._boot.plugin_problems([plugin]):
+                    self.report(problem)
+
         added = self._boot.user_files.rescan(self._registry, self._boot.exclude)
-        for problem in self._boot.plugin_problems(added) if added else ():
-            self.report(problem)
+        for plugin in added or ():
+            if later and plugin.status == "active":
+                later(str(plugin.candidate.target), plugin.load, partial(admit, plugin))
+            else:
+                admit(plugin)
         return added is not None
 
     def hook_callers(self, hook: str) -> list[tuple[PluginInfo, Callable[..., Any]]]:
@@ -495,7 +511,15 @@ class Opening(Coroutine[Any, Any, Env]):
         if shared := join():
             return shared
         begin = partial(boot, folder, options, self._select)
-        env = await start(begin().complete(), begin)
+        begun = begin()
+        for plugin in user_files.tool_files(begun.registry):
+            if plugin.status == "active":
+                from hostcore.threads import in_thread
+
+                await in_thread(plugin.load)
+        if shared := join():
+            return shared
+        env = await start(begun.complete(), begin)
         # A failed start hook lets other callers in, and one of them may have finished first.
         if shared := join():
             await _discard(env)

@@ -3,6 +3,7 @@
 import inspect
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -48,6 +49,9 @@ class Plugin:
         self._is_from_index = False
         self._seconds: float | None = None
         self._broken: PluginError | None = None
+        self._lock = threading.RLock()  # Calls import it in threads.
+        self._code: tuple[object, str | None] | None = None
+        self._registered: dict[str, pluggy.HookImpl] | None = None
         self._declared: dict[str, list[Any]] = {}
         self._records: dict[str, list[Any]] = {}
         self._callables: dict[Address, Callable[..., Any]] = {}
@@ -89,16 +93,35 @@ class Plugin:
         finally:
             self._seconds = (self._seconds or 0) + time.perf_counter() - started
 
-    @cached_property
+    def load(self) -> None:
+        """Run its code, once. Any thread may; a failure is raised when its hooks are needed."""
+        target, manifest = self.candidate.target, self.manifest
+        with self._lock, suppress(PluginError):
+            if not (self._code or self._broken):
+                with self.running("importing it", breaks=True):
+                    if isinstance(target, Path) and not target.is_file():  # A FIFO would hang.
+                        raise PluginError("it is not a regular file. Move it away.")
+                    if self._is_from_index and discovery.stamp(manifest.roots) != manifest.stamp:
+                        raise PluginError(
+                            "its files have changed since its declarations were read, as in an "
+                            "upgrade. Restart this program to use it."
+                        )
+                    self._code = discovery.load(target)
+
+    @property
     def _hooks(self) -> dict[str, pluggy.HookImpl]:
-        if self._broken:
-            raise self._broken
-        with self.running("importing it", breaks=True):
-            plugin, folder = discovery.load(self.candidate.target)
-        with self.running("", breaks=True):
-            requires = sorted(map(normalise, declarations.requirements(plugin)))
-            self.manifest = self.manifest._replace(folder=folder, requires=requires)
-            return declarations.register(self._manager, plugin, self.name, self.root)
+        with self._lock:
+            if self._registered is None:
+                self.load()
+                if self._broken or not self._code:
+                    raise self._broken or AssertionError
+                plugin, folder = self._code
+                with self.running("", breaks=True):
+                    requires = sorted(map(normalise, declarations.requirements(plugin)))
+                    self.manifest = self.manifest._replace(folder=folder, requires=requires)
+                    found = declarations.register(self._manager, plugin, self.name, self.root)
+                self._registered = found
+            return self._registered
 
     def declared(self, kind: str) -> list[Any]:
         """What a declaration hook itself returns."""
@@ -117,6 +140,8 @@ class Plugin:
 
     def caller(self, hook: str, env: object = None) -> Callable[..., Any]:
         """A hook as a function of its spec's arguments by name, less `env`. This imports it."""
+        if self.error:
+            raise self.error
         impl = self._hooks[hook]
         names, may_be_async = impl.argnames + impl.kwargnames, hook in hooks.AWAITED_HOOKS
 
@@ -176,7 +201,8 @@ class Plugin:
     def _callable_at(self, address: Address) -> Callable[..., Any]:
         if address not in self._callables:
             kind = str(address[0])
-            self._callables.update(callables_in(kind, self.declared(kind)))
+            with self._lock:
+                self._callables.update(callables_in(kind, self.declared(kind)))
             if address not in self._callables:
                 with self.running("", breaks=True):
                     raise PluginError(

@@ -19,6 +19,21 @@ from .registry import Registry
 _TOOLS = "tools/"
 
 
+def tool_files(registry: Registry) -> list[Plugin]:
+    return [p for p in registry.plugins if p.root == "user" and p.name.startswith(_TOOLS)]
+
+
+def admit(registry: Registry, plugin: Plugin) -> None:
+    """Take in a tool file while the Env runs."""
+    if plugin.status == "active" and registry.attempt(plugin, plugin.declare):
+        if _only_tools(plugin):
+            registry.mark(plugin, "active", None)  # It was listed without hooks until now.
+            registry.admit(plugin)
+        else:
+            clause = "it has hooks other than tools, which load when an Env opens. Reopen."
+            registry.reject(plugin, clause)
+
+
 def _only_tools(plugin: Plugin) -> bool:
     return {*plugin.manifest.hooks} <= {"hostcore_tools"}
 
@@ -82,7 +97,7 @@ class UserFiles:
     def rescan(
         self, registry: Registry, exclude: Callable[[list[Plugin]], None]
     ) -> list[Plugin] | None:
-        """Run the changed files again, and give their new plugins; None if nothing changed."""
+        """Swap the changed files' plugins for new ones to `admit`; None if nothing changed."""
         before, self._stamps = self._stamps, self._scan()
         changed = {file for file, _ in before.items() ^ self._stamps.items()}
         if not changed:
@@ -91,8 +106,7 @@ class UserFiles:
         helpers = {Path(file).parent for file in changed if Path(file).name.startswith("_")}
         for folder in helpers:
             discovery.forget_folder(folder)
-        tool_files = [p for p in registry.plugins if p.root == "user" and p.name.startswith(_TOOLS)]
-        for plugin in tool_files:
+        for plugin in tool_files(registry):
             file = Path(str(plugin.candidate.target))
             is_stale = str(file) in changed or file.parent in helpers
             # A failed file gets another try: the name that it wanted may be free now.
@@ -102,11 +116,4 @@ class UserFiles:
         found = (c for folder in self.tools for c in files_in(folder, _TOOLS))
         added = registry.add(in_claim_order(c for c in found if c.target not in present))
         exclude(added)
-        for plugin in added:
-            if plugin.status == "active" and registry.attempt(plugin, plugin.declare):
-                if _only_tools(plugin):
-                    registry.admit(plugin)
-                else:
-                    clause = "it has hooks other than tools, which load when an Env opens. Reopen."
-                    registry.reject(plugin, clause)
         return added

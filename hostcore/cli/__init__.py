@@ -3,6 +3,7 @@
 from ._commands import (
     CatalogGroup,
     Number,
+    before_exit,
     data_command,
     env_command,
     open_env,
@@ -13,7 +14,7 @@ from ._commands import (
 from ._output import Listing, Output, broken, json_text, shortened, style, waiting, width_of
 
 __all__ = [
-    "CatalogGroup", "Listing", "Number", "Output", "broken", "data_command", "env_command",
-    "json_text", "open_env", "open_settings", "project_folder", "shortened", "style",
+    "CatalogGroup", "Listing", "Number", "Output", "before_exit", "broken", "data_command",
+    "env_command", "json_text", "open_env", "open_settings", "project_folder", "shortened", "style",
     "verbose_option", "waiting", "width_of",
 ]  # fmt: skip

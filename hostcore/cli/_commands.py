@@ -28,6 +28,9 @@ from hostcore_hookspecs.records import Command
 
 from ._output import Output
 
+before_exit: list[Callable[[int], None]] = []
+"""What the program calls with its exit status, once it has printed everything."""
+
 
 @contextmanager
 def _without_input() -> Iterator[None]:

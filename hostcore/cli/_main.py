@@ -22,6 +22,7 @@ from hostcore_hookspecs.records import DEFAULT_COMMAND
 from ._commands import (
     CatalogGroup,
     Session,
+    before_exit,
     env_command,
     format_option,
     session_command,
@@ -190,11 +191,14 @@ class _Diagnostics(logging.Handler):
         self._verbose = verbose
 
     def emit(self, record: logging.LogRecord) -> None:
+        from hostcore.masking import masked
+
         error = record.exc_info[1] if record.exc_info else None
         if error and self._verbose:
             import traceback
 
-            click.echo(inert("".join(traceback.format_exception(error))), err=True, nl=False)
+            trace = masked("".join(traceback.format_exception(error)), ())
+            click.echo(inert(trace), err=True, nl=False)
         if record.levelno >= logging.WARNING:
             fatal = record.levelno == logging.CRITICAL
             label, colour = ("error:", "red") if fatal else ("warning:", "yellow")
@@ -202,7 +206,7 @@ class _Diagnostics(logging.Handler):
             if error and not isinstance(error, HostcoreError):
                 cause = f"{type(error).__name__}: {error}{hint}"
             text = f"{record.getMessage()} {cause}".strip()
-            lines = wrapped(f"{label} {inert(text)}", width_of(sys.stderr))
+            lines = wrapped(f"{label} {inert(masked(text, ()))}", width_of(sys.stderr))
             click.echo(make_way() + style(label, fg=colour) + lines.removeprefix(label), err=True)
 
 
@@ -215,8 +219,13 @@ def main() -> NoReturn:
     # On the root logger, so that libraries' tracebacks are held back as ours are.
     logging.getLogger().addHandler(_Diagnostics(verbose="--verbose" in own))
     log.setLevel(logging.DEBUG)
+    status: Any = 1
     try:
         program(prog_name="hostcore", obj=Session(only_help))
+    except SystemExit as end:
+        status = end.code
     except Exception:
         log.critical("", exc_info=True)
-    sys.exit(1)
+    for step in before_exit:
+        step(status if isinstance(status, int) else int(status is not None))
+    sys.exit(status)

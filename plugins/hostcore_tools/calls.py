@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Iterable, Mapping
+import math
+import time
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from hostcore import (
@@ -15,18 +18,62 @@ from hostcore import (
     ToolNotFoundError,
     ToolOutdatedError,
     ToolRefusedError,
+    ToolTimeoutError,
     Use,
     Uses,
     threads,
 )
 from hostcore.tree import detached
 from hostcore_hookspecs.api.serve import check_session
+from hostcore_hookspecs.hooks import Deferred
 
 from .catalog import Availability, Catalog, Entry
-from .running import NO_LIMITS, Limits, Runner, inherited_limits
+from .iterators import IsStopped, drained_off_loop, is_small, never
+from .results import as_result, fitting_result, length
+from .running import NO_LIMITS, Clock, Limits, Runner, inherited_limits, step_timeout
 
 if TYPE_CHECKING:
     from hostcore import Env
+
+
+# What the filters get for an error's text when the call's time is up.
+_LAST_FILTER_SECONDS = 0.25
+
+
+class _Timed:
+    """A use whose filters, which also see an error's text, get no more than the call's time."""
+
+    def __init__(self, use: Use, name: str, clock: Clock) -> None:
+        self._use = use
+        self._name = name
+        self._clock = clock
+
+    async def __aenter__(self) -> Use:
+        if self._use.context.deadline is None:
+            return await self._use.__aenter__()
+        use: Use = await self._in_time(self._use.__aenter__(), None)
+        return use
+
+    def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> Awaitable[Any]:
+        leaving = self._use.__aexit__(kind, error, trace)
+        return self._in_time(leaving, error) if isinstance(error, Exception) else leaving
+
+    async def _in_time(self, work: Awaitable[Any], error: Exception | None) -> Any:
+        remaining, left = self._use.context.remaining, self._clock.expiry - time.monotonic()
+        seconds = max(left if remaining is None else min(left, remaining), _LAST_FILTER_SECONDS)
+        try:
+            async with asyncio.timeout(None if seconds == math.inf else seconds) as limit:
+                return await work
+        except TimeoutError:
+            if not limit.expired():
+                raise
+        # Its own text is unfiltered, and may be anything that the tool raised.
+        if isinstance(error, ToolTimeoutError):
+            raise ToolTimeoutError(
+                f"The call of the tool {self._name!r:.200} timed out. It may have done part of its "
+                "work."
+            ) from None
+        raise step_timeout(self._name, self._clock) from None
 
 
 class Calls:
@@ -37,22 +84,37 @@ class Calls:
         self._env = env
         self._uses = uses
         self._checks = env.hook_callers("hostcore_tool_check")
+        self._filters = env.hook_callers("hostcore_result_filter")
         self._catalog = catalog
         self._availability = availability
 
-    async def call(self, name: str, given: Mapping[str, Any] | None, context: ToolContext) -> Any:
+    async def call(
+        self,
+        name: str,
+        given: Mapping[str, Any] | None,
+        context: ToolContext,
+        converted: bool = False,
+    ) -> Any:
         if self._env.closed:
             raise EnvClosedError("This Env is closed. Open a new one.")
-        async with self._uses.begin("tool", name, given, context) as use:
+        clock = Clock()
+        entered: Any = self._uses.begin("tool", name, given, context)
+        async with _Timed(entered, name, clock) if self._filters else entered as use:
             for may_retry in (True, False):
                 try:
-                    return await use.result(await self._attempt(use, name, given, may_retry))
+                    return await self._attempt(use, name, given, clock, may_retry, converted)
                 except ToolOutdatedError:
-                    use.running = False
+                    use.running = clock.has_run = False
             raise ToolFailedError(f"The tool {name!r} keeps changing. List the tools again.")
 
     async def _attempt(
-        self, use: Use, name: str, given: Mapping[str, Any] | None, may_retry: bool
+        self,
+        use: Use,
+        name: str,
+        given: Mapping[str, Any] | None,
+        clock: Clock,
+        may_retry: bool,
+        converted: bool,
     ) -> Any:
         context = use.context
         outer = inherited_limits(context)
@@ -69,6 +131,12 @@ class Calls:
         for entry in entries:
             tool = entry.tool
             use.server, use.running = tool.server, False
+            # A person may take any time to answer.
+            default = not tool.interactive and self._catalog.default_timeout
+            clock.timeout, clock.has_run = tool.timeout or default or math.inf, False
+            clock.expiry = time.monotonic() + clock.timeout
+            if tool.read_only and not entry.is_ready:
+                await self._load(entry, context, clock)
             may_refuse = context.safe or tool.interactive or tool.available
             if may_refuse and (refusal := await self._refusal(entry, args, context)):
                 if entry is entries[-1]:
@@ -81,31 +149,74 @@ class Calls:
                 if may_retry and await self._is_outdated(entry, context):
                     raise ToolOutdatedError(name) from None
                 raise
+            if not entry.is_ready:
+                await self._load(entry, context, clock)
             check_output = entry.output_check  # Compiled first: a bad one must cost no call.
             values = args if tool.sandbox else entry.binder.converted(args)
             if tool.storage or tool.needs_session:
                 use.rule = "needs a session"
                 check_session(context.session_id, name)
             if self._checks:
-                await self._check(use, entry, args, context)
+                await self._check(use, entry, args, context, clock)
             if own.guards:
-                with self.runner.preparing(name, context) as watch, watch.waiting_for_user():
+                with self.runner.step(name, context) as watch, watch.waiting_for_user():
                     use.rule = "guard"
                     await _ask_guards(outer, own, entry, args)
+                clock.expiry += time.monotonic() - watch.began
             use.rule, use.running = None, True
-            timeout = self._catalog.default_timeout
-            result = await self.runner.run(entry, args, values, context, own, timeout)
-            if result is not NotImplemented:
-                return check_output(result) if check_output else result
+            result = await self.runner.run(entry, args, values, context, own, clock)
+            if result is NotImplemented:
+                continue
+            if check_output or converted or self._filters or use.is_heard:
+                return await self._finished(use, entry, result, clock, converted)
+            return result
         raise ToolFailedError(
             f"The tool {name!r} declined the call, and no other tool of that name can take it."
         )
 
+    async def _load(self, entry: Entry, context: ToolContext, clock: Clock | None) -> None:
+        """Import a static plugin's tool."""
+        if isinstance(entry.tool.fn, Deferred):
+            with self.runner.step(entry.tool.name, context, clock):
+                await threads.resolved(entry.tool.fn)
+        self.runner.make_ready(entry)
+
+    async def _finished(
+        self, use: Use, entry: Entry, value: Any, clock: Clock, converted: bool
+    ) -> Any:
+        """What the caller gets of the tool's `value`."""
+        name, context = entry.tool.name, use.context
+
+        async def aside(work: Callable[[Any, IsStopped], Any]) -> Any:
+            if is_small(value, plain=True):  # A trip to a thread would take longer.
+                return work(value, never)
+            with self.runner.step(name, context, clock) as watch:
+                return await threads.in_thread(lambda: work(value, watch.is_stopped))
+
+        if entry.output_check:
+            await aside(entry.output_check)
+        # The path measures on the loop, which suits only a small value.
+        is_measured = not converted and is_small(value)
+        if self._filters:
+            with self.runner.step(name, context, clock) as watch:
+                given, value = value, await use.result(value, measure=is_measured)
+                if value is not given:
+                    value = await drained_off_loop(value, watch.is_stopped)
+        elif is_measured:
+            await use.result(value)
+        if converted:
+            value = await aside(fitting_result if entry.output_check else as_result)
+            use.size = length(value) if use.is_heard else None
+        elif use.is_heard and not is_measured:
+            with suppress(ToolFailedError):  # It has no JSON form, and may need none.
+                use.size = length(await aside(as_result))
+        return value
+
     async def _check(
-        self, use: Use, entry: Entry, args: dict[str, Any], context: ToolContext
+        self, use: Use, entry: Entry, args: dict[str, Any], context: ToolContext, clock: Clock
     ) -> None:
         name, tool = entry.tool.name, entry.info()
-        with self.runner.preparing(name, context):
+        with self.runner.step(name, context, clock):
             for plugin, check in self._checks:
                 use.rule = f"{plugin.name}: hostcore_tool_check"
                 # A copy, so that no hook can change what an earlier one has allowed.
@@ -119,10 +230,11 @@ class Calls:
     def _serving(self, name: str, context: ToolContext) -> Awaitable[list[Entry]]:
         if not isinstance(name, str):
             raise ToolNotFoundError(f"A tool's name is text, not {name!r:.200}. Name a tool.")
-        return (self._catalog.serving if self._catalog.has(name) else self._sought)(name, context)
+        is_at_hand = self._catalog.look_for(name, context)
+        return (self._catalog.serving if is_at_hand else self._sought)(name, context)
 
     async def _sought(self, name: str, context: ToolContext) -> list[Entry]:
-        with self.runner.preparing(name, context):
+        with self.runner.step(name, context):
             return await self._catalog.serving(name, context)
 
     async def _is_outdated(self, entry: Entry, context: ToolContext) -> bool:
@@ -130,7 +242,7 @@ class Calls:
         name = entry.tool.name
         if self._catalog.has(name):
             return False
-        with self.runner.preparing(name, context):
+        with self.runner.step(name, context):
             await self._catalog.sources.recheck(entry)
             return entry not in await self._catalog.serving(name, context)
 
@@ -148,7 +260,7 @@ class Calls:
             reason = "asks the user, and this caller has no user to ask."
             return "interactive", f"{reason} Use another tool."
         if tool.available:
-            with self.runner.preparing(tool.name, context):
+            with self.runner.step(tool.name, context):
                 if not await self._availability.among([entry]):
                     reason = "is not available now. Use another tool, or try again later."
                     return "available", reason
@@ -184,7 +296,10 @@ class Calls:
     ) -> bool:
         try:
             self._env.policy.enforce("tool", name)
-            entries = await self._serving(name, self._uses.context(context))
+            entries = await self._serving(name, context := self._uses.context(context))
+            for entry in entries:
+                if entry.tool.read_only and not entry.is_ready:
+                    await self._load(entry, context, None)
             checked = _arguments(name, args)
             return all(not e.tool.interactive and e.is_read_only(checked) for e in entries)
         except Exception:

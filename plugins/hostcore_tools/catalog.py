@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
+import math
 import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
@@ -21,6 +22,7 @@ from hostcore import (
     ToolRefusedError,
     ToolSource,
     ToolSupply,
+    ToolTimeoutError,
     resolve,
     threads,
 )
@@ -29,6 +31,7 @@ from hostcore.threads import is_async
 
 from . import EVENTS
 from .definition import NAME_RULE, is_portable_name
+from .files import BRIEF_SECONDS, PATIENCE_SECONDS, ToolFiles
 from .results import failure
 
 if TYPE_CHECKING:
@@ -54,12 +57,14 @@ class Entry:
     """
 
     status: Any = None
+    is_ready = may_block = False
 
     def __init__(self, tool: Tool, plugin: PluginInfo, supplied: bool = False) -> None:
         self.tool = tool
         self.plugin = plugin
         self.trusted = not supplied and plugin.root in _TRUSTED_ROOTS
         self.builtin = not supplied and plugin.root == "built-in"
+        self.is_hostcores = plugin.root == "built-in"
         self.file = plugin.file
 
     @property
@@ -159,9 +164,8 @@ class Source:
             self.awake = self.awake or bool(record.or_when and record.or_when(env))
         return self.awake
 
-    @property
-    def supply(self) -> ToolSupply:
-        supply: ToolSupply = self._env.service(resolve(self.record.key))
+    async def supply(self) -> ToolSupply:
+        supply: ToolSupply = self._env.service(await threads.resolved(self.record.key))
         return supply
 
     def entry(self, tool: Tool) -> Entry:
@@ -177,23 +181,23 @@ class Source:
 
     async def listed(self, context: ToolContext) -> list[Entry]:
         try:
-            return self._named_well(await self.supply.list_tools(context))
+            return self._named_well(await (await self.supply()).list_tools(context))
         except Exception as error:
             self._env.report(f"The tools of the plugin {self._plugin.name!r} are left out: {error}")
             return []
 
     async def found(self, name: str, context: ToolContext) -> Entry | None:
-        tool = await self.supply.find_tool(name, context)
+        tool = await (await self.supply()).find_tool(name, context)
         return self.entry(tool) if tool and tool.name == name and is_portable_name(name) else None
 
     async def recheck(self, entry: Entry) -> None:
         is_own = self._entries.get(entry.tool.name) is entry
-        if is_own and (recheck := getattr(self.supply, "recheck_tool", None)):
+        if is_own and (recheck := getattr(await self.supply(), "recheck_tool", None)):
             await recheck(entry.tool.name)
 
     async def end_session(self, session_id: str) -> None:
         try:
-            if self.awake and (end := getattr(self.supply, "end_session", None)):
+            if self.awake and (end := getattr(await self.supply(), "end_session", None)):
                 await end(session_id)
         except Exception as error:
             plugin = self._plugin.name
@@ -289,7 +293,7 @@ class Availability:
 
     async def _check(self, entry: Entry, check: Callable[..., Any]) -> bool:
         try:
-            parameters = inspect.signature(resolve(check)).parameters.values()
+            parameters = inspect.signature(await threads.resolved(check)).parameters.values()
             takes_env = any(parameter.default is parameter.empty for parameter in parameters)
             async with asyncio.timeout(_CHECK_SECONDS):
                 return bool(await threads.run(check, *[self._env] * takes_env))
@@ -309,6 +313,8 @@ class Catalog:
 
     def __init__(self, env: Env) -> None:
         self.sources = Sources(env)
+        self.files = ToolFiles(env, self._take_edits)
+        self._edited: dict[str, Entry] = {}  # By name, while their files are imported again.
         self._env = env
         self._store = env.settings_store
         self._policy = env.policy
@@ -335,14 +341,14 @@ class Catalog:
         self.default_timeout = self._store.get("tool_calls.timeout")
         self._trusted_only = self._store.get("tool_calls.trusted_only")
 
-    def follow_files(self, file: str | None = None) -> None:
-        if not self._env.rescan_tool_files(file):
-            return
+    def _take_edits(self) -> None:
         before, after = self._entries, self._declared()
         for key, entry in before.items():
             if key in self._releases or (key in after and after[key].tool is entry.tool):
                 after[key] = entry
         self._entries = after
+        former = (*self._edited.values(), *before.values())
+        self._edited = {e.tool.name: e for e in former if e.plugin.file in self.files.importing}
         self._providers = self._provider_names()
         self.announce(
             added=[entry for key, entry in after.items() if before.get(key) is not entry],
@@ -381,7 +387,10 @@ class Catalog:
 
     async def visible(self, context: ToolContext, secret: bool) -> list[Entry]:
         """What the context may call, provider tools last, so that they shadow by name."""
-        self.follow_files()
+        self.files.follow()
+        await self.files.settled(PATIENCE_SECONDS)
+        for file in self.files.importing:
+            self._env.report(f"{file} is slow to import. Its tools are left out until it is done.")
         self._read_settings()
         entries = dict(self._entries)
         if not self._trusted_only:
@@ -401,17 +410,46 @@ class Catalog:
         ]
         return sorted(shown, key=lambda entry: bool(entry.tool.provider)) if provider else shown
 
-    async def serving(self, name: str, context: ToolContext) -> list[Entry]:
-        """The tools that may answer a call, in the order in which they are tried."""
-        if self._revision != self._store.revision:
-            self._read_settings()
+    def look_for(self, name: str, context: ToolContext) -> bool:
+        """Follow the edits that bear on a name. True if `serving` then has nothing to wait for."""
         entry = self._entries.get(name)
         if entry is None or entry.plugin.file or name in self._providers:
             # Only for a provider's pair can a tool in another file come before this one.
-            self.follow_files(entry.plugin.file if entry and not context.selector else None)
-            entry = self._entries.get(name)
+            self.files.follow(entry.plugin.file if entry and not context.selector else None)
+            return name in self._entries and not self._awaits_import(name, context)
+        return name not in self._edited
+
+    def _awaits_import(self, name: str, context: ToolContext) -> bool:
+        is_open = name not in self._entries or name in self._edited or context.selector
+        return bool(self.files.importing and is_open)
+
+    async def _imported(self, name: str, context: ToolContext) -> None:
+        """Wait for the file that had the tool, for as long as the tool could have run."""
+        if (former := self._edited.get(name)) is None:
+            return await self.files.settled(BRIEF_SECONDS)
+        file, own = str(former.plugin.file), former.tool.timeout or self.default_timeout or math.inf
+        seconds = own if context.remaining is None else min(own, context.remaining)
+        try:
+            async with asyncio.timeout(None if seconds == math.inf else seconds):
+                await self.files.imported(file)
+        except TimeoutError:
+            raise ToolTimeoutError(
+                f"The tool {name!r} did not run: the call timed out while its file, which has "
+                "been edited, was being imported. Try again."
+            ) from None
+
+    async def serving(self, name: str, context: ToolContext) -> list[Entry]:
+        """After `look_for`: the tools that may answer a call, in the order they are tried."""
+        if self._revision != self._store.revision:
+            self._read_settings()
+        if self.files.importing and self._awaits_import(name, context):
+            await self._imported(name, context)
+        entry = self._entries.get(name)
         if entry is None or entry.tool.provider:
             entry = None if self._trusted_only else await self._supplied(name, context)
+        if entry is None and self.files.importing:
+            await self.files.settled(PATIENCE_SECONDS)
+            entry = self._entries.get(name)
         found = [entry] if entry else []
         if name in self._providers and (provider := self._provider(context.selector)):
             first = self._entries.get(key_of(name, provider))

@@ -5,22 +5,25 @@ from __future__ import annotations
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from hostcore import FileError, Question, ToolContext, ToolInfo, ToolResult
+from hostcore import FileError, Question, ToolContext, ToolInfo, ToolResult, ToolTimeoutError
 from hostcore.cli import CatalogGroup, Listing, Number, Output, env_command, json_text, waiting
 from hostcore.stdout import stdout_to_stderr
 from hostcore.terminal import Terminal
 from hostcore.text import one_line
 
-from .results import encodable, jsonable
+from .program import ImportTimeout, ImportTimer, adopt_from_first_child, leave_at_exit
+from .results import DataResult, value_of
 
 if TYPE_CHECKING:
     from hostcore import Env
+
 
 _SHAPES = click.Choice(["openai", "openai-responses", "anthropic", "gemini", "mcp"])
 _FLAGS = ("safe", "trusted", "read_only", "interactive", "secret", "storage", "sandbox", "network")
@@ -131,6 +134,28 @@ def _json_object(_: click.Context, __: object, text: str) -> dict[str, Any]:
     return value
 
 
+def _timing_imports(command: Callable[..., None]) -> Callable[..., None]:
+    """Count the tool files, which are imported as the Env opens, against `--timeout`."""
+
+    @wraps(command)
+    def run(timeout: float | None, **arguments: Any) -> None:
+        if not timeout:
+            return command(timeout=None, imports=None, **arguments)
+        imports, began = ImportTimer(timeout), time.monotonic()
+        try:
+            command(timeout=timeout, imports=imports, **arguments)
+        except ImportTimeout as file:
+            leave_at_exit(began)
+            raise ToolTimeoutError(
+                f"The tool {arguments['name']!r} did not run: the call timed out after "
+                f"{timeout:g} s, while your file {file} was being imported."
+            ) from None
+        finally:
+            imports.stop()
+
+    return run
+
+
 @tools.command()
 @click.argument("name")
 @click.argument("arguments", default="{}", callback=_json_object)
@@ -142,6 +167,7 @@ def _json_object(_: click.Context, __: object, text: str) -> dict[str, Any]:
     metavar="SECONDS",
     help="Stop the call after this long, if its own limit has not.",
 )
+@_timing_imports
 @env_command
 async def call(
     env: Env,
@@ -150,11 +176,16 @@ async def call(
     safe: bool,
     model: str | None,
     timeout: float | None,
+    imports: ImportTimer | None,
 ) -> Output:
     """Call the tool NAME.
 
     ARGUMENTS is a JSON object, or - to read it from standard input.
     """
+    if imports and timeout:
+        imports.stop()
+        timeout -= imports.spent
+    adopt_from_first_child()
     _diverted.enter_context(stdout_to_stderr())
     with ExitStack() as spinner:
 
@@ -171,9 +202,9 @@ async def call(
             on_progress=_show_progress if sys.stderr.isatty() else None,
         )
         spinner.enter_context(waiting(f"Calling {one_line(name)}"))
-        value = await env.tool_call(name, arguments, context)
+        result = await env.tool_call(name, arguments, context, as_result=True)
     _diverted.close()
-    return _output(value)
+    return _output(result)
 
 
 def _show_progress(done: float, total: float | None, message: str | None) -> None:
@@ -181,14 +212,12 @@ def _show_progress(done: float, total: float | None, message: str | None) -> Non
     print(one_line(f"{amount} {message or ''}"), file=sys.stderr)
 
 
-def _output(value: Any) -> Output:
-    if not isinstance(value, ToolResult):
-        data = jsonable(value)
-        return Output(
-            encodable(data) if isinstance(data, str) else data, "" if data is None else None
-        )
-    if value.structured is not None:
-        return Output(jsonable(value.structured), value.text or None)
-    if all(block.get("type") == "text" for block in value.content):
-        return Output(value.text)
-    return Output(jsonable(value.content), value.text)
+def _output(result: ToolResult) -> Output:
+    if isinstance(result, DataResult):
+        data = value_of(result)
+        return Output(data, "" if data is None else None)
+    if result.structured is not None:
+        return Output(result.structured, result.text or None)
+    if all(block.get("type") == "text" for block in result.content):
+        return Output(result.text)
+    return Output(result.content, result.text, note="--format json gives the data of each block.")

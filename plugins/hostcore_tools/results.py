@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
-import dataclasses
+import asyncio
 import json
-import os
 import re
-from collections.abc import Mapping, Set, ValuesView
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import Enum
+from itertools import islice
 from typing import Any
 
-from hostcore import ToolFailedError, ToolResult
+from hostcore import HostcoreError, ToolFailedError, ToolResult
+
+from .iterators import PIECE, IsStopped, drained, listed, never
+
+_AS_THEY_ARE = frozenset({str, int, bool, type(None)})
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_LONGEST_SEARCH = 1_000_000
+_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+
+
+class DataResult(ToolResult):
+    """A result that was made from a plain value, so its text only spells that value."""
 
 
 def failure(name: str, error: BaseException) -> ToolFailedError:
@@ -22,64 +35,241 @@ def _described(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
-def jsonable(value: Any) -> Any:
-    """Bytes become base64, numbers that JSON lacks become text, and so do unknown objects."""
-    if value is None or type(value) in (str, int, bool):
-        return value
+class _Conversion:
+    """One value's way to JSON data and text, in steps so short that the loop runs between them.
+
+    With `attached`, images and other content go there, and leave a note in their place.
+    """
+
+    def __init__(self, is_stopped: IsStopped, attached: list[Any] | None = None) -> None:
+        self._is_stopped = is_stopped
+        self._attached = attached
+        self._count = 0
+        # The large lists and dicts by id, each kept alive, with the number of values below it.
+        self._large: dict[int, tuple[object, int]] = {}
+
+    def data(self, value: Any) -> Any:
+        kind, before = type(value), self._count
+        made: Any
+        if kind is dict:
+            made = value.copy()
+            for key, item in made.items():
+                if type(key) is not str:
+                    return self.data(self._with_text_keys(made))
+                if type(item) not in _AS_THEY_ARE:
+                    made[key] = self.data(item)
+        elif kind is list or kind is tuple:
+            made = [item if type(item) in _AS_THEY_ARE else self.data(item) for item in value]
+        elif kind is float:
+            return value if value - value == 0 else json.dumps(value)
+        else:
+            return value if kind in _AS_THEY_ARE else self._other(value)
+        self._count += len(made) + 1
+        if self._count - before > PIECE:
+            self._large[id(made)] = made, self._count - before
+        if self._is_stopped():
+            raise asyncio.CancelledError
+        return made
+
+    def _with_text_keys(self, mapping: dict[Any, Any]) -> dict[str, Any]:
+        made = {}
+        for key, item in mapping.items():
+            name = key if isinstance(key := self.data(key), str) else json.dumps(key)
+            if name in made:
+                raise ValueError(f"two keys of one mapping are both written {name!r:.200}.")
+            made[name] = item
+        return made
+
+    def _other(self, value: Any) -> Any:
+        from . import foreign
+
+        if isinstance(value, Enum):
+            return self.data(value.value)
+        for kind, exact in ((str, str.__str__), (int, int.__index__), (float, float.__float__)):
+            if isinstance(value, kind):
+                return self.data(exact(value))
+        if (content := foreign.content_of(value)) is not None:
+            if self._attached is not None:
+                return self._attach(content)
+            if content is not value:
+                value = content.content[0] if len(content.content) == 1 else content.content
+                return self.data(value)
+        if (simple := foreign.simpler(value)) is value:
+            simple = self._by_pydantic(value)
+        elif isinstance(simple, Iterator):
+            simple = listed(simple, self._is_stopped)
+        return self.data(simple)
+
+    def _by_pydantic(self, value: Any) -> Any:
+        """Models, dates, decimals and the like. What it does not know comes back here."""
+        from pydantic_core import to_jsonable_python
+
+        from . import foreign
+
+        def unknown(inner: Any) -> Any:
+            return self.data(foreign.last_resort(inner) if inner is value else inner)
+
+        return to_jsonable_python(value, fallback=unknown)
+
+    def _attach(self, content: ToolResult) -> Any:
+        assert self._attached is not None
+        parts = []
+        for block in (whole := _checked(content, self._is_stopped)).content:
+            if block.get("type") == "text":
+                parts.append(block.get("text"))
+            else:
+                self._attached.append(block)
+                parts.append(f"[attachment {len(self._attached)}: {block.get('type')}]")
+        if whole.structured is not None:
+            return {"content": parts, "structured": whole.structured}
+        return parts[0] if len(parts) == 1 else parts
+
+    def text(self, data: Any) -> str:
+        """The JSON of what `data` made."""
+        if id(data) not in self._large:
+            return _encode(data)
+        if self._is_stopped():
+            raise asyncio.CancelledError
+        is_dict, pieces = type(data) is dict, []
+        entries = iter(data.items() if is_dict else data)
+        step = max(PIECE * len(data) // self._large[id(data)][1], 1)
+        while some := (dict if is_dict else list)(islice(entries, step)):
+            items = some.values() if isinstance(some, dict) else some
+            if self._large.keys().isdisjoint(map(id, items)):
+                pieces.append(_encode(some)[1:-1])
+            elif isinstance(some, dict):
+                pieces += (f"{_encode(key)}: {self.text(item)}" for key, item in some.items())
+            else:
+                pieces += map(self.text, some)
+        start, end = "{}" if is_dict else "[]"
+        pieces[0] = start + pieces[0]
+        pieces[-1] += end
+        return ", ".join(pieces)
+
+
+@contextmanager
+def _converting() -> Iterator[None]:
     try:
-        try:
-            text = json.dumps(value, default=_plain)
-        except TypeError:  # A key that JSON lacks, such as a date.
-            text = json.dumps(_with_text_keys(value))
-        return json.loads(text, parse_constant=str)
-    except (TypeError, ValueError, RecursionError) as error:
-        raise ToolFailedError(f"The tool's result has no JSON form: {error}") from error
+        yield
+    except HostcoreError:
+        raise
+    except Exception as error:  # Also from the value's own code, such as its `__str__`.
+        why = _described(error)
+        if isinstance(error, RecursionError):
+            why = "it contains itself, or is nested too deeply."
+        elif isinstance(error, TypeError | ValueError):
+            why = str(error)
+        raise ToolFailedError(f"The tool's result has no JSON form: {why}") from error
 
 
-def _plain(value: Any) -> Any:
-    """One step towards JSON. Bytes are not left to pydantic, whose base64 is the URL alphabet."""
-    if isinstance(value, bytes | bytearray | memoryview):
-        from base64 import b64encode
-
-        return b64encode(value).decode()
-    if isinstance(value, os.PathLike):
-        return os.fsdecode(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    if isinstance(value, Set | ValuesView):
-        return list(value)
-    if dataclasses.is_dataclass(type(value)) and not hasattr(value, "__pydantic_serializer__"):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    from pydantic_core import to_jsonable_python
-
-    return to_jsonable_python(value, fallback=str)
-
-
-def _with_text_keys(value: Any) -> Any:
-    if isinstance(value, dict):
-        keys = (key if isinstance(key, str) else json.dumps(key) for key in map(jsonable, value))
-        return dict(zip(keys, map(_with_text_keys, value.values()), strict=True))
-    if isinstance(value, list | tuple):
-        return list(map(_with_text_keys, value))
-    is_scalar = value is None or isinstance(value, str | int | float)
-    return value if is_scalar else _with_text_keys(_plain(value))
+def jsonable(value: Any, is_stopped: IsStopped = never) -> Any:
+    """Bytes become base64, images their content block, and numbers that JSON lacks become text."""
+    if type(value) in _AS_THEY_ARE:
+        return value
+    with _converting():
+        return _Conversion(is_stopped).data(value)
 
 
 def encodable(text: str) -> str:
     """Python spells a file name that is not UTF-8 with surrogates, which nothing can send on."""
-    return text if text.isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
+    if text.isascii():
+        return text
+    starts = range(0, len(text), _LONGEST_SEARCH)
+    return "".join(_SURROGATE.sub("\ufffd", text[i : i + _LONGEST_SEARCH]) for i in starts)
 
 
-def as_result(value: Any) -> ToolResult:
-    if isinstance(value, ToolResult):
-        return value
-    data = jsonable(value)
-    if data is None:
-        return ToolResult()
-    if isinstance(data, str):
-        return ToolResult([{"type": "text", "text": encodable(data)}])
-    written = json.dumps(data, ensure_ascii=False)
-    text = encodable(written)
-    return ToolResult(
-        [{"type": "text", "text": text}], data if text == written else json.loads(text)
-    )
+def _encodable_data(data: Any) -> Any:
+    if type(data) is dict:
+        return {encodable(key): _encodable_data(item) for key, item in data.items()}
+    if type(data) is list:
+        return [_encodable_data(item) for item in data]
+    return encodable(data) if type(data) is str else data
+
+
+def _text_block(text: str) -> dict[str, Any]:
+    return {"type": "text", "text": encodable(text)}
+
+
+def _checked(result: ToolResult, is_stopped: IsStopped) -> ToolResult:
+    """A result of plain data alone, whatever objects its author put in it."""
+    return ToolResult(*(_encodable_data(jsonable(part, is_stopped)) for part in result))
+
+
+def _content(value: Any, is_stopped: IsStopped) -> ToolResult | None:
+    """The value as content, if it is that, or a list of such with text between."""
+    if type(value) is dict or type(value) in _AS_THEY_ARE:
+        return None
+    is_list = type(value) in (list, tuple)
+    if is_list and all(type(item) is str for item in value):
+        return None
+    if is_list and any(type(item) in (dict, list, tuple, int, float) for item in value):
+        return None
+    from .foreign import content_of
+
+    if not is_list:
+        return content_of(value)
+    blocks: list[Any] = []
+    for item in value:
+        part = ToolResult([_text_block(item)]) if type(item) is str else content_of(item)
+        if part is None or part.structured is not None:
+            return None
+        blocks += part.content
+        if is_stopped():
+            raise asyncio.CancelledError
+    return ToolResult(blocks)
+
+
+def as_result(value: Any, is_stopped: IsStopped = never) -> ToolResult:
+    """`value` as content blocks and JSON data."""
+    if type(value) is str:
+        return DataResult([_text_block(value)])
+    with _converting():
+        if isinstance(value, Iterator):
+            value = listed(value, is_stopped)
+        if (content := _content(value, is_stopped)) is not None:
+            return _checked(content, is_stopped)
+        attached: list[Any] = []
+        conversion = _Conversion(is_stopped, attached)
+        if (data := conversion.data(value)) is None:
+            return DataResult()
+        written = data if type(data) is str else conversion.text(data)
+    block = _text_block(written)
+    if attached:  # As data it would lack them, and programs that find data look no further.
+        return ToolResult([block, *attached])
+    if type(data) is str:
+        return DataResult([block])
+    return DataResult([block], data if block["text"] == written else _encodable_data(data))
+
+
+def structured(value: Any, is_stopped: IsStopped) -> Any:
+    """The data in a result that an `output_schema` describes."""
+    if not isinstance(value, ToolResult) and type(value).__name__.endswith("ToolResult"):
+        value = as_result(value, is_stopped)
+    return jsonable(value.structured if isinstance(value, ToolResult) else value, is_stopped)
+
+
+def fitting_result(value: Any, is_stopped: IsStopped) -> ToolResult:
+    """`as_result` for a tool with an `output_schema`, which promises data, even if only text."""
+    result = as_result(value, is_stopped)
+    if result.structured is None and (data := structured(value, is_stopped)) is not None:
+        return result._replace(structured=_encodable_data(data))
+    return result
+
+
+def length(result: ToolResult) -> int:
+    """The characters of text and encoded data in it."""
+    blocks = result.content if isinstance(result.content, list) else ()
+    parts = (block.get("resource", block) for block in blocks if isinstance(block, dict))
+    texts = (p.get(key) for p in parts if isinstance(p, dict) for key in ("text", "data", "blob"))
+    return sum(len(text) for text in texts if isinstance(text, str))
+
+
+def value_of(result: DataResult) -> Any:
+    """The JSON data that it was made from."""
+    return result.text if result.structured is None and result.content else result.structured
+
+
+def sendable(value: Any) -> Any:
+    """`value` for another process: JSON data, or a `ToolResult` if it is more than that."""
+    result = as_result(drained(value))
+    return value_of(result) if isinstance(result, DataResult) else result

@@ -6,9 +6,10 @@ import asyncio
 import inspect
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
 from hostcore import (
@@ -20,10 +21,12 @@ from hostcore import (
     ToolTimeoutError,
     threads,
 )
+from hostcore.stdout import owns_process
 from hostcore_hookspecs.api.tools import Guard
 
 from . import EVENTS
 from .catalog import Entry
+from .iterators import SCALARS, drained, drained_off_loop, is_small
 from .results import failure
 
 if TYPE_CHECKING:
@@ -85,13 +88,14 @@ class StoppedError(Exception):
 
 
 class Watch:
-    """A `with` block that is interrupted at its caller's `deadline`, or after `timeout`.
+    """A `with` block that is interrupted at its caller's `deadline`, or at its own `expiry`.
 
     `leader` is the watch of the tool that passed its own deadline on. That tool's end stops the
     block, so here the leader's time is only told, and not enforced.
     """
 
     reason: Reason | None = None
+    may_block = False  # Whether it runs somebody's async tool.
     _cancels = _holds = 0
     _held_since = 0.0
 
@@ -100,13 +104,14 @@ class Watch:
         watchdog: Watchdog,
         signal: Cancellation | None,
         deadline: float,
-        timeout: float,
+        expiry: float,
         leader: Watch | None,
     ) -> None:
         task = asyncio.current_task()
         assert task
         self.deadline = deadline
-        self._expiry = expiry = time.monotonic() + timeout
+        self.began = time.monotonic()
+        self.expiry = expiry
         self.due = deadline if deadline < expiry else expiry
         self._watchdog = watchdog
         self._signal = signal
@@ -131,6 +136,8 @@ class Watch:
             self._signal.callbacks.discard(self._cancel_from_any_thread)
         _innermost.set(self._outer)
         self._outer = None  # Or tasks that are left behind could keep a growing chain of these.
+        if self.reason or (error and not isinstance(error, Exception)):
+            self._watchdog.abandoned_since = min(self._watchdog.abandoned_since, self.began)
         if self.reason and not isinstance(error, KeyboardInterrupt | GeneratorExit):
             raise asyncio.CancelledError if self.cancelled_by_caller() else StoppedError
 
@@ -138,12 +145,21 @@ class Watch:
     def is_running(self) -> bool:
         return self in self._watchdog.watches
 
+    def is_stopped(self) -> bool:
+        """Whether nobody waits for its work any more. Any thread may ask."""
+        return self.reason is not None or self not in self._watchdog.watches
+
+    @property
+    def is_overdue(self) -> bool:
+        is_cancelled = self.reason is not None or self._task.cancelling() > self._already
+        return is_cancelled or self.due <= time.monotonic()
+
     @property
     def end(self) -> float:
         """When its time is up, unless a person takes longer yet."""
         held = time.monotonic() - self._held_since if self._holds else 0
         return min(
-            self.deadline, self._expiry + held, self._leader.end if self._leader else math.inf
+            self.deadline, self.expiry + held, self._leader.end if self._leader else math.inf
         )
 
     @contextmanager
@@ -163,10 +179,10 @@ class Watch:
     def _hold(self, change: int) -> None:
         now = time.monotonic()
         if self._holds:
-            self._expiry += now - self._held_since
+            self.expiry += now - self._held_since
         self._holds, self._held_since = self._holds + change, now
         if self.is_running and not self.reason:
-            self.due = self.deadline if self._holds else min(self.deadline, self._expiry)
+            self.due = self.deadline if self._holds else min(self.deadline, self.expiry)
             self._watchdog.wake_by(self.due)
 
     def _cancel_from_any_thread(self) -> None:
@@ -197,6 +213,7 @@ class Watchdog:
 
     def __init__(self) -> None:
         self.watches: set[Watch] = set()
+        self.abandoned_since = math.inf  # When the first block began that was interrupted.
         self._timer: asyncio.TimerHandle | None = None
         self._due = math.inf
 
@@ -204,7 +221,10 @@ class Watchdog:
         if due < self._due:
             self._disarm()
             self._due = due
-            self._timer = asyncio.get_running_loop().call_later(due - time.monotonic(), self._fire)
+            # Without the caller's variables, which it would keep alive long after the call.
+            self._timer = asyncio.get_running_loop().call_later(
+                due - time.monotonic(), self._fire, context=Context()
+            )
 
     def _disarm(self) -> None:
         if self._timer:
@@ -223,6 +243,7 @@ class Watchdog:
         self._disarm()
         for watch in self.watches:
             watch.stop("closed")
+            self.abandoned_since = min(self.abandoned_since, watch.began)
 
 
 _T = TypeVar("_T")
@@ -282,6 +303,13 @@ class Call:
 _ON_TIMEOUT_SECONDS = 5
 
 
+class Clock:
+    """A tool's `timeout`, which the steps of one call share. `expiry` is when it runs out."""
+
+    timeout = expiry = math.inf
+    has_run = is_extended = False
+
+
 class Runner:
     """The runner of one Env's admitted calls, with their storage by session and agent."""
 
@@ -290,22 +318,42 @@ class Runner:
         self.storage: dict[str | None, dict[str | None, dict[object, dict[str, Any]]]] = {}
         self._env = env
 
-    def _watch(self, context: ToolContext, timeout: float = math.inf) -> Watch:
+    def _watch(self, context: ToolContext, expiry: float) -> Watch:
         call, deadline, leader = context.call, context.deadline, None
         if call and isinstance(call, Call) and deadline == call.deadline:
             leader = call.watch if call.watch.is_running else None
             deadline = leader.deadline if leader else call.watch.end
         deadline = math.inf if deadline is None else deadline
-        return Watch(self.watchdog, context.cancellation, deadline, timeout, leader)
+        return Watch(self.watchdog, context.cancellation, deadline, expiry, leader)
 
     @contextmanager
-    def preparing(self, name: str, context: ToolContext) -> Iterator[Watch]:
-        """For what a call needs first, such as a server's start, within its caller's limits."""
+    def step(self, name: str, context: ToolContext, clock: Clock | None = None) -> Iterator[Watch]:
+        """A step before or after the tool, within its caller's limits and, if given, its own."""
+        if clock and clock.is_extended:
+            context = context.changed(deadline=None, call=None)
+        watch = self._watch(context, clock.expiry if clock else math.inf)
         try:
-            with self._watch(context) as watch:
+            with watch:
                 yield watch
         except StoppedError:
+            if clock and watch.reason == "timeout":
+                raise step_timeout(name, clock) from None
             raise _stopped(name, watch.reason) from None
+        finally:
+            if clock:
+                clock.expiry = watch.expiry
+
+    @cached_property
+    def _unblocker(self) -> object:
+        from .program import Unblocker
+
+        return Unblocker(self.watchdog, _innermost.get)
+
+    def make_ready(self, entry: Entry) -> None:
+        """Before the first call of a tool whose code has been imported."""
+        is_others = entry.is_async and not (entry.is_hostcores or entry.tool.sandbox)
+        entry.may_block = bool(is_others and owns_process() and self._unblocker)
+        entry.is_ready = True
 
     async def run(
         self,
@@ -314,25 +362,30 @@ class Runner:
         values: dict[str, Any],
         context: ToolContext,
         limits: Limits,
-        default_timeout: float,
+        clock: Clock,
     ) -> Any:
         tool, call = entry.tool, None
         allowed = None if context.deadline is None else context.remaining
         if allowed == 0 or (context.cancellation and context.cancelled):
             raise _stopped(tool.name, "timeout" if allowed == 0 else "cancelled")
-        # A person may take any time to answer.
-        timeout = tool.timeout or (not tool.interactive and default_timeout) or math.inf
-        watch = self._watch(context, timeout)
+        watch = self._watch(context, clock.expiry)
+        if watch.began >= watch.expiry:
+            raise step_timeout(tool.name, clock)
+        watch.may_block, clock.has_run = entry.may_block, True
         if tool.sandbox or tool.on_timeout or entry.binder.takes_context:
             call = Call(self._env, entry, context, limits, watch)
             context = self._own_context(entry, context, call)
         token = None if limits is NO_LIMITS else in_force.set(limits)
         try:
             with watch:
-                if not tool.interactive:
-                    return await self._started(entry, values, context)
-                with watch.waiting_for_user():
-                    return await self._started(entry, values, context)
+                if tool.interactive:
+                    with watch.waiting_for_user():
+                        result = await self._started(entry, values, context, watch)
+                else:
+                    result = await self._started(entry, values, context, watch)
+                if type(result) not in SCALARS and entry.is_async and not is_small(result):
+                    result = await drained_off_loop(result, watch.is_stopped)
+                return result
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             is_cancelled = isinstance(error, asyncio.CancelledError) and watch.cancelled_by_caller()
             if call and (is_cancelled or watch.reason):
@@ -342,21 +395,28 @@ class Runner:
             if not watch.reason:
                 raise failure(tool.name, error) from error
         finally:
+            clock.expiry = watch.expiry
             if token:
                 in_force.reset(token)
-        stopped = _stopped(tool.name, watch.reason, min(timeout, allowed or math.inf))
+        stopped = _stopped(
+            tool.name, watch.reason, min(clock.timeout, allowed or math.inf), tool.sandbox
+        )
         if watch.reason == "timeout" and tool.on_timeout:
-            return await _instead(stopped, limits.run(tool.on_timeout, args, context))
+            result = await _instead(stopped, limits.run(tool.on_timeout, args, context))
+            clock.expiry, clock.is_extended = time.monotonic() + _ON_TIMEOUT_SECONDS, True
+            return result
         raise stopped
 
-    def _started(self, entry: Entry, args: dict[str, Any], context: ToolContext) -> Awaitable[Any]:
+    def _started(
+        self, entry: Entry, args: dict[str, Any], context: ToolContext, watch: Watch
+    ) -> Awaitable[Any]:
         if entry.tool.sandbox:
             from .sandbox.host import run_confined
 
             confined = entry.tool._replace(safe=entry.is_read_only(args))
             return run_confined(self._env, confined, args, context)
         work = entry.binder.bound(args, context)
-        return work() if entry.is_async else threads.in_thread(work)
+        return work() if entry.is_async else threads.in_thread(partial(_drained_here, work, watch))
 
     def _own_context(self, entry: Entry, context: ToolContext, call: Call) -> ToolContext:
         storage, name = None, entry.tool.storage
@@ -369,23 +429,54 @@ class Runner:
         )
 
 
-def _stopped(name: str, reason: Reason | None, seconds: float | None = None) -> ToolError:
+def _drained_here(work: Callable[[], Any], watch: Watch) -> Any:
+    """A sync tool's result, read in its own thread, which a database's cursor may insist on."""
+
+    async def later(pending: Any) -> Any:
+        value = await pending if inspect.isawaitable(pending) else pending
+        return await drained_off_loop(value, watch.is_stopped)
+
+    if type(result := work()) in SCALARS:
+        return result
+    if inspect.isawaitable(result) or isinstance(result, AsyncIterator):
+        return later(result)
+    return result if is_small(result) else drained(result, watch.is_stopped)
+
+
+def step_timeout(name: str, clock: Clock) -> ToolTimeoutError:
+    """The error of a call whose time ran out while the tool itself was not running."""
+    is_own = clock.expiry <= time.monotonic() and not clock.is_extended
+    when = f"after {clock.timeout:g} s" if is_own else "at its deadline"
+    if clock.has_run:
+        return ToolTimeoutError(
+            f"The tool {name!r} ran, but the call timed out {when}, while its result was being "
+            "filtered or converted."
+        )
+    return ToolTimeoutError(
+        f"The tool {name!r} did not run: the call timed out {when}, while the tool was being "
+        "imported or the call checked."
+    )
+
+
+def _stopped(
+    name: str, reason: Reason | None, seconds: float | None = None, is_confined: bool = False
+) -> ToolError:
     """Without `seconds`, the tool never started."""
     if reason != "timeout":
         why = "its Env closed" if reason == "closed" else "it was cancelled"
         return ToolCancelledError(f"The call of the tool {name!r} was stopped: {why}.")
     if seconds is None:
         return ToolTimeoutError(f"The tool {name!r} did not run: its deadline is past.")
-    return ToolTimeoutError(
-        f"The tool {name!r} timed out after {round(seconds, 2):g} s. It may have done part of its "
-        "work."
+    done = (
+        "It changed nothing in the project" if is_confined else "It may have done part of its work"
     )
+    return ToolTimeoutError(f"The tool {name!r} timed out after {round(seconds, 2):g} s. {done}.")
 
 
 async def _instead(timeout: ToolError, on_timeout: Awaitable[Any]) -> Any:
     try:
-        async with asyncio.timeout(_ON_TIMEOUT_SECONDS):
-            result = await on_timeout
+        async with asyncio.timeout(_ON_TIMEOUT_SECONDS) as limit:
+            result = await drained_off_loop(await on_timeout, limit.expired)
     except Exception as error:
         raise ToolTimeoutError(f"{timeout} Its on_timeout failed too: {error!r}") from error
     if result is None:

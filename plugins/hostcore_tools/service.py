@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
+from math import inf
 from types import FrameType
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -20,6 +21,7 @@ from hostcore import (
     ToolResult,
     Uses,
 )
+from hostcore.stdout import owns_process
 
 from .catalog import PROGRAM, Availability, Catalog, Entry, key_of
 from .definition import from_parts
@@ -71,12 +73,18 @@ class Tools:
     async def tool_info(self, name: str, context: ToolContext | None = None) -> ToolInfo:
         self._env.policy.enforce("tool", name)
         context = self._uses.context(self._context(context))
+        self.catalog.look_for(name, context)
         return (await self.catalog.serving(name, context))[0].info()
 
     async def tool_call(
-        self, name: str, args: Mapping[str, Any] | None = None, context: ToolContext | None = None
+        self,
+        name: str,
+        args: Mapping[str, Any] | None = None,
+        context: ToolContext | None = None,
+        *,
+        as_result: bool = False,
     ) -> Any:
-        return await self._calls.call(name, args, self._context(context))
+        return await self._calls.call(name, args, self._context(context), as_result)
 
     async def tool_call_batch(
         self,
@@ -133,8 +141,8 @@ class Tools:
         gone = [supplier.forget(tool) for tool in removed if not taken(tool.name)]
         self.catalog.announce([supplier.entry(t) for t in added if not taken(t.name)], gone)
 
-    def tools_rescan(self) -> None:
-        self.catalog.follow_files()
+    def tools_rescan(self, *, wait: bool = True) -> None:
+        self.catalog.files.follow(wait=wait)
 
     def tool_storage_clear(
         self, *, session_id: str | None = None, agent_id: str | None = None
@@ -146,8 +154,14 @@ class Tools:
                 storage.pop(session, None)
 
     def close(self) -> None:
+        since = min((each.began for each in self.catalog.files.importing.values()), default=inf)
         if "_calls" in vars(self):
             self._calls.runner.watchdog.close()
+            since = min(since, self._calls.runner.watchdog.abandoned_since)
+        if since < inf and owns_process():
+            from .program import abandon
+
+            abandon(since)
 
 
 class Sessions:

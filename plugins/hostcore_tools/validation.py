@@ -12,12 +12,12 @@ from hostcore import (
     ToolArgumentsError,
     ToolError,
     ToolFailedError,
-    ToolResult,
     schemas,
 )
 from hostcore.text import did_you_mean
 
-from .results import jsonable
+from .iterators import IsStopped
+from .results import structured
 
 MOST_FAULTS = 10
 _LONGEST = 300
@@ -147,14 +147,12 @@ class OutputCheck:
         # Masked: a result that is refused must not reach the caller inside the message.
         self._compiled = _compiled(name, "output_schema", schema, mask="the value")
 
-    def __call__(self, result: Any) -> Any:
-        if isinstance(result, Iterator):  # The check would use it up.
-            result = jsonable(result)
-        data = jsonable(result.structured if isinstance(result, ToolResult) else result)
+    def __call__(self, result: Any, is_stopped: IsStopped) -> None:
+        data = structured(result, is_stopped)
         try:
             schemas.check_data([data])
             if self._compiled.is_valid(data):
-                return result
+                return
             error = next(self._compiled.iter_errors(data))
             fault = located(error.instance_path, cut(error.message))
         except ValueError as error:

@@ -545,12 +545,18 @@ class ToolMembers(Protocol):
         """
 
     async def tool_call(
-        self, name: str, args: Mapping[str, Any] | None = None, context: ToolContext | None = None
+        self,
+        name: str,
+        args: Mapping[str, Any] | None = None,
+        context: ToolContext | None = None,
+        *,
+        as_result: bool = False,
     ) -> Any:
         """Run one tool, after policy, safe mode, validation, the check hooks and the guards.
 
-        Gives what the tool returned, as the result filters leave it. Raises `PolicyError`, a
-        `ToolError`, `ResultWithheldError`, or what a check hook raised.
+        Gives what the tool returned, with a list for each iterator, as the result filters leave
+        it. With `as_result` it gives the `tool_result` of that, made off the loop and in the call's
+        time. Raises `PolicyError`, a `ToolError`, `ResultWithheldError`, or what a check raised.
         """
 
     async def tool_call_batch(
@@ -564,7 +570,7 @@ class ToolMembers(Protocol):
         """
 
     def tool_result(self, value: Any) -> ToolResult:
-        """Whatever a tool returned, as content blocks and JSON data."""
+        """Whatever a tool returned, as content blocks and JSON data, or `ToolFailedError`."""
 
     def tool_add(
         self,
@@ -590,8 +596,11 @@ class ToolMembers(Protocol):
     ) -> None:
         """For the `ToolSource` whose key is `source`: announce tools, and be asked from now on."""
 
-    def tools_rescan(self) -> None:
-        """Follow edits to tool files now, as a listing does, but ask no source and no check."""
+    def tools_rescan(self, *, wait: bool = True) -> None:
+        """Follow edits to tool files now, as a listing does, but ask no source and no check.
+
+        Without `wait` they are imported in threads, and the events come when each is done.
+        """
 
     def tool_storage_clear(
         self, *, session_id: str | None = None, agent_id: str | None = None

@@ -1,3 +1,8 @@
+import os
+from functools import partial
+
+import pytest
+
 from hostcore import Folder
 from support.plugins import bundle, marking, runs
 
@@ -77,3 +82,21 @@ async def test_a_folder_with_an_unset_variable_is_skipped_and_reported(sandbox):
     file = sandbox.write("user/settings.yaml", "tools: ['${ABSENT}/tools']")
     async with sandbox.open() as env:
         assert env.problems[0].startswith(f"{file}: tools uses ${{ABSENT}}")
+
+
+@pytest.mark.parametrize("folder", ["tools", "plugins", "providers"])
+@pytest.mark.parametrize("make", [os.mkfifo, os.mkdir, partial(os.symlink, os.devnull)])
+def test_what_is_no_regular_file_is_reported_and_costs_only_itself(sandbox, folder, make):
+    good = sandbox.write(f"user/{folder}/good.py", bundle("good"))
+    make(good.with_name("x.py"))
+    result = sandbox.run("tools", "call", "good", timeout=60)
+    assert result.stdout == "found\n"
+    assert "x.py" in result.stderr and "not a regular file" in result.stderr
+
+
+async def test_a_fifo_that_appears_while_running_is_reported(sandbox):
+    good = sandbox.write("user/tools/good.py", bundle("good"))
+    async with sandbox.open() as env:
+        os.mkfifo(good.with_name("x.py"))
+        assert "good" in await env.tools()
+        assert "not a regular file" in env.problems[0]

@@ -79,3 +79,9 @@ async def test_any_other_false_answer_refuses_too(checked, answer):
     async with checked(lambda: answer) as env:
         with pytest.raises(ToolRefusedError):
             await env.tool_call("write", {"lines": []})
+
+
+async def test_a_check_never_meets_a_call_that_lacks_an_argument(checked):
+    async with checked(lambda args: args["lines"]) as env:
+        with pytest.raises(ToolArgumentsError, match='"lines" is a required property'):
+            await env.tool_call("write", {})

@@ -1,0 +1,128 @@
+"""Other libraries' objects in a result. They are known by name or method, and none is imported."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+from base64 import b64encode
+from collections import UserString
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
+from io import BytesIO
+from types import SimpleNamespace
+from typing import Any
+
+from hostcore import ToolFailedError, ToolResult
+
+_MCP_BLOCKS = {"TextContent", "ImageContent", "AudioContent", "EmbeddedResource", "ResourceLink"}
+# The MCP SDK's and FastMCP's `Image`, `Audio`, `File` and `ToolResult`.
+_TO_MCP = ("to_image_content", "to_audio_content", "to_resource_content", "to_mcp_result")
+# Arrays and tables, whose text leaves out the middle: numpy and torch, polars, pyarrow.
+_TO_LIST = ("tolist", "to_dicts", "to_pylist", "to_list")
+_PNG_MODES = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA")
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
+
+
+def _classes(value: Any, *packages: str) -> set[str]:
+    """The names of the value's classes that come from these packages."""
+    return {c.__name__ for c in type(value).__mro__ if c.__module__.partition(".")[0] in packages}
+
+
+def content_of(value: Any) -> ToolResult | None:
+    """An image, a sound, a file or one of MCP's own objects, as content; None for anything else."""
+    if isinstance(value, ToolResult):
+        return value
+    kind = type(value)
+    for method in _TO_MCP:
+        if hasattr(kind, method):
+            return _from_mcp(getattr(value, method)())
+    if _classes(value, "mcp", "mcp_types") & {*_MCP_BLOCKS, "CallToolResult"}:
+        return _from_mcp(value)
+    if "BinaryContent" in _classes(value, "pydantic_ai"):
+        return _media(value.data, value.media_type)
+    if "Image" in _classes(value, "PIL"):
+        return _picture(value)
+    if "Figure" in _classes(value, "matplotlib"):
+        value.savefig(file := BytesIO(), format="png")
+        return _media(file.getvalue(), "image/png")
+    if hasattr(kind, "_repr_png_") and isinstance(png := value._repr_png_(), bytes):
+        return _media(png, "image/png")
+    return None
+
+
+def _from_mcp(value: Any) -> ToolResult:
+    if isinstance(value, list | tuple):  # FastMCP's blocks, or those with structured data.
+        return ToolResult(*value) if isinstance(value, tuple) else ToolResult(value)
+    data = value.model_dump(mode="json", by_alias=True, exclude_none=True)
+    if "content" not in data:
+        return ToolResult([data])
+    result = ToolResult(data["content"], data.get("structuredContent"), data.get("_meta"))
+    if data.get("isError"):
+        raise ToolFailedError(result.text or "The tool failed, and gave no reason.", result)
+    return result
+
+
+def _picture(image: Any) -> ToolResult:
+    if image.mode in ("I", "F"):  # A conversion would clip its values.
+        raise ValueError(f"no image format holds the mode {image.mode!r}. Convert the image first.")
+    file, is_animated = BytesIO(), getattr(image, "is_animated", False)
+    if image.mode not in _PNG_MODES:
+        image = image.convert("RGBA" if image.mode[-1] in "Aa" else "RGB")
+    image.save(file, "PNG", save_all=is_animated, exif=image.info.get("exif"))
+    return _media(file.getvalue(), "image/png")
+
+
+def _media(data: bytes, mime_type: str) -> ToolResult:
+    kind, text = mime_type.partition("/")[0], b64encode(data).decode()
+    if kind in ("image", "audio"):
+        return ToolResult([{"type": kind, "data": text, "mimeType": mime_type}])
+    resource = {"uri": "attachment:file", "mimeType": mime_type, "blob": text}
+    return ToolResult([{"type": "resource", "resource": resource}])
+
+
+def simpler(value: Any) -> Any:
+    """One step towards JSON data. An iterator stands for a list."""
+    kind = type(value)
+    if isinstance(value, bytes | bytearray | memoryview):
+        return b64encode(value).decode()  # pydantic's has the alphabet of URLs.
+    if isinstance(value, os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, SimpleNamespace):
+        return vars(value)
+    if not hasattr(kind, "__pydantic_serializer__"):
+        if dataclasses.is_dataclass(kind):
+            return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        if fields := getattr(kind, "__attrs_attrs__", None):
+            return {field.name: getattr(value, field.name) for field in fields if field.repr}
+    if tables := _classes(value, "pandas") & {"DataFrame", "Series"}:
+        # The one layout that keeps the index, and columns of the same name.
+        return (value.to_frame() if "Series" in tables else value).to_dict("split")
+    if _classes(value, "pandas") & {"NAType", "NaTType"}:
+        return None
+    if _classes(value, "numpy") and getattr(getattr(value, "dtype", None), "kind", "") in (*"mM",):
+        value = value.astype(str)  # Times in nanoseconds would become bare numbers.
+    for method in _TO_LIST:
+        if hasattr(kind, method):
+            return getattr(value, method)()
+    is_text = isinstance(value, str | UserString)
+    if isinstance(value, Iterator | Sequence | Set | ValuesView) and not is_text:
+        return iter(value)
+    return value
+
+
+def last_resort(value: Any) -> Any:
+    """An unknown object's own text, or its items. Python's `<name at 0x...>` tells nothing."""
+    has_text = type(value).__str__ is not object.__str__
+    if not has_text and isinstance(value, Iterable) and not isinstance(value, type):
+        if hasattr(value, "keys") and hasattr(value, "__getitem__"):
+            return dict(value)  # Its items are only its keys.
+        return iter(value)
+    text = str(value)
+    if _ADDRESS.search(text) or (text[:1] + text[-1:] == "<>" and not has_text):
+        raise TypeError(
+            f"it holds an object of type {type(value).__name__}, which has no meaningful text. "
+            "The tool must return data, text or an image: tell its author."
+        )
+    return text
