@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+from contextlib import suppress
 from fnmatch import fnmatchcase, translate
 from glob import iglob
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hostcore.files import listing
+from hostcore import FileError
+from hostcore.files import listing, read_text
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -24,14 +26,30 @@ _USUAL = (
 )
 _IS_USUAL = re.compile("|".join(map(translate, _USUAL)), re.IGNORECASE).match
 _PUBLIC = (".example", ".sample", ".template", ".dist", ".pub")
+# These are often committed with no secret in them, and `git diff` fails on a file that is hidden.
+_HARMLESS_LINE = {
+    ".npmrc": re.compile(
+        r"(?i)(?!.*(auth|token|passw|secret|key|//.*@)).*=.*|[^=]*=\s*\$\{\w+\}|[#;][^=]*|"
+    ),
+    ".envrc": re.compile(r"(use|layout|dotenv\w*|source_\w+|watch_file|PATH_add)\b[^=]*|#[^=]*|"),
+}
+
+
+def _is_harmless(path: Path) -> bool:
+    if line := _HARMLESS_LINE.get(path.name):
+        with suppress(FileError):
+            return all(
+                line.fullmatch(text.strip()) for text in (read_text(path, 4096) or "").splitlines()
+            )
+    # `.env` is also a common name for a virtual environment.
+    return os.path.exists(path / "pyvenv.cfg")
 
 
 def hidden(env: Env) -> list[Path]:
     """Those that exist, by their own names: some may be links."""
     project, store, key = env.folder, env.settings_store, ("sandbox", "hide")
     names = [name for name in listing(project) if _IS_USUAL(name) and not name.endswith(_PUBLIC)]
-    # `.env` is also a common name for a virtual environment.
-    names = [name for name in names if not os.path.exists(project / name / "pyvenv.cfg")]
+    names = [name for name in names if not _is_harmless(project / name)]
     # Every layer counts, so that a project's list cannot shorten the user's.
     lists = (origin.value for origin in store.explain(key) if not origin.ignored)
     names += _matches(project, [g for globs in lists if isinstance(globs, list) for g in globs])

@@ -322,6 +322,24 @@ async def test_a_secret_stays_hidden_when_an_editor_saves_it(sandbox, env, tool)
     assert await during(env, "", save, "cat .env; echo done", tool) == "done\n"
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "is_shown"),
+    [
+        (".npmrc", "# pnpm\nsave-exact=true\n\n//npm.example/:_authToken=${TOKEN}\n", True),
+        (".npmrc", "save-exact=true\n//npm.example/:_authToken=hunter2\n", False),
+        (".npmrc", "; _password=hunter2\n", False),
+        (".npmrc", "registry=https://me:hunter2@npm.example\n", False),
+        (".envrc", "use flake\ndotenv_if_exists\n", True),
+        (".envrc", "use flake\nexport STRIPE=hunter2\n", False),
+    ],
+)
+async def test_an_often_committed_file_is_hidden_unless_plainly_harmless(
+    sandbox, env, name, text, is_shown
+):
+    sandbox.write(f"project/{name}", text)
+    assert bool(await succeeding(env, f"cat {name}", tool="look")) == is_shown
+
+
 async def test_a_virtual_environment_named_env_is_no_secret(sandbox, env):
     sandbox.write("project/.env/pyvenv.cfg", "")
     assert await succeeding(env, "cat .env/pyvenv.cfg", "touch .env/a") == ["cat .env/pyvenv.cfg"]
@@ -330,7 +348,7 @@ async def test_a_virtual_environment_named_env_is_no_secret(sandbox, env):
 async def test_any_layer_hides_more_and_only_a_trusted_one_shows(sandbox):
     files = [".env", ".npmrc", "mine/a", "deep/er/b.secret", "theirs"]
     for file in files:
-        sandbox.write(f"project/{file}", "")
+        sandbox.write(f"project/{file}", "hunter2")
     sandbox.write("user/settings.yaml", "sandbox: {hide: [mine/, '**/*.secret'], show: [.npmrc]}")
     sandbox.write("project/.hostcore/settings.yaml", "sandbox: {hide: [theirs], show: [.env]}")
     async with sandbox.open(strict=False) as env:
@@ -346,7 +364,7 @@ async def test_what_policy_hides_cannot_be_shown(sandbox):
             return Policy(locked={"sandbox.hide": [".env"]})
 
     sandbox.write("project/.env", "")
-    sandbox.write("project/.npmrc", "")
+    sandbox.write("project/.npmrc", "hunter2")
     sandbox.write("user/settings.yaml", "sandbox: {show: ['*']}")
     async with sandbox.open(overlays=[Overlay()]) as env:
         assert await succeeding(env, "cat .env", "cat .npmrc") == ["cat .npmrc"]
