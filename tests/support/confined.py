@@ -38,6 +38,10 @@ async def paused_look(before: str, after: str, context: ToolContext):
 def py(code: str):
     exec(code)
 
+@tool(sandbox=True)
+def value(code: str):
+    return eval(code)
+
 @tool(sandbox=True, safe=True)
 def look(script: str):
     return shell(script)

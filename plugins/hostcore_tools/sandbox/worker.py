@@ -28,7 +28,7 @@ from hostcore import (
     ToolContext,
     ToolResult,
 )
-from hostcore_tools.results import failure, jsonable
+from hostcore_tools.results import failure, jsonable, sendable
 from hostcore_tools.sandbox.code import LOOSE_FOLDER
 from hostcore_tools.signatures import Binder
 
@@ -100,6 +100,7 @@ def _outcome(job: dict[str, Any], host: Host, context: ToolContext) -> list[Any]
             result = host.wait(result)
         if result is NotImplemented:
             return ["declined"]
+        result = sendable(result)
         return ["content", *result] if isinstance(result, ToolResult) else ["value", result]
     except ToolArgumentsError as error:
         return ["arguments", str(error)]

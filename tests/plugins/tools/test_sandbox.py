@@ -245,6 +245,15 @@ def is_alive(process):
         return process.status() != psutil.STATUS_ZOMBIE
 
 
+async def test_results_are_converted_as_without_a_sandbox(env):
+    assert await env.tool_call("value", {"code": "(n for n in range(3))"}) == [0, 1, 2]
+    assert await env.tool_call("value", {"code": "''"}) == ""
+    with pytest.raises(ToolFailedError, match="ZeroDivisionError"):
+        await env.tool_call("value", {"code": "(1 / n for n in range(3))"})
+    with pytest.raises(ToolFailedError, match="object"):
+        await env.tool_call("value", {"code": "object()"})
+
+
 async def test_types_context_and_failures_cross_the_boundary(env):
     async def on_ask(question):
         return "Ada"
