@@ -213,6 +213,7 @@ async def _token(
     with suppress(KeyError, TypeError, ValueError, OverflowError):
         # Zero would have the token refreshed without pause; a refusal renews it well enough.
         if (lifetime := int(float(answer["expires_in"]))) > 0:
+            auth["issued_at"] = now = int(time.time())
             # Counted short, so that a token does not run out between its check and its use.
-            auth["expires_at"] = int(time.time()) + lifetime - min(lifetime // 4, 60)
+            auth["expires_at"] = now + lifetime - min(lifetime // 4, 60)
     return auth

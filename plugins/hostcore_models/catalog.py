@@ -127,7 +127,8 @@ class Refresher:
     async def ready(self) -> None:
         self.start()
         while waiting := [w for w in self._workers.values() if not w.has_answered.is_set()]:
-            await waiting[0].has_answered.wait()
+            for worker in waiting:
+                await worker.has_answered.wait()
 
     async def _work(self, name: str, has_answered: asyncio.Event) -> None:
         failures = 0
@@ -202,8 +203,8 @@ class Catalog:
             for name, record in state.records.items()
             if secret or not record.secret
         }
-        for name in records.keys() & self.last_used.times.keys():
-            records[name] = records[name]._replace(last_used=self.last_used.times[name])
+        for name, when in self.last_used.of(records).items():
+            records[name] = records[name]._replace(last_used=when)
         return self._extras.added_to(records)
 
     async def models_ready(self) -> None:
@@ -221,7 +222,8 @@ class Catalog:
     def connection(self, selector: str | None = None, remember: bool = True) -> Connection:
         from .connection import ModelConnection, select
 
-        self.update()
+        named = self.env.settings.get("model") if selector is None else selector
+        self.update(str(named).partition("/")[0])
         state, model = select(self.env, self.states, self.last_used, selector)
         connection = ModelConnection(self.resolver, state, model)
         if remember:
@@ -264,11 +266,15 @@ class Catalog:
                 states[name] = self.state_of(endpoint, self.cached(endpoint))
         return states
 
-    def update(self) -> None:
-        """Follow the settings and variables as they are now."""
+    def update(self, name: str | None = None) -> None:
+        """Follow the settings and variables as they are now, if they change the endpoint `name`."""
         # A tool on a worker thread only reads; the loop hears of changed settings by itself.
-        if self._is_on_loop():
+        if self._is_on_loop() and not (name and self._is_unchanged(name)):
             self._replace(self._resolve())
+
+    def _is_unchanged(self, name: str) -> bool:
+        state, entries = self.states.get(name), self.resolver.entries_of(name)
+        return bool(state and entries and state.endpoint == self.resolver.resolve(name, entries))
 
     def _is_on_loop(self) -> bool:
         return asyncio._get_running_loop() is self.env.loop
@@ -294,13 +300,20 @@ class Catalog:
 
     def put(self, endpoint: Endpoint, listing: Listing, *, save: bool = True) -> None:
         """Take a list, unless the endpoint has changed since it was asked for."""
-        states = self._resolve()
-        state = states.get(endpoint.name)
+        name = endpoint.name
+        # Each answer comes here, so the usual one must not cost a look at every endpoint.
+        states = self.states if self._is_unchanged(name) else self._resolve()
+        state, changed = states.get(name), {}
         if state and state.endpoint.fingerprint == endpoint.fingerprint:
-            states[endpoint.name] = self.state_of(state.endpoint, listing)
+            changed[name] = self.state_of(state.endpoint, listing)
             if save and self.env.options["auth"] and not self._is_private(endpoint):
                 self._cache.write(state.endpoint, listing)
-        self._replace(states)
+        if states is not self.states:
+            self._replace(states | changed)
+        elif changed:
+            before = {name: states[name]}
+            states.update(changed)
+            self._announce(_visible(before), _visible(changed))
 
     def forget(self, name: str, cached: bool) -> None:
         """Stop detecting an endpoint; with `cached`, delete its list and its times."""
@@ -317,6 +330,9 @@ class Catalog:
         self.states = states
         self._extras.clear()
         self.refresher.align()
+        self._announce(before, after)
+
+    def _announce(self, before: dict[str, EndpointState], after: dict[str, EndpointState]) -> None:
         for name in sorted(before.keys() - after.keys()):
             EVENTS.removed(self.env, "endpoint", before[name].info)
         for name in sorted(after.keys() - before.keys()):

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _OVERVIEW_SECONDS = 3
 _SHORT_WAIT_SECONDS = 1.5
+_UNKNOWN = "unknown"
 _DAY = 24 * 3600
 _OWN_FIELDS = ModelInfo._fields[: ModelInfo._fields.index("extra")]
 
@@ -92,8 +93,10 @@ def _row(record: ModelInfo) -> dict[str, Any]:
 
 def _price(row: Mapping[str, Any]) -> str:
     if not row["price"]:
-        return ""
-    return " / ".join("?" if amount is None else f"{amount:g}" for amount in row["price"].values())
+        return _UNKNOWN
+    return " / ".join(
+        _UNKNOWN if amount is None else f"{amount:g}" for amount in row["price"].values()
+    )
 
 
 def _features(row: Mapping[str, Any]) -> str:
@@ -108,7 +111,7 @@ def _features(row: Mapping[str, Any]) -> str:
 
 _COLUMNS = (
     "name",
-    ("context", lambda row: row["context_window"]),
+    ("context", lambda row: row["context_window"] or _UNKNOWN),
     ("$/Mtok", _price),
     "origin",
     ("features", _features),

@@ -10,6 +10,7 @@ from hostcore import Credentials, EndpointError, NotFoundError
 from hostcore.masking import MASK
 from hostcore.text import did_you_mean
 from hostcore.tree import detached, format_key
+from hostcore_hookspecs.api.placeholders import check_placeholders
 
 from .endpoints import Endpoint
 from .last_used import LastUsed
@@ -58,9 +59,9 @@ def select(
 
 def _default_model(state: EndpointState, last_used: LastUsed) -> str:
     """The model for an endpoint named alone: the one last used there, or its only one."""
-    records, times = state.records, last_used.times
-    if used := records.keys() & times.keys():
-        return records[max(used, key=times.__getitem__)].model
+    records = state.records
+    if used := last_used.of(records):
+        return records[max(used, key=used.__getitem__)].model
     public = [record for record in records.values() if not record.secret]
     if len(public) == 1:
         return public[0].model
@@ -121,7 +122,9 @@ class ModelConnection:
     async def auth_set(self, data: str | Mapping[str, Any]) -> None:
         resolver = self._resolver
         now = resolver.current(self._resolved)
-        entries = resolver.entries()[now.name]
+        entries = resolver.entries_of(now.name)
+        if isinstance(key := data.get("key") if isinstance(data, Mapping) else data, str):
+            check_placeholders(key, "The key")
         owner = next((e for e in reversed(entries) if e.file or e.data.get("auth")), entries[-1])
         await resolver.env.service(Credentials).store(now.name, owner.file, now.url, data)
         self._adopt(resolver.current(now))

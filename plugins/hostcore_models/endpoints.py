@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from hashlib import sha256
@@ -10,16 +11,32 @@ from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hostcore import EndpointError, ModelProtocol, Provider
+from hostcore import EndpointError, ModelProtocol, Provider, SettingsError
 from hostcore.masking import masked
 from hostcore_hookspecs.api.login import LOGIN_FILES
 from hostcore_hookspecs.api.models import FailureKind
+from hostcore_hookspecs.api.placeholders import check_placeholders
 
 if TYPE_CHECKING:
     from hostcore import Env
 
 
 DETECTED = "detected"
+_CLOCK_SKEW_SECONDS = 60
+
+
+def is_ahead(stored: float) -> bool:
+    """Whether a stored time was noted under a clock that has since been set back."""
+    return stored > time.time() + _CLOCK_SKEW_SECONDS
+
+
+def expanded(env: Env, text: str, where: str) -> str:
+    """`env.expand`, which also refuses the placeholders that it would leave as they are."""
+    try:
+        check_placeholders(text, where)
+    except SettingsError as error:
+        raise EndpointError(str(error), "settings") from None
+    return env.expand(text, where)
 
 
 class Entry(NamedTuple):
@@ -97,11 +114,17 @@ def _sendable(value: str, what: str) -> str:
 
 def _key(env: Env, auth: Mapping[str, Any]) -> str | None:
     if "access_token" in auth:
-        # An issuer chose this text, so it is never read as a variable's name.
-        return _sendable(auth["access_token"], "Its token")
+        # An issuer's text is never read as a variable's name. A hand-written one has no origin.
+        token = auth["access_token"]
+        if "origin" not in auth and expanded(env, token, "Its access_token") != token:
+            raise EndpointError("Its access_token takes no ${NAME}. Name it `key`.", "settings")
+        return _sendable(token, "Its token")
     if "key" not in auth:
-        raise EndpointError("Its auth has no `key` or `access_token`. Give one.", "settings")
-    return _sendable(env.expand(auth["key"], "Its auth"), "Its key") or None
+        raise EndpointError(
+            "Its auth has no `key` or `access_token`. Give the key, or ${NAME} for a variable.",
+            "settings",
+        )
+    return _sendable(expanded(env, auth["key"], "Its auth"), "Its key") or None
 
 
 def credential_for(
@@ -136,7 +159,7 @@ def credential_for(
     for name, value in headers.items():
         if not re.fullmatch(_HEADER_NAME, name, re.ASCII):
             raise EndpointError(f"{name!r} is not a header's name. Correct it.", "settings")
-        headers[name] = _sendable(env.expand(value, f"Its header {name}"), f"Its header {name}")
+        headers[name] = _sendable(expanded(env, value, f"Its header {name}"), f"Its header {name}")
     if given is None:
         return Credential(headers=headers, withheld=withheld)
     entry, auth = given
@@ -204,12 +227,16 @@ class Endpoint(NamedTuple):
 
     @property
     def renew_at(self) -> float:
-        return float(self.credential.auth.get("expires_at", inf)) if self.is_renewable else inf
+        if not self.is_renewable:
+            return inf
+        auth = self.credential.auth
+        return 0 if is_ahead(auth.get("issued_at", 0)) else float(auth.get("expires_at", inf))
 
     @property
     def cache_key(self) -> str:
         """What must be equal for a cached list to be this endpoint's at all."""
-        return digest(self.provider.name, self.url, self.settings.get("list", True))
+        has_list, prices = self.settings.get("list", True), self.settings.get("prices")
+        return digest(self.provider.name, self.url, has_list, prices)
 
     @property
     def fingerprint(self) -> str:

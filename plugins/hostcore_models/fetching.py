@@ -5,17 +5,22 @@ from __future__ import annotations
 import asyncio
 import re
 import time
+from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hostcore import Api, EndpointError, HostcoreError, Model, ModelProtocol, Price, Provider
-from hostcore.text import one_line
+from hostcore.http import is_loopback, origin_of
+from hostcore.text import did_you_mean, one_line
 
 from .endpoints import LONGEST_WAIT_SECONDS, Endpoint, Failure
 from .http import open_api
 from .providers import Providers
 from .resolution import Resolver
 from .state import Listing
+
+if TYPE_CHECKING:
+    from genai_prices.types import Provider as Vendor
 
 MAX_MODELS = 200_000
 _IMPLAUSIBLE = 10**12
@@ -74,20 +79,36 @@ def _base(price: Any) -> float | None:
     return None if price is None else float(getattr(price, "base", price))
 
 
+def _named_vendor(endpoint: Endpoint) -> str | None:
+    """Whose list prices hold, by the settings or the provider. A compatible server has its own."""
+    provider, url = endpoint.provider, endpoint.url
+    is_vendors = origin_of(provider.url) == origin_of(url) if provider.url else not is_loopback(url)
+    return endpoint.settings.get("prices") or (provider.prices if is_vendors else None)
+
+
+def _serves(vendor: Vendor, url: str) -> bool:
+    # Some patterns stop at the host's name, and would match api.openai.com.example too.
+    return bool(re.match(rf"(?:{vendor.api_pattern})(?:(?<=[./:])|(?![\w.-]))", f"{url}/"))
+
+
 def _with_prices(endpoint: Endpoint, models: list[Model]) -> list[Model]:
     """`models` with the context windows and prices that only genai-prices knows.
 
     That is slow to import, so this runs on a thread, and its result is cached with the list.
     """
-    is_hosted = endpoint.provider.prices or endpoint.url.startswith("https:")
+    named = _named_vendor(endpoint)
+    is_hosted = named or endpoint.url.startswith("https:")
     if not is_hosted or all(model.context_window and model.price for model in models):
         return models
     from genai_prices.data_snapshot import get_snapshot
 
     vendors = get_snapshot().providers
-    at_url = next((v for v in vendors if re.match(v.api_pattern, endpoint.url + "/")), None)
-    vendor = at_url or next((v for v in vendors if v.id == endpoint.provider.prices), None)
-    if vendor is None:
+    by_id, is_chosen = {vendor.id: vendor for vendor in vendors}, "prices" in endpoint.settings
+    if is_chosen and named not in by_id:
+        near = did_you_mean(str(named), by_id) or f" There are: {', '.join(by_id)}."
+        raise EndpointError(f"Its `prices` names no known vendor.{near}", "settings")
+    at_url = None if is_chosen else next((v for v in vendors if _serves(v, endpoint.url)), None)
+    if (vendor := at_url or by_id.get(named or "")) is None:
         return models
     # Behind a gateway, a loose pattern must not claim a model of some other maker.
     families = None if at_url else {_family(known.id) for known in vendor.models}
@@ -215,5 +236,7 @@ async def fetch_listing(
         failure = _failure(endpoint, error, time.monotonic() - started)
     except HostcoreError as error:
         failure = Failure("settings", str(error))
-    written = await make_listing(endpoint, [])
+    written = Listing(endpoint.fingerprint, asked_at=time.time())
+    with suppress(EndpointError):  # A wrong `prices`, which is then the failure itself.
+        written = await make_listing(endpoint, [])
     return written._replace(listed_at=old.listed_at, models=old.models, failure=failure)

@@ -89,20 +89,23 @@ def _connection_error(url: str, error: Exception, credential: Credential) -> End
     )
 
 
-def _retry_after(response: Response, body: str) -> float | None:
+def retry_after(headers: Mapping[str, str], body: str) -> float | None:
     """The seconds to wait. Some vendors give milliseconds, and Google puts it in the body."""
     from email.utils import parsedate_to_datetime
 
-    text = response.headers.get("Retry-After", "").strip()
+    text = headers.get("retry-after", "").strip()
     for pattern, source, per_second in (
-        (f"^{_NUMBER}$", response.headers.get("Retry-After-Ms", ""), 1000),
+        (f"^{_NUMBER}$", headers.get("retry-after-ms", ""), 1000),
         (f"^{_NUMBER}$", text, 1),
         (f'"retryDelay": ?"{_NUMBER}s"', body, 1),
     ):
         if found := re.search(pattern, source):
             return float(found[1]) / per_second
+    now = time.time()
+    with suppress(ValueError, OverflowError):  # A date is by the server's clock, not by ours.
+        now = parsedate_to_datetime(headers.get("date", "")).timestamp()
     with suppress(ValueError, OverflowError):
-        return max(parsedate_to_datetime(text).timestamp() - time.time(), 0)
+        return max(parsedate_to_datetime(text).timestamp() - now, 0)
     return None
 
 
@@ -125,7 +128,7 @@ def _status_error(
     status, body, origin = response.status_code, content.decode(errors="replace"), origin_of(url)
     words = one_line(credential.masked(_error_message(body))).strip()[:300].rstrip(".")
     said = f"(HTTP {status}{words and ': '}{words})"
-    wait = _retry_after(response, body) if status == 429 or status >= 500 else None
+    wait = retry_after(response.headers, body) if status == 429 or status >= 500 else None
     later = f"Try again in {math.ceil(wait)} s." if wait else "Try again later."
     kind: FailureKind
     if status in (401, 403) and _LACKS_SCOPE in body:

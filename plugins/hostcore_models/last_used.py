@@ -5,13 +5,15 @@ from __future__ import annotations
 import asyncio
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 
 from hostcore import FileError
 from hostcore.files import read_text, update_file
+
+from .endpoints import is_ahead
 
 VERSION = 1
 
@@ -42,6 +44,13 @@ class LastUsed:
             return _parse(read_text(self._file) if self._file else None) or {}
         return {}
 
+    def of(self, models: Mapping[str, object]) -> Times:
+        """The times of these models. One from a wrong clock would always be the latest."""
+        times = self.times
+        return {
+            name: times[name] for name in models.keys() & times.keys() if not is_ahead(times[name])
+        }
+
     def touch(self, name: str) -> None:
         self.times[name] = time.time()
         self._unsaved.add(name)
@@ -55,7 +64,8 @@ class LastUsed:
 
     def _with_own(self, names: set[str], stored: Times) -> Times:
         times = self.times  # A logout may have taken some of the names out.
-        return stored | {n: max(times[n], stored.get(n, 0)) for n in names if n in times}
+        later = {n for n in names if times.get(n, 0) < stored.get(n, 0) and not is_ahead(stored[n])}
+        return stored | {name: times[name] for name in names - later if name in times}
 
     async def flush(self) -> None:
         if self._saving:

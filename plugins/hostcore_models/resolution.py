@@ -6,6 +6,7 @@ import asyncio
 import os
 import re
 import time
+from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import zip_longest
@@ -25,6 +26,7 @@ from .endpoints import (
     Failure,
     credential_for,
     entries_by_endpoint,
+    expanded,
     is_set,
 )
 from .providers import Providers, base_url, is_http_url
@@ -128,7 +130,7 @@ def _provider(name: str, settings: Mapping[str, Any], providers: Providers) -> P
 def _url(env: Env, settings: Mapping[str, Any], provider: Provider) -> str:
     if not (text := settings.get("url", provider.url)):
         raise EndpointError(f"It has no url, and {provider.label} has no usual one.", "settings")
-    return base_url(env.expand(text, "Its url"), provider)
+    return base_url(expanded(env, text, "Its url"), provider)
 
 
 def _check_settings(name: str, settings: Mapping[str, Any]) -> None:
@@ -230,21 +232,35 @@ class Resolver:
         self.env = env
         self.providers = Providers(env)
         self.logged_out: set[str] = set()  # These are not detected again.
+        self._written: tuple[object, dict[str, list[Entry]]] = None, {}
 
-    def entries(self) -> dict[str, list[Entry]]:
+    def _entries(self, providers: Iterable[Provider]) -> ChainMap[str, list[Entry]]:
+        (seen, written), revision = self._written, self.env.settings_store.revision
+        if seen != revision:
+            written = entries_by_endpoint(self.env)
+            self._written = revision, written
+        detected = {
+            name: [entry, *written.get(name, ())]
+            for name, entry in _detected(self.env, providers).items()
+            if name not in self.logged_out
+        }
+        return ChainMap(detected, written)
+
+    def entries(self) -> Mapping[str, list[Entry]]:
         """Every endpoint's layers, with what was detected below them all."""
-        found = entries_by_endpoint(self.env)
-        for name, entry in _detected(self.env, self.providers.by_name.values()).items():
-            if name not in self.logged_out:
-                found[name] = [entry, *found.get(name, ())]
-        return found
+        return self._entries(self.providers.by_name.values())
+
+    def entries_of(self, name: str) -> list[Entry]:
+        """One endpoint's layers, at a cost that does not depend on the others."""
+        provider = self.providers.by_name.get(name)
+        return self._entries([provider] if provider else []).get(name, [])
 
     def resolve(self, name: str, entries: Sequence[Entry]) -> Endpoint:
         return _resolved(self.env, self.providers, name, entries)
 
     def current(self, endpoint: Endpoint) -> Endpoint:
         """`endpoint` with its present credential, provided that is still for the same origin."""
-        entries = self.entries().get(endpoint.name)
+        entries = self.entries_of(endpoint.name)
         now = self.resolve(endpoint.name, entries) if entries else None
         if now and now.problem:
             raise EndpointError(f"{now.name}: {now.problem.message}", now.problem.kind)

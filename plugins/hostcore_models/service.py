@@ -11,9 +11,9 @@ from hostcore import Api, EndpointError, EndpointInfo, ModelInfo, ModelProtocol,
 from hostcore.text import did_you_mean
 
 from .catalog import catalog_of
-from .endpoints import DETECTED, Credential, Endpoint, Entry
+from .endpoints import DETECTED, Credential, Endpoint, Entry, expanded
 from .fetching import fetch_models, make_listing
-from .http import open_api
+from .http import open_api, retry_after
 from .providers import base_url
 from .resolution import usual_url
 from .state import DenyRules
@@ -36,7 +36,7 @@ class EndpointService:
         return self._catalog.providers.protocol(provider)
 
     def locate(self, name: str, provider: str | None, url: str | None) -> tuple[Provider, str]:
-        self._catalog.update()
+        self._catalog.update(name)
         state = self._catalog.states.get(name)
         present = state.endpoint if state else None
         provider = provider or (present.provider.name if present else None)
@@ -56,7 +56,7 @@ class EndpointService:
             url = present.url
         if not (url := url or usual_url(self._env, chosen)):
             return chosen, ""
-        url = base_url(self._env.expand(url, "Its url"), chosen)
+        url = base_url(expanded(self._env, url, "Its url"), chosen)
         self._enforce(Endpoint(name, chosen, url, "", {}))
         return chosen, url
 
@@ -85,7 +85,7 @@ class EndpointService:
 
     def _entries_with(self, name: str, data: dict[str, Any], file: Path | None) -> list[Entry]:
         """The endpoint's layers as they would be with `data` in `file`, or else in memory."""
-        present = self._catalog.resolver.entries().get(name, [])
+        present = self._catalog.resolver.entries_of(name)
         if file is None:
             layer, others = "explicit", [e for e in present if e.layer != "explicit"]
         else:
@@ -95,12 +95,13 @@ class EndpointService:
         return sorted([*others, Entry(layer, data)], key=lambda e: e.layer in above)
 
     def is_detected(self, name: str) -> bool:
-        return any(
-            entry.layer == DETECTED for entry in self._catalog.resolver.entries().get(name, ())
-        )
+        return any(entry.layer == DETECTED for entry in self._catalog.resolver.entries_of(name))
 
     def forget(self, name: str, cached: bool) -> None:
         self._catalog.forget(name, cached)
 
     def api(self, url: str, secret: str | None = None) -> AbstractAsyncContextManager[Api]:
         return open_api(url, {}, Credential(secret))
+
+    def retry_after(self, headers: Mapping[str, str], body: str) -> float | None:
+        return retry_after(headers, body)

@@ -37,6 +37,7 @@ _ENDPOINT = {
             "additionalProperties": _MODEL,
         },
         "list": _FLAG,
+        "prices": _TEXT,
         "secret": _FLAG,
         "timeout": {"type": "number", "exclusiveMinimum": 0},
         "cache_seconds": {"type": "number", "minimum": 0},
@@ -47,6 +48,7 @@ _AUTH = {
     "type": ["string", "object", "null"],
     "properties": {
         **dict.fromkeys(("key", "access_token", "refresh_token", "origin"), _TEXT),
+        "issued_at": {"type": "number"},
         "expires_at": {"type": "number"},
     },
 }
@@ -67,7 +69,9 @@ SETTINGS = [
         {"type": "object", "additionalProperties": {"type": "string"}},
         secret=True,
     ),
-    Setting("model", None, "The default model, as endpoint/model.", _TEXT, project=True),
+    Setting(
+        "model", None, "The default model, as endpoint/model.", _TEXT, project=True, approval=True
+    ),
     Setting(
         "detect",
         True,

@@ -15,7 +15,7 @@ from hostcore.files import CacheFile
 from hostcore.http import address_of, origin_of
 from hostcore_hookspecs.records import Denial
 
-from .endpoints import LONGEST_WAIT_SECONDS, Endpoint, Failure, digest
+from .endpoints import Endpoint, Failure, digest, is_ahead
 from .providers import Providers
 from .resolution import key_variable
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from hostcore import Env
 
 
-_CACHE_VERSION = 2
+_CACHE_VERSION = 3
 # A dot beside a letter, an IP address, a port. Versions, as in `*3.5*` and `*:7b`, have none.
 _HOST_SIGNS = r"(?i)\.[a-z]|[a-z]\.\*|^\d+\.|\d\.\d+\.[\d*]|::|:\d+$|localhost"
 
@@ -179,9 +179,7 @@ class EndpointState:
         """When its list should be asked for again."""
         listed_at = self.listing.listed_at
         if self.failure:
-            # A longer wait was noted under a clock that has since been set back.
-            retry_at = self.failure.retry_at
-            return retry_at if retry_at <= time.time() + LONGEST_WAIT_SECONDS else 0
+            return 0 if is_ahead(self.listing.asked_at) else self.failure.retry_at
         if not self.is_current or listed_at is None or listed_at > time.time():
             return 0
         return listed_at + self.endpoint.cache_seconds

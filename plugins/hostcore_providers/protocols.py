@@ -165,8 +165,7 @@ class LMStudio(OpenAI):
         return [
             Model(
                 entry.get("key", ""),
-                _first((entry.get("loaded_instances") or [{}])[0], "config.context_length")
-                or entry.get("max_context_length"),
+                _first((entry.get("loaded_instances") or [{}])[0], "config.context_length"),
                 tools=_first(entry, "capabilities.trained_for_tool_use"),
                 thinking=_can_reason(_first(entry, "capabilities.reasoning.allowed_options")),
                 inputs=_input_kinds(image=_first(entry, "capabilities.vision")),
@@ -237,12 +236,17 @@ async def _optional(request: Awaitable[Any]) -> Any:
         return []
 
 
-def _ollama_context_window(shown: Any) -> Any:
-    """The size that the model's file sets, else the size that it was trained for."""
-    if chosen := re.search(r"^num_ctx\s+(\d+)", str(_first(shown, "parameters")), re.MULTILINE):
-        return int(chosen[1])
+def _ollama_context_window(tag: dict[str, Any], shown: Any) -> Any:
+    """The size that a model will be loaded with, if that is settled.
+
+    Without `num_ctx`, the server chooses by its memory and its variables, and does not tell.
+    """
     facts = _first(shown, "model_info") or {}
-    return facts.get(f"{facts.get('general.architecture')}.context_length")
+    trained = facts.get(f"{facts.get('general.architecture')}.context_length")
+    trained = trained or _first(tag, "details.context_length")
+    if chosen := re.search(r"^num_ctx\s+(\d+)", str(_first(shown, "parameters")), re.MULTILINE):
+        return min(int(chosen[1]), trained) if isinstance(trained, int) else int(chosen[1])
+    return None
 
 
 class Ollama(ModelProtocol):
@@ -263,9 +267,7 @@ class Ollama(ModelProtocol):
             features = _first(shown, "capabilities") or tag.get("capabilities")
             return Model(
                 name,
-                in_effect.get(name)
-                or _ollama_context_window(shown)
-                or _first(tag, "details.context_length"),
+                in_effect.get(name) or _ollama_context_window(tag, shown),
                 tools=_has(features, "tools"),
                 thinking=_has(features, "thinking"),
                 inputs=_input_kinds(image=_has(features, "vision"), audio=_has(features, "audio")),

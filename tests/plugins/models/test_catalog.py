@@ -129,7 +129,8 @@ async def test_settings_outrank_the_endpoint_which_outranks_genai_prices(sandbox
         ]
     )
     written = {"o3": {"context_window": 9, "price": {"input": 0}}, "gpt-4.1": None, "mine": {}}
-    configure(sandbox, box={"provider": "openai", "url": vendor.url, "models": written})
+    gateway = {"provider": "openai", "url": vendor.url, "prices": "openai"}
+    configure(sandbox, box={**gateway, "models": written})
     models = {record.model: record for record in (await listed(sandbox)).values()}
     windows = {name: record.context_window for name, record in models.items()}
     assert windows.pop("gpt-4.1") > 500_000
@@ -139,9 +140,34 @@ async def test_settings_outrank_the_endpoint_which_outranks_genai_prices(sandbox
     assert models["gpt-4o"].tools is None
 
 
-async def test_a_local_server_gets_no_vendors_prices(sandbox, serve):
-    configure(sandbox, box=serve(models=["gpt-4o"]))
-    assert (await listed(sandbox))["box/gpt-4o"].price is None
+@pytest.mark.parametrize("provider", ["vllm", "openai", "groq", "deepseek", "azure"])
+def test_another_server_gets_no_vendors_prices_or_windows(sandbox, serve, provider):
+    vendor = serve(models=["gpt-oss-120b", "gpt-4o", "deepseek-chat"])
+    vendor.base = {"groq": "/openai/v1", "azure": "/openai/v1"}.get(provider, "/v1")
+    configure(sandbox, box={"provider": provider, "url": vendor.origin + vendor.base, "auth": KEY})
+    assert [(m["price"], m["context_window"]) for m in sandbox.json("models")] == [(None, None)] * 3
+    assert sandbox.run("models", "oss").stdout.split()[-3:] == ["unknown", "unknown", "user"]
+
+
+@pytest.mark.parametrize(
+    ("url", "price"),
+    [
+        ("https://api.openai.com/v1", Price(2.5, 10)),
+        ("https://gateway.example/v1", None),
+        ("https://api.openai.com.example/v1", None),
+    ],
+)
+async def test_list_prices_hold_only_at_the_vendors_own_url(sandbox, url, price):
+    written = {"list": False, "models": ["gpt-4o"]}  # So nothing is contacted.
+    configure(sandbox, box={"provider": "openai", "url": url, "auth": KEY, **written})
+    assert (await listed(sandbox))["box/gpt-4o"].price == price
+
+
+async def test_a_misspelt_vendor_of_prices_is_named(sandbox, serve):
+    configure(sandbox, box={"provider": "openai", "url": serve().url, "prices": "opnai"})
+    async with sandbox.open() as env:
+        await env.models_ready()
+        assert "Did you mean 'openai'" in env.endpoints()["box"].error
 
 
 async def test_an_endpoint_without_a_list_has_its_written_models(sandbox, serve):

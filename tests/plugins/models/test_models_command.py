@@ -40,7 +40,10 @@ def test_five_thousand_models_list_warm_without_a_request_or_a_heavy_import(sand
         env.settings["detect_urls"] = {**NO_LOCAL_SERVERS, "ollama": f":{free_port()}"}
         env.settings["detect"] = True
     warm = sandbox.python("-c", HEAVY, "models", "BOX 4999", "org/")
-    assert (warm.stdout.split(), warm.stderr.strip()) == (["box/org/model-4999", "user"], "")
+    assert (warm.stdout.split(), warm.stderr.strip()) == (
+        ["box/org/model-4999", "unknown", "unknown", "user"],
+        "",
+    )
     assert len(vendor.requests) == 5
 
 

@@ -27,5 +27,6 @@ def test_the_new_protocol_works_as_printed_and_is_not_imported_to_list(sandbox, 
     sandbox.json("plugins")
     sandbox.json("login", "acme", "--url", serve(Acme).url, "--token-stdin", input=KEY)
     listing = sandbox.run("models")
-    assert listing.stdout.split() == ["acme/one", "8", "user", "acme/two", "user"]
+    rows = [line.split()[:2] for line in listing.stdout.splitlines()]
+    assert rows == [["acme/one", "8"], ["acme/two", "unknown"]]
     assert listing.stderr == ""

@@ -140,7 +140,7 @@ async def test_lm_studio_gives_the_loaded_context_size(sandbox, serve):
     vendor = serve(routes={"/api/v1/models": {"models": models}})
     assert await described(sandbox, "lmstudio", vendor) == [
         Model("a", 4096, tools=True, thinking=True, inputs=("text", "image")),
-        Model("b", 512),
+        Model("b"),
     ]
 
 
@@ -158,6 +158,14 @@ async def test_gemini_may_send_an_empty_page_before_the_last(sandbox, serve):
     vendor = serve(Gemini, key=KEY)
     vendor.script = [(200, {"nextPageToken": "alpha"})]
     assert await described(sandbox, "gemini", vendor) == [Model("beta")]
+
+
+@pytest.mark.parametrize(("parameters", "window"), [("", None), ("num_ctx 99999", 8192)])
+async def test_ollama_never_gives_a_size_that_it_will_not_use(sandbox, serve, parameters, window):
+    facts = {"general.architecture": "llama", "llama.context_length": 8192}
+    shown = {"parameters": parameters, "model_info": facts}
+    vendor = serve(routes={"/api/tags": {"models": [{"name": "a:1"}]}, "/api/show": shown})
+    assert await described(sandbox, "ollama", vendor) == [Model("a:1", window)]
 
 
 async def test_ollama_gives_the_size_in_effect_else_the_one_in_the_models_file(sandbox, serve):
