@@ -30,11 +30,11 @@ class Server(NamedTuple):
 
 
 class Usage(NamedTuple):
-    """What one model request took. `cost` is in US dollars, or None if the price is unknown."""
+    """What one model request took, with None for what is unknown. `cost` is in US dollars."""
 
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cached_tokens: int = 0
+    input_tokens: int | None = 0
+    output_tokens: int | None = 0
+    cached_tokens: int | None = 0
     cost: float | None = None
 
 

@@ -7,11 +7,12 @@ import os
 from collections.abc import AsyncGenerator, Callable, Iterable
 from contextvars import ContextVar
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from hostcore import (
     AgentError,
     AgentEvent,
+    AgentMembers,
     AgentResult,
     AgentUsage,
     CloseError,
@@ -19,7 +20,6 @@ from hostcore import (
     Principal,
     Question,
     ToolContext,
-    ToolSessions,
     Uses,
     threads,
 )
@@ -29,6 +29,7 @@ from . import EVENTS
 from .capacity import Slot
 from .connections import chosen_api, connect, connect_now, pair_name, requiring_extra
 from .scope import Scope
+from .sessions import Lease, Sessions
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
@@ -67,18 +68,21 @@ class Conversation:
         allow: Iterable[str] | None = None,
         on_ask: Callable[[Question], Any] | None = None,
         id: str | None = None,
+        session_id: str | None = None,
         principal: Principal | None = None,
     ) -> None:
         if not isinstance(model, str | None):
             raise TypeError(f"A model is named by text, as endpoint/model, not by {model!r}.")
-        if id is not None and not (isinstance(id, str) and id and id.isprintable()):
-            raise TypeError(f"An agent's id is a line of text, not {id!r}.")
+        for option, given in (("id", id), ("session_id", session_id)):
+            if given is not None and not (isinstance(given, str) and given and given.isprintable()):
+                raise TypeError(f"An agent's {option} is a line of text, not {given!r}.")
         if not (on_ask is None or callable(on_ask)):
             raise TypeError(f"on_ask= takes a function of a question, not {on_ask!r}.")
         if not isinstance(principal, Principal | None):
             raise TypeError(f"principal= takes a hostcore.Principal, not {principal!r}.")
         self.id = id or f"agent-{os.urandom(8).hex()}"
-        self.session_id = f"session-{os.urandom(16).hex()}"
+        self._lease = Lease(registry.sessions, session_id)
+        self.session_id = self._lease.session_id
         self.model = model
         self.safe = bool(safe)
         self.messages: list[Any] = []
@@ -185,8 +189,7 @@ class Conversation:
     async def _release(self) -> None:
         try:
             await asyncio.gather(*self._runs, return_exceptions=True)
-            if sessions := self.env.service(ToolSessions, None):
-                await sessions.end(self.session_id)
+            await self._lease.release()
         finally:
             self._registry.remove(self)
 
@@ -202,6 +205,7 @@ class Registry:
 
     def __init__(self, env: Env) -> None:
         self.env = env
+        self.sessions = Sessions(env)
         self._agents: dict[Conversation, None] = {}
         # Kept, so that runs reuse their open HTTP connections.
         self._models: dict[tuple[str | None, ...], tuple[Model, SignedTransport]] = {}
@@ -240,6 +244,7 @@ class Registry:
         """Close the agents before any service closes, since ending a session needs those."""
         closing = [agent.close() for agent in self._agents]
         outcomes = await asyncio.gather(*closing, return_exceptions=True)
+        outcomes += await asyncio.gather(self.sessions.end_all(), return_exceptions=True)
         if failures := [outcome for outcome in outcomes if isinstance(outcome, Exception)]:
             raise CloseError(f"Closing agents failed: {'; '.join(map(str, failures))}", failures)
 
@@ -306,4 +311,16 @@ class ToolsetFactory:
             raise TypeError("This context has a guard, which decides. Leave out approve and allow.")
         elif isinstance(context.guard, Scope):
             scope = context.guard
-        return EnvToolset(self._env, scope, context, images=True)
+        lease = None
+        if not _has_agents_session(context):
+            lease = Lease(
+                cast(Registry, self._env.service(AgentMembers)).sessions, context.session_id
+            )
+            context = context.changed(session_id=lease.session_id)
+        return EnvToolset(self._env, scope, context, images=True, lease=lease)
+
+
+def _has_agents_session(context: ToolContext) -> bool:
+    """Whether calls with `context` are made in its agent's session, which ends with that agent."""
+    own = getattr(context.agent, "context", None)
+    return isinstance(own, ToolContext) and context.session_id in (None, own.session_id)

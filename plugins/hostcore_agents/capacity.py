@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import asyncio
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING
+from itertools import count
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from hostcore import Env
+
+
+class _Turn(NamedTuple):
+    ticket: int
+    admitted: asyncio.Future[None]
 
 
 class Capacity:
@@ -22,7 +28,9 @@ class Capacity:
         self._limits: dict[str, int] = {}
         self._on_endpoint: Counter[str] = Counter()
         self._on_model: Counter[tuple[str, str]] = Counter()
-        self._waiting: dict[Slot, asyncio.Future[None]] = {}
+        # A queue for each model, so that admitting a run does not look at every one that waits.
+        self._waiting: dict[tuple[str, str], OrderedDict[Slot, _Turn]] = {}
+        self._tickets = count()
         env.on_event("SETTINGS_CHANGED", lambda _: self._admit())
 
     def counts(self, endpoint: str, model: str) -> dict[str, int]:
@@ -42,22 +50,34 @@ class Capacity:
 
     async def take(self, slot: Slot) -> None:
         """Wait for room on the slot's model; first come, first served."""
-        turn = self._waiting[slot] = asyncio.get_running_loop().create_future()
+        turn = _Turn(next(self._tickets), asyncio.get_running_loop().create_future())
+        self._waiting.setdefault((slot.endpoint, slot.model), OrderedDict())[slot] = turn
         try:
             self._admit()
-            await turn
+            await turn.admitted
         finally:
-            del self._waiting[slot]
+            self._dequeue(slot)
+
+    def _dequeue(self, slot: Slot) -> None:
+        pair = slot.endpoint, slot.model
+        if (queue := self._waiting.get(pair)) and queue.pop(slot, None) and not queue:
+            del self._waiting[pair]
 
     def release(self, slot: Slot) -> None:
         self._count(slot, -1)
         self._admit()
 
     def _admit(self) -> None:
-        for slot, turn in self._waiting.items():
-            if not turn.done() and self.counts(slot.endpoint, slot.model)["available"]:
+        while firsts := [
+            next(iter(queue.items()))
+            for pair, queue in self._waiting.items()
+            if self.counts(*pair)["available"]
+        ]:
+            slot, turn = min(firsts, key=lambda first: first[1].ticket)
+            self._dequeue(slot)
+            if not turn.admitted.done():
                 self._count(slot, 1)
-                turn.set_result(None)
+                turn.admitted.set_result(None)
 
     def _count(self, slot: Slot, change: int) -> None:
         slot.is_held = change > 0

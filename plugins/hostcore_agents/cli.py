@@ -8,6 +8,7 @@ import json
 import os
 import stat
 import sys
+import threading
 import warnings
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 MAX_INPUT_BYTES = 16 * 1024 * 1024
 _SHOWN = 200
+_QUIET_INPUT_SECONDS = 3
 
 
 def _shortened(text: str) -> str:
@@ -146,9 +148,10 @@ async def _answer(
         agent = await env.agent_create(model, approve=console.approve, on_ask=on_ask, **options)
         async with agent:
             result = await cast(Conversation, agent).answer(prompt, console.show)
-    if result.truncated:
-        env.report("The answer is cut short: it reached the model's token limit.")
     if not as_json:
+        # The run has said why. JSON has a field for this, and plain text has only the status.
+        if result.truncated:
+            raise click.exceptions.Exit(1)
         return None
     calls = list(console.calls.values())
     return Output({**result._asdict(), "usage": result.usage._asdict(), "tool_calls": calls})
@@ -161,7 +164,13 @@ def _piped() -> str:
         # The import is most of our own time, and the program before us may still be at work.
         with suppress(ImportError):  # The run will say what to install.
             import_module("pydantic_ai")
-    data = sys.stdin.buffer.read(MAX_INPUT_BYTES + 1)
+    note = "Waiting for the piped input to end. If there is none, add </dev/null."
+    reminder = threading.Timer(_QUIET_INPUT_SECONDS, _note, [note])
+    reminder.start()
+    try:
+        data = sys.stdin.buffer.read(MAX_INPUT_BYTES + 1)
+    finally:
+        reminder.cancel()
     if len(data) > MAX_INPUT_BYTES:
         raise click.UsageError(f"The piped input is over {MAX_INPUT_BYTES:,} bytes. Send less.")
     try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import AsyncGenerator, AsyncIterable, Callable
 from contextlib import asynccontextmanager
 from operator import add
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import httpx2
 import pydantic_ai
-from pydantic_ai import RunContext, RunUsage, UsageLimits, exceptions, messages
+from pydantic_ai import RequestUsage, RunContext, UsageLimits, exceptions, messages
 from pydantic_ai.models import Model, StreamedResponse
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
@@ -29,9 +30,10 @@ from hostcore_hookspecs.api.models import FailureKind
 
 from .capacity import Slot
 from .connections import pair_name
+from .endings import UnfinishedAnswerError, check_finished, check_stream_ended, ending_of, reason_of
 from .scope import Scope
 from .toolset import RETRIES, EnvToolset, parsed_arguments
-from .wires import RecordedModel, causes, check_finished
+from .wires import RecordedModel, causes, is_counted
 
 if TYPE_CHECKING:
     from hostcore import Agent, Connection, Env, PendingCall
@@ -81,6 +83,8 @@ def _explained(
 ) -> Exception:
     """A run's failure as one of hostcore's errors, in words that lead to the fix."""
     name = pair_name(connection)
+    if isinstance(error, UnfinishedAnswerError):
+        return AgentError(masked(str(error)))
     for cause in causes(error):
         # Our transport's errors come back wrapped by an SDK; a closed pipe is the listener's.
         if isinstance(cause, HostcoreError) or (cause is error and type(cause) is BrokenPipeError):
@@ -105,8 +109,10 @@ def _explained(
                     f"It was offered {tools} tools, and some vendors take only {_MOST_TOOLS}. "
                     "Choose fewer, with --tool or tools=."
                 )
-            message = f"{subject} {fault} ({said}). {advice.format(connection.endpoint)}"
             status, wait = getattr(error, "status_code", None), getattr(error, "retry_after", None)
+            if advice == _LATER and wait and math.isfinite(wait):
+                advice = f"Try again in {math.ceil(wait)} s."
+            message = f"{subject} {fault} ({said}). {advice.format(connection.endpoint)}"
             return EndpointError(message.strip(), kind, status=status, retry_after=wait)
     return AgentError(
         f"{subject} gave no usable answer ({type(error).__name__}: {said}). Check the url, try "
@@ -115,24 +121,39 @@ def _explained(
 
 
 class _LimitedModel(WrapperModel):
-    """A run's model: each request waits for the slot, and a stream must give the whole answer.
+    """A run's model: each request waits for the slot, and must give a whole answer.
 
     pydantic-ai's hooks would do, but any hook makes every step of a run slower.
     """
 
     def __init__(self, model: Model, slot: Slot) -> None:
         super().__init__(model)
+        self.responses: list[messages.ModelResponse] = []
         self._slot = slot
+        self._name = f"{slot.endpoint}/{slot.model}"
 
     async def request(self, *args: Any, **kwargs: Any) -> messages.ModelResponse:
         async with self._slot.requesting():
-            return await self.wrapped.request(*args, **kwargs)
+            self.responses.append(response := await self.wrapped.request(*args, **kwargs))
+        check_finished(response, self._name)
+        return response
 
     @asynccontextmanager
     async def request_stream(self, *args: Any, **kwargs: Any) -> AsyncGenerator[StreamedResponse]:
         async with self._slot.requesting(), self.wrapped.request_stream(*args, **kwargs) as stream:
-            yield stream
-        check_finished(stream.get())
+            try:
+                yield stream
+            finally:
+                self.responses.append(response := stream.get())
+        check_stream_ended(response)
+        check_finished(response, self._name)
+
+    def usage(self, tool_calls: int) -> AgentUsage:
+        """The sum of all responses. pydantic-ai's own leaves out those that were refused here."""
+        total = sum((response.usage for response in self.responses), RequestUsage())
+        tokens = total.input_tokens, total.output_tokens, total.cache_read_tokens
+        uncounted = sum(not is_counted(response) for response in self.responses)
+        return AgentUsage(len(self.responses), *tokens, tool_calls, uncounted)
 
 
 class Run:
@@ -153,17 +174,20 @@ class Run:
         self._listener = listener
 
     async def perform(self, prompt: str, model: RecordedModel) -> AgentResult:
-        agent, scope, context, usage = self._agent, self._scope, self._agent.context, RunUsage()
+        agent, scope, context = self._agent, self._scope, self._agent.context
         connection = model.transport.connection
         info = connection.info
         can_call_tools = not info or info.tools is not False
         sees_images = bool(info and "image" in (info.inputs or ()))
         # A model that takes no tools still gets the toolset, which records any call that it makes.
         offering = scope if can_call_tools else Scope(self._env, tools=())
+        if scope.names_tools and not can_call_tools:
+            self._env.report(f"{pair_name(connection)} takes no tools, so it is offered none.")
         toolset = EnvToolset(self._env, offering, context, images=sees_images)
         limit = self._env.settings_store.get("agents.max_requests")
+        limited = _LimitedModel(model, self._slot)
         runner = pydantic_ai.Agent(
-            _LimitedModel(model, self._slot),
+            limited,
             name=agent.id,
             instructions=await threads.run(scope.instructions, can_call_tools, context) or None,
             toolsets=[toolset],
@@ -176,7 +200,6 @@ class Run:
             result = await runner.run(
                 prompt,
                 message_history=agent.messages,
-                usage=usage,
                 usage_limits=UsageLimits(request_limit=limit),
                 event_stream_handler=self._relay if self._listener else None,
             )
@@ -185,14 +208,20 @@ class Run:
         finally:
             scope.on_step = None
             model.end_requests()
-            tokens = usage.input_tokens, usage.output_tokens, usage.cache_read_tokens
-            spent = AgentUsage(usage.requests, *tokens, counts.calls)
+            spent = limited.usage(counts.calls)
             agent.usage = AgentUsage(*map(add, agent.usage, spent))
         if failure:
             raise failure  # Outside the handler, to drop the SDK's error, which may quote a key.
         agent.messages = result.all_messages()
-        truncated = result.response.finish_reason == "length"
-        return AgentResult(result.output, pair_name(connection), spent, truncated)
+        name, ending = pair_name(connection), ending_of(result.response)
+        if ending == "length":
+            self._env.report(f"An answer of {name} is cut short: it reached the token limit.")
+        elif ending == "unknown":
+            self._env.report(
+                f"An answer of {name} may not be whole: it ended for the reason "
+                f"{reason_of(result.response)!r}, which hostcore does not know."
+            )
+        return AgentResult(result.output, name, spent, ending == "length")
 
     def _step(self, call: PendingCall) -> None:
         if self._listener:

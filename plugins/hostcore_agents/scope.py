@@ -63,6 +63,7 @@ class Scope:
         self._approve = approve
         self._allowed = _patterns(allow, "allow")
         self._may_write = safe is False
+        self.names_tools = bool(self._tools or self._allowed)
 
     def _chosen(self, kind: str, known: Collection[str], wanted: Iterable[str] | None) -> list[str]:
         for pattern in wanted or ():

@@ -25,6 +25,7 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_core import from_json
 
 from hostcore import (
+    AgentError,
     EnvClosedError,
     HostcoreError,
     ToolArgumentsError,
@@ -40,6 +41,8 @@ from .scope import Scope
 
 if TYPE_CHECKING:
     from hostcore import Env
+
+    from .sessions import Lease
 
 RETRIES = 5
 
@@ -103,17 +106,37 @@ def parsed_arguments(call: ToolCallPart) -> dict[str, Any]:
 class EnvToolset(AbstractToolset[Any]):
     """The tools of a scope. Every call that the model makes is a use, the refused ones too."""
 
-    def __init__(self, env: Env, scope: Scope, context: ToolContext, *, images: bool) -> None:
+    def __init__(
+        self,
+        env: Env,
+        scope: Scope,
+        context: ToolContext,
+        *,
+        images: bool,
+        lease: Lease | None = None,
+    ) -> None:
         self.counts = Counts()
         self._env = env
         self._scope = scope
         self._context = context
         self._images = images
+        self._lease = lease  # The copies for runs keep it too.
         self._step: RunContext[Any] | None = None
 
     @property
     def id(self) -> str:
         return "hostcore"
+
+    @property
+    def session_id(self) -> str | None:
+        """The session of its tool calls."""
+        session_id: str | None = self._context.session_id or self._context.agent.session_id
+        return session_id
+
+    async def close(self) -> None:
+        """Leave the session now, and not only when this toolset is garbage."""
+        if self._lease and not self._env.closed:
+            await on_loop(self._env.loop, self._lease.release())
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
         return copy.copy(self)  # Runs may overlap, and each has its own `_step`.
@@ -127,6 +150,8 @@ class EnvToolset(AbstractToolset[Any]):
         await self._record_unoffered()
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        if self._lease and self._lease.is_released:
+            raise AgentError("This toolset is closed, and has left its session. Make a new one.")
         tools = await on_loop(self._env.loop, self._scope.tools(self._context))
         self.counts.offered = len(tools)
         return {

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import logging
+import math
 import os
+import random
 import re
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -30,7 +33,6 @@ from hostcore import (
     EnvClosedError,
     HostcoreError,
     PluginError,
-    Price,
     ToolContext,
     Usage,
     Use,
@@ -40,13 +42,24 @@ from hostcore.http import client, origin_of
 from hostcore.masking import masked
 
 from .connections import chosen_api, on_loop, pair_name
+from .endings import (
+    StreamCutOffError,
+    UnfinishedAnswerError,
+    check_finished,
+    check_stream_ended,
+    reason_of,
+)
 
 if TYPE_CHECKING:
     from hostcore import Env
 
 
+log = logging.getLogger("hostcore")
+
 TIMEOUT = httpx2.Timeout(600, connect=10)
 
+_RETRY_PAUSES = (0.5, 1)
+_LONGEST_WAIT_SECONDS = 120
 _ERROR_BYTES = 1024 * 1024
 # What an SDK fills from its placeholder key, or from the process's variables.
 _SDK_HEADERS = (
@@ -72,6 +85,7 @@ class SignedTransport(httpx2.AsyncBaseTransport):
     """The transport under every SDK, so that none of them holds a credential.
 
     It signs each request as the Env would now, sends it to one origin only, and masks errors.
+    It also repeats what a busy server turns away: the SDKs would wait in silence, one for days.
     """
 
     def __init__(self, env: Env, connection: Connection, keep_alive: bool) -> None:
@@ -88,6 +102,33 @@ class SignedTransport(httpx2.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         await request.aread()
+        for pause in _RETRY_PAUSES:
+            response = await self._attempt(request)
+            if (wait := self._wait_after(response, pause)) is None:
+                break
+            if wait > max(_RETRY_PAUSES):
+                log.warning(
+                    "%s is busy (HTTP %d). Waiting %d s, as it asks.",
+                    *(pair_name(self.connection), response.status_code, math.ceil(wait)),
+                )
+            await asyncio.sleep(wait)
+        else:
+            response = await self._attempt(request)
+        if response.is_error:
+            response.headers["x-should-retry"] = "false"  # For OpenAI's and Anthropic's SDKs.
+        return response
+
+    def _wait_after(self, response: httpx2.Response, pause: float) -> float | None:
+        """The seconds to wait before the next attempt; None if there is to be none."""
+        is_busy = response.status_code in (408, 409, 429) or response.status_code >= 500
+        advice = response.headers.get("x-should-retry", "true" if is_busy else "false")
+        if not response.is_error or advice != "true":
+            return None
+        asked = self._env.service(Endpoints).retry_after(response.headers, response.text)
+        wait = asked or pause * random.uniform(0.75, 1)
+        return wait if wait <= _LONGEST_WAIT_SECONDS else None
+
+    async def _attempt(self, request: httpx2.Request) -> httpx2.Response:
         connection = await on_loop(self._env.loop, self._current())
         response = await self._send(request, connection)
         if response.status_code == 401 and connection.key:
@@ -173,13 +214,11 @@ def _openai_api(connection: Connection) -> str:
 
 def _openai(connection: Connection, http: httpx2.AsyncClient, url: str, api: str) -> Model:
     from openai import AsyncOpenAI
-    from pydantic_ai.models.openai import (
-        OpenAIChatModel,
-        OpenAIResponsesModel,
-        OpenAIResponsesModelSettings,
-    )
+    from pydantic_ai.models.openai import OpenAIResponsesModel, OpenAIResponsesModelSettings
     from pydantic_ai.profiles.openai import OpenAIModelProfile
     from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
+
+    from .openai_chat import ChatModel, OllamaChatModel
 
     sdk = AsyncOpenAI(api_key=_NO_KEY, base_url=url, http_client=http)
     # Azure serves OpenAI's models, and their reasoning is carried over in OpenAI's way.
@@ -195,7 +234,8 @@ def _openai(connection: Connection, http: httpx2.AsyncClient, url: str, api: str
         return OpenAIResponsesModel(connection.model, provider=provider, settings=unstored)
     # Otherwise a stream that was cut off would pass for a whole answer.
     profile = OpenAIModelProfile(openai_chat_streaming_requires_finish_reason=True)
-    return OpenAIChatModel(connection.model, provider=provider, profile=profile)
+    chat = OllamaChatModel if connection.protocol == "ollama" else ChatModel
+    return chat(connection.model, provider=provider, profile=profile)
 
 
 def _anthropic(connection: Connection, http: httpx2.AsyncClient) -> Model:
@@ -218,7 +258,8 @@ def _gemini(connection: Connection, http: httpx2.AsyncClient) -> Model:
         api_version="v1beta",
         httpx_async_client=http,
         timeout=int((TIMEOUT.read or 0) * 1000),
-        retry_options=HttpRetryOptions(attempts=3, initial_delay=0.5),
+        # For broken connections alone. An empty list of statuses would mean the usual ones.
+        retry_options=HttpRetryOptions(attempts=3, initial_delay=0.5, http_status_codes=[0]),
     )
     live = DebugConfig(client_mode=None)  # A variable could otherwise have it replay files.
     sdk = Client(vertexai=False, api_key=_NO_KEY, http_options=options, debug_config=live)
@@ -266,24 +307,15 @@ def causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-class StreamCutOffError(httpx2.ReadError):
-    """A stream ended before the answer did."""
+def is_counted(response: ModelResponse) -> bool:
+    """Whether the vendor gave the response's tokens."""
+    return bool(response.usage.total_tokens and not response.usage.unmeasured_requests)
 
 
-def check_finished(response: ModelResponse) -> None:
-    """Raise `StreamCutOffError` if a streamed response is not the whole answer."""
-    reason = response.finish_reason or (response.provider_details or {}).get("finish_reason")
-    # These vendors always say why they stopped, and pydantic-ai does not miss it if they don't.
-    needs_reason = response.provider_name in ("anthropic", "google")
-    if not reason and (needs_reason or response.state in ("incomplete", "interrupted")):
-        raise StreamCutOffError("the stream ended before the answer did")
-
-
-def _cost(response: ModelResponse, price: Price | None) -> float | None:
-    """A response's cost in dollars; None if the price or the number of tokens is unknown."""
-    usage = response.usage
-    is_counted = usage.total_tokens and not usage.unmeasured_requests
-    if not (is_counted and price) or price.input is None or price.output is None:
+def _cost(response: ModelResponse, connection: Connection) -> float | None:
+    """A counted response's cost in dollars; None if any rate that it needs is unknown."""
+    usage, price = response.usage, connection.info.price if connection.info else None
+    if not price or price.input is None or price.output is None:
         return None
     # If genai-prices has this same price, it also has the rates for cached tokens and long prompts.
     with suppress(LookupError, ValueError, AssertionError):
@@ -291,6 +323,14 @@ def _cost(response: ModelResponse, price: Price | None) -> float | None:
         rates: tuple[Any, Any] = listed.model_price.input_mtok, listed.model_price.output_mtok
         if price == tuple(rate and float(getattr(rate, "base", rate)) for rate in rates):
             return float(listed.total_price)
+    # A price in the settings is for all input; an endpoint's is not for what it has cached.
+    written = connection.settings.get("models", {}).get(connection.model, {}).get("price", {})
+    if (
+        (usage.cache_read_tokens or usage.cache_write_tokens)
+        and price.input
+        and "input" not in written
+    ):
+        return None
     return (usage.input_tokens * price.input + usage.output_tokens * price.output) / 1e6
 
 
@@ -321,12 +361,14 @@ class RecordedModel(WrapperModel):
         model_settings: ModelSettings | None,
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
-        with self._recording() as use:
+        # An unfinished answer is a failed request, but the caller decides whether to raise.
+        with suppress(UnfinishedAnswerError), self._recording() as use:
             response = await self.wrapped.request(
                 messages, model_settings, model_request_parameters
             )
-            use.usage = self._usage(response)
-            return response
+            use.usage, use.running = self._usage(response), True
+            check_finished(response, pair_name(self.transport.connection))
+        return response
 
     async def compact_messages(
         self, request_context: ModelRequestContext, *, instructions: str | None = None
@@ -352,15 +394,15 @@ class RecordedModel(WrapperModel):
                 replay_events=True,
             )
             return
-        # A stream that ends early is a failed request, but its reader decides whether to raise.
-        with suppress(StreamCutOffError), self._recording() as use:
+        with suppress(StreamCutOffError, UnfinishedAnswerError), self._recording() as use:
             async with self.wrapped.request_stream(*request, run_context) as stream:
                 use.running = True
                 try:
                     yield stream
                 finally:
                     use.usage = self._usage(response := stream.get())
-            check_finished(response)
+            check_stream_ended(response)
+            check_finished(response, pair_name(self.transport.connection))
 
     @contextmanager
     def _recording(self) -> Iterator[Use]:
@@ -391,6 +433,8 @@ class RecordedModel(WrapperModel):
         return stand_in
 
     def _usage(self, response: ModelResponse) -> Usage:
-        usage, info = response.usage, self.transport.connection.info
-        cost = _cost(response, info.price if info else None)
+        if not is_counted(response):
+            return Usage(None, None, None)
+        usage, is_open = response.usage, response.state != "complete" and not reason_of(response)
+        cost = None if is_open else _cost(response, self.transport.connection)
         return Usage(usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, cost)

@@ -62,6 +62,7 @@ class Chat:
     settings = MappingProxyType({})
     pause_before = cut_after = None
     is_truncated = False
+    reason = None  # The vendor's word for why a text ended, if not its usual one.
 
     def __init__(self, *turns, key=KEY):
         self.turns, self.key = list(turns), key
@@ -128,7 +129,7 @@ class OpenAIChat(Chat):
         return {"id": "c1", "object": kind, "created": 1, "model": "m", "choices": choices, **more}
 
     def _reason(self, made):
-        return "tool_calls" if made else "length" if self.is_truncated else "stop"
+        return self.reason or ("tool_calls" if made else "length" if self.is_truncated else "stop")
 
     def whole(self, text, made):
         message = {"role": "assistant", "content": text or None}
@@ -178,7 +179,10 @@ class OpenAIResponses(OpenAIChat):
         ]
         content = [{"type": "output_text", "text": text, "annotations": []}]
         message = {"type": "message", "id": "msg_1", "role": "assistant", "content": content}
-        cut = {"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}
+        cut = {
+            "status": "incomplete",
+            "incomplete_details": {"reason": self.reason or "max_output_tokens"},
+        }
         return {
             "id": "resp_1",
             "object": "response",
@@ -186,7 +190,7 @@ class OpenAIResponses(OpenAIChat):
             "model": "m",
             "output": uses or [message],
             "usage": {"input_tokens": 11, "output_tokens": 7, "total_tokens": 18},
-            **(cut if self.is_truncated else {"status": "completed"}),
+            **(cut if self.is_truncated or self.reason else {"status": "completed"}),
         }
 
     def streamed(self, text, made):
@@ -245,11 +249,8 @@ class AnthropicChat(Chat):
             "role": "assistant",
             "model": "m",
             "content": uses or [{"type": "text", "text": text}],
-            "stop_reason": "tool_use"
-            if made
-            else "max_tokens"
-            if self.is_truncated
-            else "end_turn",
+            "stop_reason": self.reason
+            or ("tool_use" if made else "max_tokens" if self.is_truncated else "end_turn"),
             "usage": {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS},
         }
 
@@ -303,7 +304,8 @@ class GeminiChat(Chat):
         }
 
     def _candidate(self, parts, is_last):
-        end = {"finishReason": "MAX_TOKENS" if self.is_truncated else "STOP"} if is_last else {}
+        reason = self.reason or ("MAX_TOKENS" if self.is_truncated else "STOP")
+        end = {"finishReason": reason} if is_last else {}
         usage = {"promptTokenCount": 11, "candidatesTokenCount": 7, "totalTokenCount": 18}
         candidate = {"content": {"role": "model", "parts": parts}, **end}
         return {"candidates": [candidate], "usageMetadata": usage, "modelVersion": "m"}

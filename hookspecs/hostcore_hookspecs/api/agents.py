@@ -36,17 +36,21 @@ Approve: TypeAlias = "Callable[[ToolInfo, Mapping[str, Any]], bool | Awaitable[b
 
 
 class AgentError(HostcoreError):
-    """A run could not finish: it passed a limit, was stopped, or got no usable answer."""
+    """A run could not finish: it passed a limit, was stopped, or got no usable, whole answer."""
 
 
 class AgentUsage(NamedTuple):
-    """What runs took, by the vendor's count. `cached_tokens` are among the `input_tokens`."""
+    """What runs took, by the vendor's count. `cached_tokens` are among the `input_tokens`.
+
+    `uncounted` is the number of requests whose tokens the vendor did not give.
+    """
 
     requests: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
     tool_calls: int = 0
+    uncounted: int = 0
 
 
 class AgentResult(NamedTuple):
@@ -91,6 +95,7 @@ class AgentOptions(TypedDict, total=False):
     allow: Iterable[str] | None
     on_ask: Callable[[Question], Any] | None
     id: str | None
+    session_id: str | None
     principal: Principal | None
 
 
@@ -119,7 +124,7 @@ class Agent(Protocol):
         """`run`, as it happens. Closing the iterator stops the run."""
 
     async def close(self) -> None:
-        """Stop its runs, drop its session's storage and forged tools, and leave `agents()`."""
+        """Stop its runs, end its session unless that is shared, and leave `agents()`."""
 
     async def __aenter__(self) -> Self: ...
     async def __aexit__(self, *error: object) -> None: ...
@@ -152,4 +157,7 @@ class AgentMembers(Protocol):
         approve: Approve | None = None,
         allow: Iterable[str] | None = None,
     ) -> Any:
-        """The tool catalog as a pydantic-ai toolset. Each call goes through `tool_call`."""
+        """The tool catalog as a pydantic-ai toolset. Each call goes through `tool_call`.
+
+        It has one session for all its runs: that of `context`, or else a new one, its `session_id`.
+        """

@@ -93,6 +93,29 @@ async def test_a_cost_is_never_guessed(opened, heard, serve, price, usage):
     assert [record.usage.cost for record in heard] == [None]
 
 
+@streamed_or_not
+async def test_tokens_that_were_not_counted_are_unknown(opened, heard, serve, streamed):
+    serve(endpoint=PRICED).usage = None
+    async with opened() as env:
+        await answer(agent := await env.agent_create(), streamed)
+    assert [record.usage for record in heard] == [Usage(None, None, None, None)]
+    assert (agent.usage.requests, agent.usage.uncounted) == (1, 1)
+
+
+@pytest.mark.parametrize(("cached", "cost"), [(0, pytest.approx(0.00102)), (800, None)])
+async def test_an_endpoints_price_is_not_for_cached_tokens(opened, heard, serve, cached, cost):
+    server = serve(endpoint={"list": True, "provider": "vllm"})
+    listing = {"data": [{"id": "m", "pricing": {"prompt": "0.000001", "completion": "0.000002"}}]}
+    chat = server.answer
+    server.answer = lambda request: (200, listing) if "models" in request.path else chat(request)
+    server.usage = {"prompt_tokens": 1000, "completion_tokens": 10, "total_tokens": 1010}
+    server.usage["prompt_tokens_details"] = {"cached_tokens": cached}
+    async with opened() as env:
+        await env.models_ready()
+        await (await env.agent_create()).run("Hi")
+    assert heard[0].usage == Usage(1000, 10, cached, cost)
+
+
 @pytest.mark.parametrize(("rate", "cost"), [(2.5, 0.0016), (5, 0.0051)])
 async def test_cached_tokens_are_cheaper_at_a_vendors_list_price(opened, heard, serve, rate, cost):
     server = serve(endpoint={"models": {"gpt-4o": {"price": {"input": rate, "output": 10}}}})

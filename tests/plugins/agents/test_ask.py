@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from support.chat import KEY, calls
+from support.chat import KEY, AnthropicChat, GeminiChat, OpenAIChat, calls
 from support.model_servers import llama_cpp
 
 NOTEBOOK = '''
@@ -176,6 +176,48 @@ def test_wrong_calls_say_what_to_do(sandbox, arguments, status, message):
     assert message in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("reason", "said"), [("content_filter", "a content filter stopped it"), ("length", "cut short")]
+)
+def test_part_of_an_answer_is_no_success(sandbox, serve, reason, said):
+    serve("Half an ans").reason = reason
+    result = sandbox.run("ask", "Hi")
+    assert (result.returncode, result.stdout) == (1, "Half an ans\n")
+    assert (said in result.stderr, "Traceback" in result.stderr) == (True, False)
+
+
+def test_json_says_itself_that_the_answer_is_cut(sandbox, serve):
+    serve("Half an ans").reason = "length"
+    assert sandbox.json("ask", "Hi")["truncated"] is True
+
+
+def says(sandbox, text, stdin=subprocess.DEVNULL):
+    """Whether `ask` writes `text` to stderr while it waits."""
+    command, shown = [sys.executable, "-m", "hostcore", "ask", "Hi"], b""
+    with subprocess.Popen(command, cwd=sandbox.project, stdin=stdin, stderr=subprocess.PIPE) as ask:
+        while text.encode() not in shown and select.select([ask.stderr], [], [], 50)[0]:
+            if not (more := os.read(ask.stderr.fileno(), 4096)):
+                break
+            shown += more
+        ask.kill()
+    return text.encode() in shown
+
+
+def test_a_long_retry_after_is_said_before_the_wait(sandbox, serve):
+    server = serve((429, {"error": {"message": "Slow down"}}, {"Retry-After": "110"}))
+    assert says(sandbox, "ai/m is busy (HTTP 429). Waiting 110 s")
+    assert len(server.requests) == 1
+
+
+def test_a_silent_model_is_said(sandbox, serve):
+    serve().answering.clear()
+    assert says(sandbox, "Waiting for the model")
+
+
+def test_input_that_stays_open_is_said(sandbox):
+    assert says(sandbox, "add </dev/null", stdin=subprocess.PIPE)
+
+
 def test_a_missing_extra_is_named(sandbox, serve):
     serve()
     sandbox.write("site/sitecustomize.py", "import sys; sys.modules['pydantic_ai'] = None")
@@ -192,13 +234,15 @@ def test_a_real_model_calls_a_plugins_tool(sandbox, notes):
         sandbox.write("user/settings.yaml", json.dumps({"providers": {"local": endpoint}}))
         flags = ["--model", "local/smol", "--tool", "note", "--allow", "note"]
         result = sandbox.run("ask", "Write down the word garden.", *flags)
-    assert result.returncode == 0, result.stderr
+    assert result.returncode == 0 or "cut short" in result.stderr, result.stderr
     assert notes.read_text().split()[0] == "garden"
 
 
-def test_a_servers_bind_address_is_not_reached_through_a_proxy(sandbox, serve, monkeypatch):
-    server, proxy = serve("Direct."), serve()
+@pytest.mark.parametrize("kind", [OpenAIChat, AnthropicChat, GeminiChat])
+def test_a_servers_bind_address_is_not_reached_through_a_proxy(sandbox, serve, monkeypatch, kind):
+    server, proxy = serve("Direct.", kind=kind), serve()
     url = server.url.replace("127.0.0.1", "0.0.0.0")
     sandbox.write("user/settings.yaml", json.dumps({"providers": {"ai": server.endpoint(url=url)}}))
-    monkeypatch.setenv("HTTP_PROXY", proxy.url.removesuffix("/v1"))
+    for variable in ("HTTP_PROXY", "http_proxy", "ALL_PROXY"):
+        monkeypatch.setenv(variable, proxy.url.removesuffix("/v1"))
     assert (sandbox.run("ask", "Hi").stdout, proxy.requests) == ("Direct.\n", [])

@@ -5,7 +5,7 @@ import pytest
 
 from hostcore import EndpointError
 from support import model_servers
-from support.vendors import KEY, NO_LOCAL_SERVERS, stored
+from support.vendors import KEY, NO_LOCAL_SERVERS, configure, stored
 
 pytestmark = pytest.mark.xdist_group("model-servers")
 
@@ -22,9 +22,27 @@ def test_ollama_is_detected_logged_in_to_and_listed(sandbox, tmp_path, monkeypat
         monkeypatch.setenv("OLLAMA_HOST", host)
         (model,) = sandbox.json("models")
         assert (model["name"], model["origin"]) == ("ollama/smol:latest", "detected")
-        assert (model["context_window"], model["inputs"]) == (8192, ["text"])
+        assert (model["context_window"], model["inputs"]) == (None, ["text"])
         assert sandbox.json("login", "mine", "--provider", "ollama")["models"] == 1
     assert [row["name"] for row in sandbox.json("models")] == ["mine/smol:latest"]
+
+
+def test_ollamas_window_is_known_once_loaded_and_a_cut_prompt_fails(sandbox, tmp_path):
+    with model_servers.ollama(tmp_path) as host:
+        url = f"http://{host}"
+        small = {"model": "small", "from": "smol", "stream": False}
+        small["parameters"] = {"num_ctx": 256, "num_predict": 1}
+        for path, body in (("create", small), ("generate", {"model": "smol"})):
+            urlopen(f"{url}/api/{path}", json.dumps(body).encode(), timeout=120).close()
+        with urlopen(f"{url}/api/ps", timeout=120) as answer:
+            (loaded,) = json.load(answer)["models"]
+        configure(sandbox, ollama={"url": url})
+        windows = [model["context_window"] for model in sandbox.json("models")]
+        assert windows == [256, loaded["context_length"]]
+        flags = ["--model", "ollama/small:latest"]
+        assert sandbox.json("ask", "Hi", *flags)["usage"]["input_tokens"] < 256
+        cut = sandbox.run("ask", "1,2;" * 200, *flags)
+    assert (cut.returncode, "cut the prompt to its window of 256" in cut.stderr) == (1, True)
 
 
 @pytest.mark.parametrize("provider", ["llama-cpp", "openai"])
