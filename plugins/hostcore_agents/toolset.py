@@ -178,7 +178,7 @@ class EnvToolset(AbstractToolset[Any]):
             raise ToolFailed(str(error) or type(error).__name__) from error
 
     async def _call(self, name: str, args: dict[str, Any]) -> str | ToolReturn[str]:
-        result = self._env.tool_result(await self._env.tool_call(name, args, self._context))
+        result = await self._env.tool_call(name, args, self._context, as_result=True)
         text = result.text or self._env.tool_result(result.structured).text
         text = text or ("The result is empty." if result.content else "Done.")
         images = [_image(b) for b in result.content if self._images and b.get("type") == "image"]

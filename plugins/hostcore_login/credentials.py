@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from hostcore import Endpoints, EnvClosedError, FileError, LoginError, OAuth, formats
 from hostcore.http import origin_of
+from hostcore.masking import remember
 from hostcore.tree import Tree
 from hostcore_hookspecs.api.login import LoginFiles
 
@@ -36,6 +37,7 @@ def as_stored(env: Env, name: str, url: str, auth: object) -> Tree:
     if auth.get("origin", origin) != origin:
         raise LoginError(f"That credential is for {auth['origin']}, and not for {origin}.")
     stored: Tree = checked_entry(env, name, {"auth": {**auth, "origin": origin}})["auth"]
+    remember(*(stored.get(field) for field in ("key", "access_token", "refresh_token")))
     return stored
 
 

@@ -15,7 +15,8 @@ from hostcore.cli import Listing, env_command, waiting
 from hostcore.text import did_you_mean
 
 from .catalog import catalog_of
-from .resolution import detection_is_on
+from .endpoints import DETECTED
+from .resolution import detection_is_on, misspelt
 from .state import EndpointState
 
 if TYPE_CHECKING:
@@ -139,6 +140,8 @@ async def models(env: Env, words: tuple[str, ...], refresh: bool) -> Listing:
     failed = [endpoint for endpoint in endpoints.values() if endpoint.error]
     for endpoint in failed:
         env.report(f"{endpoint.name}: {endpoint.error}")
+    if all(endpoint.origin == DETECTED for endpoint in endpoints.values()):
+        notes += misspelt(env, "providers")
     names, query = list(every), " ".join(words)
     for word in query.casefold().split():
         names = [name for name in names if word in name.casefold()]
@@ -149,4 +152,9 @@ async def models(env: Env, words: tuple[str, ...], refresh: bool) -> Listing:
         notes.insert(0, f"No model matches {query!r}.{near}")
         return Listing([], _COLUMNS, note="\n".join(notes))
     advice = f" Endpoints: {', '.join(endpoints)}." if endpoints else f" {_how_to_start(env)}"
-    return Listing([], _COLUMNS, when_empty=f"No models.{advice}", status=1 if failed else 0)
+    return Listing(
+        [],
+        _COLUMNS,
+        when_empty="\n".join([*notes, f"No models.{advice}"]),
+        status=1 if failed else 0,
+    )

@@ -14,7 +14,7 @@ from hostcore_hookspecs.api.placeholders import check_placeholders
 
 from .endpoints import Endpoint
 from .last_used import LastUsed
-from .resolution import Resolver
+from .resolution import Resolver, misspelt
 from .state import EndpointState
 
 if TYPE_CHECKING:
@@ -30,9 +30,8 @@ def select(
     """The endpoint and the model's id that a selector names. Raises if they cannot be used."""
     selector = env.settings.get("model") if selector is None else selector
     if selector is None:
-        raise NotFoundError(
-            f"No model is chosen. Run `hostcore config set model ENDPOINT/MODEL`; {_LIST_THEM}"
-        )
+        advice = f"No model is chosen. Run `hostcore config set model ENDPOINT/MODEL`; {_LIST_THEM}"
+        raise NotFoundError("\n".join([advice, *misspelt(env, "model")]))
     if not isinstance(selector, str):
         raise TypeError(f"A model is named by text, as endpoint/model, not by {selector!r}.")
     name, _, model = selector.partition("/")
@@ -77,9 +76,8 @@ def _no_endpoint(env: Env, name: str, selector: str) -> NotFoundError:
         or did_you_mean(name, env.endpoints())
         or did_you_mean(selector, models)
     )
-    return NotFoundError(
-        f"There is no endpoint {name!r}.{near} A model is named endpoint/model; {_LIST_THEM}"
-    )
+    advice = f"There is no endpoint {name!r}.{near} A model is named endpoint/model; {_LIST_THEM}"
+    return NotFoundError("\n".join([advice, *misspelt(env, "providers")]))
 
 
 class _Headers(dict[str, str]):

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hostcore import EndpointError, ModelProtocol, Provider, SettingsError
-from hostcore.masking import masked
+from hostcore.masking import masked, remember
 from hostcore_hookspecs.api.login import LOGIN_FILES
 from hostcore_hookspecs.api.models import FailureKind
 from hostcore_hookspecs.api.placeholders import check_placeholders
@@ -163,7 +163,9 @@ def credential_for(
     if given is None:
         return Credential(headers=headers, withheld=withheld)
     entry, auth = given
-    return Credential(_key(env, auth), auth, headers, entry.layer, entry.file)
+    if (key := _key(env, auth)) != auth.get("key"):  # The masker finds the others in the settings.
+        remember(key)
+    return Credential(key, auth, headers, entry.layer, entry.file)
 
 
 TIMEOUT_SECONDS = 10

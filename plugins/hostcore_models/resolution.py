@@ -55,6 +55,14 @@ def detection_is_on(env: Env) -> bool:
     return bool(env.options["init"]["detect"] and env.settings["detect"])
 
 
+def misspelt(env: Env, key: str) -> list[str]:
+    """A note on each ignored setting that was probably meant as `key`."""
+    from hostcore_hookspecs.api.devkit import SettingsAdvice
+
+    advice = env.service(SettingsAdvice, None)
+    return advice.misspelt(key) if advice else []
+
+
 def usual_url(env: Env, provider: Provider) -> str | None:
     """Where detection looks for a provider. A variable is given as `${NAME}`, as in settings."""
     variable = f"${{{provider.url_variable}}}" if _variable(provider.url_variable) else None

@@ -117,3 +117,13 @@ def test_a_silent_endpoint_is_waited_for_once(sandbox, serve, retry):
     if retry != "--refresh":
         configure(sandbox, box={"provider": "vllm", "url": vendor.url, "timeout": 30})
     assert len(sandbox.json("models", *{retry} & {"--refresh"})) == 2
+
+
+def test_misspelt_settings_are_named_where_they_are_missed(sandbox):
+    sandbox.write("user/settings.yaml", "endpoints: {box: {provider: vllm}}\nmodle: box/m")
+    for command, key in (
+        (["models"], "providers"),
+        (["ask", "Hi", "-m", "box/m"], "providers"),
+        (["ask", "Hi"], "model"),
+    ):
+        assert f"Did you mean '{key}'?" in sandbox.run(*command).stderr

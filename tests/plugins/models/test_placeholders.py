@@ -5,7 +5,7 @@ import string
 
 import pytest
 
-from hostcore import EndpointError, SettingsError
+from hostcore import EndpointError, SettingsError, masking
 from support.vendors import KEY, stored
 
 NAMED = [
@@ -76,3 +76,9 @@ async def test_a_login_and_a_new_key_are_refused_before_anything_is_sent_or_save
         with pytest.raises(SettingsError, match=r"Write \$\{WORK_KEY\}"):
             await env.connection("box/alpha").auth_set("%WORK_KEY%")
         assert env.connection("box/alpha").key == KEY
+
+
+async def test_a_key_is_masked_whatever_its_variable_is_called(sandbox, monkeypatch):
+    monkeypatch.setenv("PLAIN", key := "q7Zr41mXw9Lp2Vb8Nc5T")
+    await endpoint_with(sandbox, auth="${PLAIN}")
+    assert key in masking.known()
