@@ -195,7 +195,7 @@ def open_settings() -> SettingsStore:
 @contextmanager
 def _interruptible() -> Iterator[None]:
     """asyncio answers Ctrl-C by cancelling this task, which code that blocks never notices."""
-    task, cancel = asyncio.current_task(), signal.getsignal(signal.SIGINT)
+    task, cancel, process = asyncio.current_task(), signal.getsignal(signal.SIGINT), os.getpid()
     if not isinstance(cancel, partial):  # Not asyncio's: ignored, or on another thread.
         yield
         return
@@ -208,6 +208,8 @@ def _interruptible() -> Iterator[None]:
     def end(number: int, frame: Any) -> None:
         """Close as at Ctrl-C, so that what ran is recorded, and then die of the signal."""
         signal.signal(number, signal.SIG_DFL)
+        if os.getpid() != process:  # A tool's fork, such as a pool's worker.
+            signal.raise_signal(number)
         atexit.register(signal.raise_signal, number)
         loop.call_later(5, signal.raise_signal, number)  # A tool may refuse to stop.
         interrupt(number, frame)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import math
-import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -59,7 +58,7 @@ class _Timed:
         return self._in_time(leaving, error) if isinstance(error, Exception) else leaving
 
     async def _in_time(self, work: Awaitable[Any], error: Exception | None) -> Any:
-        remaining, left = self._use.context.remaining, self._clock.expiry - time.monotonic()
+        remaining, left = self._use.context.remaining, self._clock.left
         seconds = max(left if remaining is None else min(left, remaining), _LAST_FILTER_SECONDS)
         try:
             async with asyncio.timeout(None if seconds == math.inf else seconds) as limit:
@@ -73,7 +72,7 @@ class _Timed:
                 f"The call of the tool {self._name!r:.200} timed out. It may have done part of its "
                 "work."
             ) from None
-        raise step_timeout(self._name, self._clock) from None
+        raise step_timeout(self._name, self._clock, remaining is None) from None
 
 
 class Calls:
@@ -123,7 +122,7 @@ class Calls:
         if outer.safe:
             context = context.changed(safe=True)
         try:
-            entries = await self._serving(name, context)
+            entries = self._catalog.at_once(name) or await self._serving(name, context)
         except Exception as error:
             use.server = getattr(error, "server", None)
             raise
@@ -133,8 +132,7 @@ class Calls:
             use.server, use.running = tool.server, False
             # A person may take any time to answer.
             default = not tool.interactive and self._catalog.default_timeout
-            clock.timeout, clock.has_run = tool.timeout or default or math.inf, False
-            clock.expiry = time.monotonic() + clock.timeout
+            clock.timeout = clock.left = tool.timeout or default or math.inf
             if tool.read_only and not entry.is_ready:
                 await self._load(entry, context, clock)
             may_refuse = context.safe or tool.interactive or tool.available
@@ -162,10 +160,10 @@ class Calls:
                 with self.runner.step(name, context) as watch, watch.waiting_for_user():
                     use.rule = "guard"
                     await _ask_guards(outer, own, entry, args)
-                clock.expiry += time.monotonic() - watch.began
             use.rule, use.running = None, True
             result = await self.runner.run(entry, args, values, context, own, clock)
             if result is NotImplemented:
+                clock.has_run = False
                 continue
             if check_output or converted or self._filters or use.is_heard:
                 return await self._finished(use, entry, result, clock, converted)

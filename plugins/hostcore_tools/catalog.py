@@ -66,6 +66,7 @@ class Entry:
         self.builtin = not supplied and plugin.root == "built-in"
         self.is_hostcores = plugin.root == "built-in"
         self.file = plugin.file
+        self.is_fixed = not (plugin.file or tool.secret or tool.aliases or tool.provider)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -409,6 +410,13 @@ class Catalog:
             and self._admits(entry)
         ]
         return sorted(shown, key=lambda entry: bool(entry.tool.provider)) if provider else shown
+
+    def at_once(self, name: str) -> list[Entry] | None:
+        """What `serving` would give, for the usual tool that nothing can hide or replace."""
+        entry = self._entries.get(name) if type(name) is str else None
+        if entry and entry.is_fixed and self._revision == self._store.revision:
+            return None if self._trusted_only or name in self._providers else [entry]
+        return None
 
     def look_for(self, name: str, context: ToolContext) -> bool:
         """Follow the edits that bear on a name. True if `serving` then has nothing to wait for."""

@@ -8,7 +8,7 @@ import re
 from base64 import b64encode
 from collections import UserString
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
-from io import BytesIO
+from io import BytesIO, StringIO
 from types import SimpleNamespace
 from typing import Any
 
@@ -85,6 +85,8 @@ def simpler(value: Any) -> Any:
     kind = type(value)
     if isinstance(value, bytes | bytearray | memoryview):
         return b64encode(value).decode()  # pydantic's has the alphabet of URLs.
+    if isinstance(value, BytesIO | StringIO):
+        return value.getvalue()
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     if isinstance(value, Mapping):
@@ -106,6 +108,8 @@ def simpler(value: Any) -> Any:
     for method in _TO_LIST:
         if hasattr(kind, method):
             return getattr(value, method)()
+    if "Row" in _classes(value, "sqlite3") and len(named := dict(value)) == len(value):
+        return named
     is_text = isinstance(value, str | UserString)
     if isinstance(value, Iterator | Sequence | Set | ValuesView) and not is_text:
         return iter(value)
@@ -114,7 +118,7 @@ def simpler(value: Any) -> Any:
 
 def last_resort(value: Any) -> Any:
     """An unknown object's own text, or its items. Python's `<name at 0x...>` tells nothing."""
-    has_text = type(value).__str__ is not object.__str__
+    has_text = any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
     if not has_text and isinstance(value, Iterable) and not isinstance(value, type):
         if hasattr(value, "keys") and hasattr(value, "__getitem__"):
             return dict(value)  # Its items are only its keys.

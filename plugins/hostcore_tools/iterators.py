@@ -8,6 +8,7 @@ import dataclasses
 import gc
 import operator
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from io import BytesIO, StringIO
 from typing import Any
 
 from hostcore import ToolFailedError, ToolResult, threads
@@ -24,6 +25,11 @@ IsStopped = Callable[[], object]
 
 def never() -> bool:
     return False
+
+
+def is_iterator(value: Any) -> bool:
+    """Whether reading uses it up. A file in memory is taken whole, wherever its position is."""
+    return isinstance(value, Iterator) and not isinstance(value, BytesIO | StringIO)
 
 
 def is_small(value: Any, plain: bool = False) -> bool:
@@ -105,7 +111,7 @@ def drained(value: Any, is_stopped: IsStopped = never) -> Any:
             raise _TooDeepError
         if is_stopped():
             raise asyncio.CancelledError
-        if isinstance(value, Iterator):
+        if is_iterator(value):
             value = listed(value, is_stopped)
         old, new, is_changed = list(_parts(value)), [], False
         for start in range(0, len(old), PIECE):

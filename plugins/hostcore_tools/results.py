@@ -13,7 +13,7 @@ from typing import Any
 
 from hostcore import HostcoreError, ToolFailedError, ToolResult
 
-from .iterators import PIECE, IsStopped, drained, listed, never
+from .iterators import PIECE, IsStopped, drained, is_iterator, listed, never
 
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -85,9 +85,10 @@ class _Conversion:
 
         if isinstance(value, Enum):
             return self.data(value.value)
-        for kind, exact in ((str, str.__str__), (int, int.__index__), (float, float.__float__)):
-            if isinstance(value, kind):
-                return self.data(exact(value))
+        if isinstance(value, str):
+            return str.__str__(value)
+        if isinstance(value, int | float):
+            return self.data(int(value) if isinstance(value, int) else float(value))
         if (content := foreign.content_of(value)) is not None:
             if self._attached is not None:
                 return self._attach(content)
@@ -224,7 +225,7 @@ def as_result(value: Any, is_stopped: IsStopped = never) -> ToolResult:
     if type(value) is str:
         return DataResult([_text_block(value)])
     with _converting():
-        if isinstance(value, Iterator):
+        if is_iterator(value):
             value = listed(value, is_stopped)
         if (content := _content(value, is_stopped)) is not None:
             return _checked(content, is_stopped)

@@ -88,7 +88,7 @@ class StoppedError(Exception):
 
 
 class Watch:
-    """A `with` block that is interrupted at its caller's `deadline`, or at its own `expiry`.
+    """A `with` block that is interrupted at its caller's `deadline`, or after `timeout`.
 
     `leader` is the watch of the tool that passed its own deadline on. That tool's end stops the
     block, so here the leader's time is only told, and not enforced.
@@ -104,14 +104,14 @@ class Watch:
         watchdog: Watchdog,
         signal: Cancellation | None,
         deadline: float,
-        expiry: float,
+        timeout: float,
         leader: Watch | None,
     ) -> None:
         task = asyncio.current_task()
         assert task
         self.deadline = deadline
         self.began = time.monotonic()
-        self.expiry = expiry
+        self.expiry = expiry = self.began + timeout
         self.due = deadline if deadline < expiry else expiry
         self._watchdog = watchdog
         self._signal = signal
@@ -304,9 +304,9 @@ _ON_TIMEOUT_SECONDS = 5
 
 
 class Clock:
-    """A tool's `timeout`, which the steps of one call share. `expiry` is when it runs out."""
+    """A tool's `timeout`, which the steps of one call share, and the seconds `left` of it."""
 
-    timeout = expiry = math.inf
+    timeout = left = math.inf
     has_run = is_extended = False
 
 
@@ -318,30 +318,30 @@ class Runner:
         self.storage: dict[str | None, dict[str | None, dict[object, dict[str, Any]]]] = {}
         self._env = env
 
-    def _watch(self, context: ToolContext, expiry: float) -> Watch:
+    def _watch(self, context: ToolContext, timeout: float) -> Watch:
         call, deadline, leader = context.call, context.deadline, None
         if call and isinstance(call, Call) and deadline == call.deadline:
             leader = call.watch if call.watch.is_running else None
             deadline = leader.deadline if leader else call.watch.end
         deadline = math.inf if deadline is None else deadline
-        return Watch(self.watchdog, context.cancellation, deadline, expiry, leader)
+        return Watch(self.watchdog, context.cancellation, deadline, timeout, leader)
 
     @contextmanager
     def step(self, name: str, context: ToolContext, clock: Clock | None = None) -> Iterator[Watch]:
         """A step before or after the tool, within its caller's limits and, if given, its own."""
         if clock and clock.is_extended:
             context = context.changed(deadline=None, call=None)
-        watch = self._watch(context, clock.expiry if clock else math.inf)
+        watch = self._watch(context, clock.left if clock else math.inf)
         try:
             with watch:
                 yield watch
         except StoppedError:
             if clock and watch.reason == "timeout":
-                raise step_timeout(name, clock) from None
+                raise step_timeout(name, clock, watch.expiry <= watch.deadline) from None
             raise _stopped(name, watch.reason) from None
         finally:
             if clock:
-                clock.expiry = watch.expiry
+                clock.left = watch.expiry - time.monotonic()
 
     @cached_property
     def _unblocker(self) -> object:
@@ -368,9 +368,9 @@ class Runner:
         allowed = None if context.deadline is None else context.remaining
         if allowed == 0 or (context.cancellation and context.cancelled):
             raise _stopped(tool.name, "timeout" if allowed == 0 else "cancelled")
-        watch = self._watch(context, clock.expiry)
-        if watch.began >= watch.expiry:
-            raise step_timeout(tool.name, clock)
+        if clock.left <= 0:
+            raise step_timeout(tool.name, clock, True)
+        watch = self._watch(context, clock.left)
         watch.may_block, clock.has_run = entry.may_block, True
         if tool.sandbox or tool.on_timeout or entry.binder.takes_context:
             call = Call(self._env, entry, context, limits, watch)
@@ -395,7 +395,7 @@ class Runner:
             if not watch.reason:
                 raise failure(tool.name, error) from error
         finally:
-            clock.expiry = watch.expiry
+            clock.left = watch.expiry - time.monotonic()
             if token:
                 in_force.reset(token)
         stopped = _stopped(
@@ -403,7 +403,7 @@ class Runner:
         )
         if watch.reason == "timeout" and tool.on_timeout:
             result = await _instead(stopped, limits.run(tool.on_timeout, args, context))
-            clock.expiry, clock.is_extended = time.monotonic() + _ON_TIMEOUT_SECONDS, True
+            clock.left, clock.is_extended = _ON_TIMEOUT_SECONDS, True
             return result
         raise stopped
 
@@ -443,10 +443,9 @@ def _drained_here(work: Callable[[], Any], watch: Watch) -> Any:
     return result if is_small(result) else drained(result, watch.is_stopped)
 
 
-def step_timeout(name: str, clock: Clock) -> ToolTimeoutError:
+def step_timeout(name: str, clock: Clock, is_own: bool) -> ToolTimeoutError:
     """The error of a call whose time ran out while the tool itself was not running."""
-    is_own = clock.expiry <= time.monotonic() and not clock.is_extended
-    when = f"after {clock.timeout:g} s" if is_own else "at its deadline"
+    when = f"after {clock.timeout:g} s" if is_own and not clock.is_extended else "at its deadline"
     if clock.has_run:
         return ToolTimeoutError(
             f"The tool {name!r} ran, but the call timed out {when}, while its result was being "

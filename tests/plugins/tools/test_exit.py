@@ -16,7 +16,7 @@ from support.serving import message
 PROMPT_SECONDS = 30
 TOOLS = """
 import asyncio, atexit, subprocess, threading, time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from hostcore import tool
 
 atexit.register(lambda: open("tidied", "w").close())
@@ -54,6 +54,11 @@ async def blocking():
     work()
 
 @tool
+def processes():
+    with ProcessPoolExecutor(2) as workers:
+        workers.submit(work).result()
+
+@tool
 def orphan():
     subprocess.run("sleep 120 & echo $! >> pids", shell=True, capture_output=True)
 
@@ -63,7 +68,7 @@ async def background():
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     return subprocess.Popen(["sleep", "120"], **quiet).pid
 """
-KINDS = ["child", "pool", "to_thread", "async_pool", "thread", "blocking", "orphan"]
+KINDS = ["child", "pool", "to_thread", "async_pool", "thread", "blocking", "orphan", "processes"]
 
 
 @pytest.fixture

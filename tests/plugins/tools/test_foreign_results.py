@@ -6,6 +6,7 @@ import dataclasses
 import enum
 import io
 import json
+import sqlite3
 import sys
 import types
 
@@ -95,6 +96,15 @@ async def test_an_object_with_text_or_items_of_its_own_gives_them(env):
     values = [Markup(), Point(), Rows(), range(2), Level.HIGH, collections.Counter("aa")]
     expected = ["<p>Hi</p>", "Point(1, 2)", [{"n": 0}, {"n": 1}], [0, 1], 3, {"a": 2}]
     assert env.tool_result(values).structured == expected
+
+
+async def test_a_file_in_memory_comes_whole_and_a_row_with_its_names(env):
+    database, file = sqlite3.connect(":memory:"), io.StringIO()
+    database.row_factory = sqlite3.Row
+    file.write("a\nb")
+    rows = database.execute("select 1 as n").fetchall()
+    env.tool_add("give", lambda: [file, rows])
+    assert (await env.tool_call("give", as_result=True)).structured == ["a\nb", [{"n": 1}]]
 
 
 async def test_keys_that_json_would_merge_are_an_error(env):
