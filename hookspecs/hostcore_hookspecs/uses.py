@@ -93,9 +93,14 @@ class Use(Protocol):
     rule: str | None
     usage: Usage | None
     running: bool
+    size: int | None
+    is_heard: bool
 
-    async def result(self, value: Any) -> Any:
-        """`value` as the result filters leave it, which is what the caller must be given."""
+    async def result(self, value: Any, *, measure: bool = True) -> Any:
+        """`value` as the result filters leave it, which is what the caller must be given.
+
+        Without `measure`, the owner sets `size` itself if the use `is_heard`.
+        """
 
     def result_sync(self, value: Any) -> Any:
         """`result`, for a member that is not awaited. It blocks while the filters run."""
