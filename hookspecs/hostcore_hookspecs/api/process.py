@@ -21,6 +21,7 @@ __all__ = [
     "ProcessExitedError",
     "ProcessMembers",
     "UnsafeArgumentError",
+    "child_limits",
 ]
 
 child_limits: dict[int, int] = {}

@@ -186,3 +186,13 @@ async def test_forwarding_keeps_the_hosts_handler_and_can_be_undone(env):
             await asyncio.to_thread(env.forward_signals)
     finally:
         signal.signal(signal.SIGUSR1, original)
+
+
+async def test_a_child_gets_the_limit_from_before_the_hosts_was_raised(sandbox, monkeypatch):
+    import resource
+
+    from hostcore_hookspecs.api.process import child_limits
+
+    monkeypatch.setitem(child_limits, resource.RLIMIT_NOFILE, 200)
+    async with sandbox.open() as env, await env.spawn("sh", ["-c", "ulimit -n"]) as child:
+        assert await child.communicate() == b"200\n"
