@@ -15,6 +15,7 @@ from urllib.parse import parse_qsl, urlsplit
 from hostcore import HostcoreError, McpError, Server, SettingsError, masking
 from hostcore.files import inside
 from hostcore.tree import format_key
+from hostcore_hookspecs.api.placeholders import check_placeholders
 
 from . import ShutdownHook
 from .names import SHELL_FLAG, command_aliases, digest, url_aliases
@@ -103,6 +104,9 @@ class Launch:
 
     def _text(self, key: str, value: object) -> str:
         text = str(value).lower() if isinstance(value, bool) else str(value)
+        # Elsewhere `$VAR` may be for a shell, and an import keeps such a server, switched off.
+        if key.partition(".")[0] in ("url", "headers") and self.entry.get("enabled", True):
+            check_placeholders(text, f"{self.key}.{key}")
         for variable in re.findall(r"\$\{(\w+)", text):
             self._filled[variable] = os.environ.get(variable, "")
         return self._env.expand(text, f"{self.key}.{key}")
