@@ -31,7 +31,7 @@ from .scopes import Scope, check_ids
 from .source import ForgedToolSource, PublishedTools
 from .states import MOST_DAYS, StateChange
 from .storage.batches import UseCounts, new_effect
-from .usage import UsageBuffer
+from .usage import WRITES_WAIT, UsageBuffer
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -249,7 +249,7 @@ class Registry(Forge):
             try:
                 await self.flush()
             except HostcoreError as error:
-                self._env.report(f"The forge has writes that wait, and tries each second. {error}")
+                self._env.report(f"{WRITES_WAIT} {error}")
             if not (self._usage.unwritten or self._restrictions.failed()):
                 self._retrying = None
                 return

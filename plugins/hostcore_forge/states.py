@@ -43,7 +43,9 @@ def new_state(status: ForgeStatus, reason: str, set_by: ForgeSetter) -> ForgeSta
     if status not in ("active", "suspended", "demoted"):
         raise ForgeError(f"There is no state {status!r}. Use active, suspended or demoted.")
     check_setter(set_by)
-    return ForgeState(status, one_line(reason[:MAX_REASON_LENGTH]), set_by, now())
+    if len(reason) > MAX_REASON_LENGTH:
+        reason = f"{reason[: MAX_REASON_LENGTH - 1]}…"
+    return ForgeState(status, one_line(reason), set_by, now())
 
 
 def encoded_request(request: Any) -> Any:

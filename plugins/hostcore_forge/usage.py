@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 
 MOST_WAITING_EFFECTS = 10_000
+WRITES_WAIT = "The forge has writes that wait, and tries each second."
 
 
 class UsageBuffer:
@@ -67,8 +68,11 @@ class UsageBuffer:
 
     async def store(self) -> None:
         """`flush`, but a database failure only leaves the batches for a retry."""
-        with suppress(ForgeStorageError):
+        try:
             await self.flush()
+        except ForgeStorageError as error:
+            if not self._is_closed:  # At once, since the process may end before the first retry.
+                self._env.report(f"{WRITES_WAIT} {error}")
         self.keep_if_closed()
 
     async def flush(self) -> None:

@@ -261,3 +261,10 @@ async def test_a_use_that_ends_after_the_close_is_kept_too(sandbox, open_env, da
     assert "kept 1 use" in env.problems[-1]
     await (await open_env(database)).tool_call("double", {"n": 1})
     assert database.sql(STORED) == [("active", 2)]
+
+
+async def test_a_use_that_waits_is_reported_before_its_call_returns(env, database):
+    await env.forge.register(doubler())
+    with database.failing():
+        await env.tool_call("double", {"n": 1})
+        assert re.search("writes that wait.*disk on fire", env.problems[-1])

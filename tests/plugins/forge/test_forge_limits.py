@@ -77,7 +77,7 @@ async def test_a_quota_that_cannot_hold_is_refused(open_env, setting):
 
 async def test_names_ids_and_reasons_have_a_length(env):
     await env.forge.register(doubler("n" * 64), session_id="s" * 200)
-    assert (await env.forge.suspend("n" * 64, "r" * 1001)).reason == "r" * 1000
+    assert (await env.forge.suspend("n" * 64, "r" * 1001)).reason == "r" * 999 + "…"
     with pytest.raises(ForgeError, match="up to 64"):
         await env.forge.register(doubler("n" * 65))
     with pytest.raises(ForgeError, match="1 to 200"):
