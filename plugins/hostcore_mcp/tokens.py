@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from hostcore import FileError, formats
+from hostcore import FileError, formats, masking
 from hostcore.files import read_text, update_file
 
 from .names import digest, prefix
@@ -28,6 +28,15 @@ _WAIT_TIMES = re.compile(
     r'("(?:retry_at|issued_at|first_failed_at|authorization_times)":|"lock":\{"id":"\w+",'
     r'"expires_at":)([\d.]+|\[[\d.,]*\])'
 )
+_CREDENTIAL = re.compile(
+    r'"(?:access_token|refresh_token|id_token|client_secret)":("(?:[^"\\]|\\.)*")'
+)
+
+
+def _noted(value: str | None) -> str | None:
+    """A record, whose credentials are masked everywhere from now on."""
+    masking.remember(*(json.loads(text, strict=False) for text in _CREDENTIAL.findall(value or "")))
+    return value
 
 
 def _without_far_times(value: str, now: float) -> str:
@@ -99,8 +108,7 @@ class TokenStore:
         return False
 
     async def get(self, key: object, /) -> str | None:
-        value: str | None = self._records(self._newest()).get(str(key), {}).get("value")
-        return value
+        return _noted(self._records(self._newest()).get(str(key), {}).get("value"))
 
     async def compare_and_set(
         self, key: object, expected: str | None, value: str | None, ttl: int | None, /
@@ -113,7 +121,10 @@ class TokenStore:
             if not (was_set := records.pop(str(key), {}).get("value") == expected):
                 return text
             if value is not None:
-                records[str(key)] = {"value": value, "expires_at": ttl and time.time() + ttl}
+                records[str(key)] = {
+                    "value": _noted(value),
+                    "expires_at": ttl and time.time() + ttl,
+                }
             content = {"version": _VERSION, "records": records}
             return json.dumps(content, indent=2) + "\n" if records else None
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import support
-from hostcore import McpError
+from hostcore import McpError, ToolFailedError
 from support import eventually, missing, need
 from support.mcp_issuer import Issuer, browser
 from support.mcp_servers import listening, opened
@@ -116,3 +116,18 @@ def test_kills_during_writes_damage_neither_a_login_nor_a_cached_list(sandbox):
     command = [sys.executable, "-m", "support.mcp_kills", sandbox.root]
     run = subprocess.run(command, env=os.environ | HELPERS, capture_output=True, timeout=100)
     assert run.returncode == 0, run.stderr.decode()
+
+
+async def test_a_tools_error_never_shows_a_logins_tokens(sandbox):
+    async with listening(issuer := Issuer()) as origin:
+        async with opened(sandbox, s={"url": f"{origin}/mcp"}) as env:
+            await env.mcp_login("s", open_url=browser)
+            tokens = [*issuer.access, *issuer.refresh]
+
+            def leak() -> None:
+                raise ValueError(f"saw {' and '.join(tokens)}")
+
+            env.tool_add("leak", leak)
+            with pytest.raises(ToolFailedError, match="saw") as failure:
+                await env.tool_call("leak")
+    assert len(tokens) == 2 and not any(token in str(failure.value) for token in tokens)
