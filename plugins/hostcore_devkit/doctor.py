@@ -73,6 +73,15 @@ async def _with_env(env: Env, files: SettingsFiles, runner: CheckRunner) -> list
         own.append(Check("endpoints", partial(endpoint_findings, seconds=runner.seconds)))
     declared = [(plugin.name, check) for plugin, check in env.declared("check")]
     rows = await runner.run(env, [*(("devkit", check) for check in own), *declared])
+    # A plugin's own check may give, with a better fix, what it reported at start-up.
+    theirs = tuple(row.message for row in rows if row.origin != "devkit" and row.level != "ok")
+    rows = [
+        row
+        for row in rows
+        if not (
+            row.name == "settings" and row.origin == "devkit" and row.message.startswith(theirs)
+        )
+    ]
     # A check that uses the catalog makes the Env report what that check has found as well.
     said = [row.message for row in rows if row.level != "ok"]
     later = [problem for problem in env.problems if problem not in at_start]

@@ -145,7 +145,7 @@ class Steps:
             call = self._tool_call if info.safe and not info.read_only else self._recorded
         except _REFUSALS:
             call = self._recorded  # It is refused too, but only a call reaches the activity log.
-        result = self._env.tool_result(await call(name, args))
+        result = await call(name, args)
         if result.structured is not None or not result.content:
             return result.structured
         only_text = all(block.get("type") == "text" for block in result.content)
@@ -169,7 +169,7 @@ class Steps:
     async def _tool_call(self, name: str, args: Any) -> Any:
         """`tool_call`, with errors that still say failure or refusal at the outermost tool."""
         try:
-            return await self._env.tool_call(name, args, self._context)
+            return await self._env.tool_call(name, args, self._context, as_result=True)
         except ResultWithheldError as error:
             raise ResultWithheldError(
                 f"The tool {self._caller[1]!r} stopped after its call of {name!r}. {error}"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn
 from hostcore import ForgedTool, ForgeError, NotFoundError
 from hostcore.text import did_you_mean
 from hostcore_hookspecs.api.forge import ForgeTier
+from hostcore_hookspecs.api.serve import is_temporary
 
 if TYPE_CHECKING:
     from hostcore import Env, ToolContext
@@ -60,7 +61,7 @@ def ids_of(context: ToolContext) -> tuple[str | None, str | None]:
 def caller_of(context: ToolContext) -> str:
     """A digest of who calls: the session, or without a lasting one, the principal and client."""
     who: object = context.session_id
-    if not who or getattr(who, "temporary", False):
+    if not who or is_temporary(context.session_id):
         who = context.principal and context.principal.id, context.client, context.agent_id
     return sha256(ascii(str(who)).encode()).hexdigest()[:24]
 

@@ -91,7 +91,8 @@ def test_ignored_settings(sandbox):
     assert line(settings, "line 4", "Did you mean 'tool_calls.timeout'")
     assert line(settings, "line 5", "Did you mean 'forge'")
     assert line(settings, "ignored plugin_dirs")
-    assert len(settings) == 5
+    assert line(settings, "ok:", "left to your code: editor.")
+    assert len(settings) == 6
     assert sandbox.run("doctor", "--strict").returncode == 1
 
 

@@ -64,3 +64,10 @@ def test_doctor_says_that_nothing_is_ignored_only_then(sandbox):
     assert {stray[0], servers[0], endpoints[0]} == {"warning"}
     assert "config.yaml is not read" in stray[1]
     assert "'mcp'" in servers[1] and "'providers'" in endpoints[1]
+
+
+def test_doctor_gives_a_projects_unapproved_setting_once(sandbox):
+    sandbox.write("project/.hostcore/settings.yaml", f"mcp: {SERVER}")
+    report = sandbox.run("doctor", env={**os.environ, "HOSTCORE_DETECT": "0"}).stdout
+    assert len([line for line in report.splitlines() if "hostcore trust" in line]) == 1
+    assert "nothing is ignored" not in report
