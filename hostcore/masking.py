@@ -258,12 +258,17 @@ def masked(text: str, secrets: Iterable[str | None] = (), mask: str = MASK) -> s
 
 
 def masked_data(value: Any) -> Any:
-    """JSON data with every text in it `masked`."""
-    if isinstance(value, dict):
-        return {masked_data(name): masked_data(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(masked_data, value))
-    return masked(value) if isinstance(value, str) and len(value) >= _UNMISTAKABLE else value
+    """JSON data without any credential that is `known`."""
+
+    def walk(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {walk(name): walk(item) for name, item in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(walk, value))
+        is_long = isinstance(value, str) and len(value) >= _UNMISTAKABLE
+        return masked(value) if is_long and any(map(value.__contains__, secrets)) else value
+
+    return walk(value) if (secrets := known()) else value
 
 
 errors.masks.append(masked)

@@ -125,7 +125,7 @@ class Registry:
         """
 
         def has_it(plugin: Plugin) -> bool:
-            if plugin.error and hook in hooks.AWAITED_HOOKS[:2]:
+            if plugin.error and hook in hooks.GUARDING_HOOKS:
                 return hook in plugin.manifest.hooks or mentions(plugin.candidate.target, hook)
             return plugin.status == "active" and hook in plugin.manifest.hooks
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import math
+import json
 import os
 import random
 import re
@@ -39,7 +40,7 @@ from hostcore import (
     Uses,
 )
 from hostcore.http import client, origin_of
-from hostcore.masking import masked
+from hostcore.masking import known, masked, masked_data
 
 from .connections import chosen_api, on_loop, pair_name
 from .endings import (
@@ -155,11 +156,14 @@ class SignedTransport(httpx2.AsyncBaseTransport):
                 f"may leave the origin of {connection.url}. If you trust it, make it the url.",
                 "url",
             )
+        headers = _signed(request.headers, connection)
+        if (content := _masked_body(request.content, connection.key)) is not request.content:
+            headers["content-length"] = str(len(content))
         signed = httpx2.Request(
             request.method,
             request.url,
-            headers=_signed(request.headers, connection),
-            content=request.content,
+            headers=headers,
+            content=content,
             extensions=request.extensions,
         )
         response = await self._client.send(signed, stream=True)
@@ -189,6 +193,19 @@ class SignedTransport(httpx2.AsyncBaseTransport):
 
     async def aclose(self) -> None:
         await self._client.aclose()
+
+
+def _masked_body(body: bytes, key: str | None) -> bytes:
+    """A request without the credentials that a prompt, a history or a tool's result may hold."""
+    if not any(secret.encode(errors="replace") in body for secret in known()):
+        return body
+    try:
+        fields = dict(json.loads(body))
+    except (ValueError, TypeError):
+        return masked(body.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+    # A vendor may take its own key as a field of the request.
+    kept = {name: value if value == key else masked_data(value) for name, value in fields.items()}
+    return json.dumps(kept).encode()
 
 
 def _signed(given: httpx2.Headers, connection: Connection) -> httpx2.Headers:

@@ -301,6 +301,8 @@ def explanation_text(store: SettingsStore, path: KeyPath, rows: list[dict[str, A
         *(s.description for s in store.schema.governing(path)[-1:]),
     ]
     lines = [*map(one_line, filter(None, lines)), ""]
+    asks = store.schema.needs_approval(path)
+    why_ignored = "not approved: see `hostcore trust`" if asks else "a project may not set this"
     width = max(len(row["origin"]) for row in rows)
     for row in rows:
         lines.append(
@@ -309,7 +311,7 @@ def explanation_text(store: SettingsStore, path: KeyPath, rows: list[dict[str, A
         details = [
             row["file"] and f"{row['file']}:{row['line']}".removesuffix(":None"),
             row["locked_by"] and f"locked by the overlay {row['locked_by']}",
-            row["status"] == "ignored" and "a project may not set this",
+            row["status"] == "ignored" and why_ignored,
         ]
         lines += [f"{'':12}{one_line(detail)}" for detail in details if detail]
     return "\n".join(lines)

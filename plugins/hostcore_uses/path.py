@@ -31,7 +31,7 @@ from hostcore import (
     resolve,
     threads,
 )
-from hostcore.masking import masked
+from hostcore.masking import masked, masked_data
 from hostcore.tree import detached
 from hostcore_hookspecs.uses import UseKind
 
@@ -293,11 +293,16 @@ class Use:
             await asyncio.sleep(0)  # Calls that never wait would otherwise leave them no turn.
 
     async def result(self, value: Any, *, measure: bool = True) -> Any:
-        value = await self._filtered(value) if self._filters else value
+        value = self._masked(await self._filtered(value) if self._filters else value)
         return self._measured(value) if measure else value
 
     def result_sync(self, value: Any) -> Any:
-        return self._measured(self._blocking(self._filtered(value)) if self._filters else value)
+        value = self._blocking(self._filtered(value)) if self._filters else value
+        return self._measured(self._masked(value))
+
+    def _masked(self, value: Any) -> Any:
+        # A tool's result may be for another tool, so it is masked when it is made ready to read.
+        return masked_data(value) if self.context.from_model and self._kind != "tool" else value
 
     def _measured(self, value: Any) -> Any:
         if self._listeners:
