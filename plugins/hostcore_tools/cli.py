@@ -216,8 +216,11 @@ def _output(result: ToolResult) -> Output:
     if isinstance(result, DataResult):
         data = value_of(result)
         return Output(data, "" if data is None else None)
+    is_text = all(block.get("type") == "text" for block in result.content)
     if result.structured is not None:
+        if not is_text:
+            click.echo("The data of the result's images or files is not shown.", err=True)
         return Output(result.structured, result.text or None)
-    if all(block.get("type") == "text" for block in result.content):
+    if is_text:
         return Output(result.text)
     return Output(result.content, result.text, note="--format json gives the data of each block.")

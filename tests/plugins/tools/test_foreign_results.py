@@ -161,12 +161,16 @@ async def test_an_array_comes_whole(env):
 
 
 TOOLS = """
-from hostcore import tool
+from hostcore import ToolResult, tool
 
 @tool
 def picture():
     from mcp.types import ImageContent
     return ImageContent(data="AAEC", mime_type="image/png")
+
+@tool
+def both():
+    return ToolResult([picture()], {"n": 1})
 
 @tool
 def opaque():
@@ -180,6 +184,7 @@ async def test_the_command_line_and_serve_convert_alike(sandbox):
     failed = sandbox.run("tools", "call", "opaque")
     assert (failed.returncode, failed.stdout) == (1, "") and "no meaningful text" in failed.stderr
     assert [row["outcome"] for row in sandbox.json("logs")] == ["ok", "failed"]
+    assert "is not shown" in sandbox.run("tools", "call", "both", "--format", "json").stderr
     async with on_stdio(sandbox) as client:
         assert (await client.call_tool("picture")).content == [IMAGE]
         assert "no meaningful text" in await error_of(client, "opaque")
