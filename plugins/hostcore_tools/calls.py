@@ -28,7 +28,7 @@ from hostcore_hookspecs.hooks import Deferred
 
 from .catalog import Availability, Catalog, Entry
 from .iterators import IsStopped, drained_off_loop, is_small, never
-from .results import as_result, fitting_result, length
+from .results import as_result, fitting_result, length, masked_result
 from .running import NO_LIMITS, Clock, Limits, Runner, inherited_limits, step_timeout
 
 if TYPE_CHECKING:
@@ -203,7 +203,12 @@ class Calls:
         elif is_measured:
             await use.result(value)
         if converted:
-            value = await aside(fitting_result if entry.output_check else as_result)
+            convert = fitting_result if entry.output_check else as_result
+            # A tool that passes a result on to another needs it whole.
+            if context.from_model and context.call is None:
+                value = await aside(lambda given, stop: masked_result(convert(given, stop)))
+            else:
+                value = await aside(convert)
             use.size = length(value) if use.is_heard else None
         elif use.is_heard and not is_measured:
             with suppress(ToolFailedError):  # It has no JSON form, and may need none.

@@ -12,6 +12,7 @@ from itertools import islice
 from typing import Any
 
 from hostcore import HostcoreError, ToolFailedError, ToolResult
+from hostcore.masking import masked_data
 
 from .iterators import PIECE, IsStopped, drained, is_iterator, listed, never
 
@@ -255,6 +256,15 @@ def fitting_result(value: Any, is_stopped: IsStopped) -> ToolResult:
     if result.structured is None and (data := structured(value, is_stopped)) is not None:
         return result._replace(structured=_encodable_data(data))
     return result
+
+
+def masked_result(result: ToolResult) -> ToolResult:
+    """`result` as a model may read it: without the credentials that this process holds."""
+    content = masked_data(result.content)
+    # A plain value's text spells all of its data, and is far quicker to search.
+    if isinstance(result, DataResult) and content == result.content:
+        return result
+    return type(result)(content, masked_data(result.structured))
 
 
 def length(result: ToolResult) -> int:

@@ -25,7 +25,7 @@ from hostcore.stdout import owns_process
 
 from .catalog import PROGRAM, Availability, Catalog, Entry, key_of
 from .definition import from_parts
-from .results import as_result
+from .results import as_result, masked_result
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -94,7 +94,7 @@ class Tools:
         return await self._calls.batch(calls, self._context(context))
 
     def tool_result(self, value: Any) -> ToolResult:
-        return as_result(value)
+        return masked_result(as_result(value))
 
     def tool_add(
         self,

@@ -570,7 +570,7 @@ class ToolMembers(Protocol):
         """
 
     def tool_result(self, value: Any) -> ToolResult:
-        """Whatever a tool returned, as content blocks and JSON data, or `ToolFailedError`."""
+        """Whatever a tool returned as a model may read it: content blocks and JSON data, masked."""
 
     def tool_add(
         self,
