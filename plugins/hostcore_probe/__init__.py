@@ -12,13 +12,16 @@ from hostcore import Extension, Service, Setting, hookimpl, static
 @static
 def hostcore_extend() -> Extension:
     from hostcore import ProbeMembers
+    from hostcore_hookspecs.api.probe import HostAccess
 
     from .service import Snapshots
     from .snapshot import check_probe_name
+    from .tool import Access
 
     return Extension(
         services=[
-            Service(ProbeMembers, Snapshots, methods=["environment"], getters=["boot_instruction"])
+            Service(ProbeMembers, Snapshots, methods=["environment"], getters=["boot_instruction"]),
+            Service(HostAccess, Access),
         ],
         prepare={"probe": check_probe_name},
     )
@@ -61,7 +64,7 @@ def hostcore_settings_schema() -> list[Setting]:
 @hookimpl
 @static
 def hostcore_tools() -> list[Callable[..., Any]]:
-    from .service import environment
+    from .tool import environment
 
     return [environment]
 

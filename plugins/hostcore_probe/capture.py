@@ -197,12 +197,15 @@ async def _timed(
     return {"target": target, field: value, "elapsedMs": elapsed}
 
 
-async def workspace(port: int | None) -> dict[str, Any]:
+async def workspace(port: int | None, skip: bool) -> dict[str, Any]:
     """Whether something listens on a local port."""
     if port is None:
         return {"port": None, "running": False, "url": None}
+    url = f"http://localhost:{port}"
+    if skip:
+        return {"port": port, "running": None, "url": url, "skipped": True}
     running, error = await attempt(_is_listening(int(port)))
-    field = {"port": port, "running": bool(running), "url": f"http://localhost:{port}"}
+    field = {"port": port, "running": bool(running), "url": url}
     return {**field, "error": error} if error else field
 
 
@@ -216,13 +219,16 @@ async def _is_listening(port: int) -> bool:
     return False
 
 
-async def capture(env: Env, skip_network: bool) -> dict[str, Any]:
-    """A new snapshot. Its probes run at once."""
+async def capture(env: Env, skip_network: bool, read_only: bool) -> dict[str, Any]:
+    """A new snapshot. Its probes run at once.
+
+    A `read_only` one, for a tool call, tries no port and waits for no tool file to be imported.
+    """
     settings, taken_under = env.settings["environment"], fingerprint(env)
     found, reached, served = await asyncio.gather(
         runtimes(env),
         network(settings.get("network_url") or "", skip_network),
-        workspace(settings.get("workspace_port")),
+        workspace(settings.get("workspace_port"), read_only),
     )
     return {
         "formatVersion": FORMAT_VERSION,
@@ -232,7 +238,7 @@ async def capture(env: Env, skip_network: bool) -> dict[str, Any]:
         "platform": platform_field(),
         "runtimes": found,
         "platformCli": platform_cli(env),
-        "customTools": custom_tools(env),
+        "customTools": custom_tools(env, wait=not read_only),
         "network": reached,
         "workspace": served,
         "workingDirectory": working_directory(env.folder),

@@ -1,4 +1,4 @@
-"""`env.environment()`, and the tool that gives it to models."""
+"""`env.environment()`."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from contextvars import ContextVar
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
 
-from hostcore import EnvClosedError, NoProbesError, ToolContext, tool
+from hostcore import EnvClosedError, NoProbesError
 
-from .snapshot import CORE_FIELDS, SnapshotCache, working_directory
+from .snapshot import CORE_FIELDS, SnapshotCache, custom_tools, working_directory
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -37,6 +37,7 @@ class Snapshots:
     def __init__(self, env: Env) -> None:
         self._env = env
         self._cache = SnapshotCache(env)
+        self._unsaved: dict[str, Any] | None = None
         self._one_at_a_time = asyncio.Lock()
         self._being_extended: ContextVar[dict[str, Any]] = ContextVar("snapshot")
 
@@ -54,14 +55,28 @@ class Snapshots:
             core = await self._core(refresh, skip_network)
         return await self._extended(core) if extended else core
 
+    async def read_only(self, refresh: bool) -> dict[str, Any]:
+        """A snapshot for which nothing is written or contacted. A new one is kept in memory."""
+        async with self._one_at_a_time:
+            snapshot = None if refresh else self._cache.fresh(self._unsaved)
+            if snapshot is None:
+                snapshot = self._unsaved = await self._captured(skip_network=True, read_only=True)
+        core = {name: deepcopy(snapshot[name]) for name in CORE_FIELDS}
+        core["customTools"] = custom_tools(self._env, wait=False)
+        return {**core, "workingDirectory": working_directory(self._env.folder)}
+
+    async def _captured(self, skip_network: bool, read_only: bool = False) -> dict[str, Any]:
+        from .capture import capture
+
+        self._check_open()
+        snapshot = await capture(self._env, skip_network, read_only)
+        self._check_open()  # Closing killed the probes, so their results are wrong.
+        return snapshot
+
     async def _core(self, refresh: bool, skip_network: bool) -> dict[str, Any]:
         snapshot = None if refresh else self._cache.fresh()
         if snapshot is None:
-            from .capture import capture
-
-            self._check_open()
-            snapshot = await capture(self._env, skip_network)
-            self._check_open()  # Closing killed the probes, so their results are wrong.
+            snapshot = await self._captured(skip_network)
             self._cache.save(snapshot)
         elif snapshot["workingDirectory"] != (here := working_directory(self._env.folder)):
             snapshot["workingDirectory"] = here
@@ -83,19 +98,3 @@ class Snapshots:
             self._being_extended.reset(token)
         self._cache.save(snapshot)
         return snapshot
-
-
-@tool(safe=True)
-async def environment(
-    context: ToolContext, refresh: bool = False, skip_network: bool = False
-) -> dict[str, Any]:
-    """Describe this machine: its platform, runtimes, network, workspace and working directory.
-
-    Args:
-        refresh: Probe again now. Only needed if the machine, network or a service has changed.
-        skip_network: Do not test the network.
-    """
-    snapshot: dict[str, Any] = await context.env.environment(
-        refresh=refresh, skip_network=skip_network
-    )
-    return snapshot

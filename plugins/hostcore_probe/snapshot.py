@@ -70,10 +70,10 @@ def platform_cli(env: Env) -> dict[str, Any]:
     }
 
 
-def custom_tools(env: Env) -> list[dict[str, Any]]:
+def custom_tools(env: Env, wait: bool) -> list[dict[str, Any]]:
     """The tools in the user's folders, less those that models, who read this, may not see."""
     if tools := env.service(ToolMembers, None):
-        tools.tools_rescan()
+        tools.tools_rescan(wait=wait)
     return [
         {"name": tool.name, "path": plugin.file}
         for plugin, tool in env.declared("tool")
@@ -122,9 +122,9 @@ class SnapshotCache:
         self._spare_path = env.paths.cache and env.paths.cache / "environment" / name
         self._spare = CacheFile(self._spare_path, FORMAT_VERSION)
 
-    def fresh(self) -> dict[str, Any] | None:
-        """The newest snapshot that is not stale."""
-        found = filter(self._is_fresh, (self._read_project_file(), self._spare.read()))
+    def fresh(self, *others: Any) -> dict[str, Any] | None:
+        """The newest snapshot that is not stale, of those kept and the `others`."""
+        found = filter(self._is_fresh, (self._read_project_file(), self._spare.read(), *others))
         return max(found, key=lambda snapshot: snapshot["capturedAt"], default=None)
 
     def _read_project_file(self) -> Any:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from ..errors import NotFoundError
 from ..records import HostEnv
 
-__all__ = ["NoProbesError", "Probe", "ProbeMembers"]
+if TYPE_CHECKING:
+    from .tools import ToolContext
+
+__all__ = ["HostAccess", "NoProbesError", "Probe", "ProbeMembers"]
 
 
 class Probe(NamedTuple):
@@ -20,6 +23,16 @@ class Probe(NamedTuple):
 
 class NoProbesError(NotFoundError):
     """An extended snapshot was asked for, but no plugin declares a `Probe`."""
+
+
+class HostAccess(Protocol):
+    """The service for a plugin that serves others: `env.service(HostAccess, None)`."""
+
+    tool: str
+    """The name of the tool that describes this machine."""
+
+    def hidden(self, context: ToolContext) -> ToolContext:
+        """`context`, with which that tool refuses, also when another tool passes it on."""
 
 
 class ProbeMembers(Protocol):

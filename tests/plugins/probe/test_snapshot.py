@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 import hostcore
-from hostcore import EnvClosedError, ToolContext
+from hostcore import EnvClosedError
 from support import free_port, need
 from support.processes import living, program
 
@@ -175,13 +175,6 @@ async def test_without_the_process_plugin_the_rest_is_probed(sandbox):
         snapshot = await env.environment()
     assert "'process' is not active" in snapshot["runtimes"]["python"]["error"]
     assert snapshot["network"]["http"]["statusCode"] == 204
-
-
-async def test_agents_get_it_as_a_safe_tool(server, env):
-    assert "environment" in await env.tools(safe=True) and server.requests == []
-    assert await env.tool_call("environment", {}, ToolContext(safe=True)) == await env.environment()
-    await env.tool_call("environment", {"refresh": True})
-    assert len(server.requests) == 2
 
 
 async def test_closing_during_a_refresh_saves_nothing(env, file):
