@@ -1,4 +1,4 @@
-"""MCP over HTTP: the ASGI application, and the listener that runs it on a loopback port."""
+"""MCP over HTTP: the ASGI application."""
 
 from __future__ import annotations
 
@@ -6,13 +6,11 @@ import asyncio
 import hmac
 import os
 import re
-import socket
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any, Self, cast
+from typing import Any, cast
 
-import uvicorn
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecuritySettings
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
@@ -22,19 +20,21 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from hostcore import Env, HostcoreError
 
-from .calls import DISPATCHED, MAX_SESSIONS, Refusals
+from . import large
+from .calls import DISPATCHED, Refusals
+from .handshakes import Handshakes
+from .listener import HOST, descriptor_limit
 from .server import CatalogServer
 
 MAX_BODY_BYTES = 16 * 1024 * 1024
+MAX_SESSIONS = 10_000
 IDLE_SECONDS = 30 * 60
 QUICK_SECONDS = 0.02
 KEEP_ALIVE_SECONDS = 15
 
-_HOST = "127.0.0.1"
-_LOOPBACK = (_HOST, "localhost", "[::1]")
-# Longer than clients keep an idle connection, so that no call is sent down a closing one.
-_IDLE_CONNECTION_SECONDS = 620
-_SHUTDOWN_SECONDS = 2
+_LOOPBACK = (HOST, "localhost", "[::1]")
+_DESCRIPTORS = 65_536
+_stopped = partial(PlainTextResponse, "This server has stopped.", 503)
 _MODERN = {version.encode() for version in MODERN_PROTOCOL_VERSIONS}
 _HEADERS = [(b"content-type", b"application/json"), (b"x-accel-buffering", b"no")]
 _REPLY = re.compile(
@@ -73,9 +73,12 @@ class App:
             security_settings=security,
             max_request_body_size=MAX_BODY_BYTES,
             max_sessions=MAX_SESSIONS,
-            session_idle_timeout=IDLE_SECONDS,
+            session_idle_timeout=None,
         )
         self._plain, self._streaming = manager(json_response=True), manager()
+        self._handshakes = Handshakes(
+            self._streaming.asgi_app, server.sessions, MAX_SESSIONS, IDLE_SECONDS
+        )
         self.path = path
         self._server = server
         self._token = token.encode()
@@ -88,7 +91,9 @@ class App:
         async with self._plain.run(), self._streaming.run():
             self._started.set()
             await self._closed.wait()
-            await self._server.close()
+            await self._server.stop_calls()
+            await self._handshakes.close()
+            await self._server.sessions.close()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if asyncio.get_running_loop() is not self._loop:
@@ -104,8 +109,20 @@ class App:
             await refusal(scope, receive, send)
         else:
             await self._started.wait()
-            tap = _RejectionTap(self._server.refusals, scope, receive, send)
-            await self._route(scope, headers, tap)
+            reply = _LargeReply(send)
+            scope = {**scope, large.RESULT: reply.chunks}
+            tap = _RejectionTap(self._server.refusals, scope, receive, reply.send)
+            try:
+                await self._route(scope, headers, tap)
+            except RuntimeError:
+                if not self._closed.is_set():  # Else the SDK stopped while the body was coming.
+                    raise
+                await _stopped()(scope, receive, send)
+            finally:
+                # The SDK may refer to this request for as long as its session lasts.
+                del scope[large.RESULT]
+                reply.chunks.clear()
+                tap.forget()
 
     async def _route(self, scope: Scope, headers: dict[bytes, bytes], tap: _RejectionTap) -> None:
         """Give a request to the SDK in JSON mode, unless its reply may need a stream.
@@ -120,7 +137,12 @@ class App:
                 await _JsonExchange(tap.receive, tap.send).run(self._plain.asgi_app, scope)
                 return
         send: Send = _SingleReply(tap.send) if is_older and scope["method"] == "POST" else tap.send
-        await self._streaming.asgi_app(scope, tap.receive, send)
+        app = (
+            self._handshakes
+            if is_older and not self._server.stateless
+            else self._streaming.asgi_app
+        )
+        await app(scope, tap.receive, send)
 
     @asynccontextmanager
     async def _lifespan(self, _: object) -> AsyncIterator[None]:
@@ -136,7 +158,7 @@ class App:
             advice = "Send this server's token in the header `Authorization: Bearer TOKEN`."
             return PlainTextResponse(advice, 401, {"WWW-Authenticate": "Bearer"})
         if self._closed.is_set():
-            return PlainTextResponse("This server has stopped.", 503)
+            return _stopped()
         return None
 
     async def close(self) -> None:
@@ -149,6 +171,7 @@ def create_app(project: str | os.PathLike[str] = ".", **options: Any) -> ASGIApp
 
     @asynccontextmanager
     async def lifespan(outer: Starlette) -> AsyncIterator[None]:
+        descriptor_limit(_DESCRIPTORS)  # At once, since another server accepts the connections.
         async with Env.open(project) as env:
             outer.router.default = env.mcp_app(**options)
             yield
@@ -184,6 +207,41 @@ class _RejectionTap:
         if self._is_rejected:
             await self._refusals.record_rejected(b"".join(self._body), message.get("body", b""))
         self._is_rejected = message.get("status") == 400 and DISPATCHED not in self._scope
+        await self._send(message)
+
+    def forget(self) -> None:
+        self._body.clear()
+
+
+class _LargeReply:
+    """One request's `send`, which puts the `chunks` of a large result in its stand-in's place."""
+
+    def __init__(self, send: Send) -> None:
+        self.chunks: list[bytes] = []
+        self._send = send
+        self._is_sending = False
+
+    def send(self, message: Message) -> Awaitable[None]:
+        return self._send_large(message) if self.chunks else self._send(message)
+
+    async def _send_large(self, message: Message) -> None:
+        if self._is_sending:
+            return  # A sign of life, which would land inside the result.
+        more = sum(map(len, self.chunks)) - len(large.STAND_IN)
+        if "headers" in message:
+            headers = [
+                (name, b"%d" % (int(value) + more) if name == b"content-length" else value)
+                for name, value in message["headers"]
+            ]
+            message = {**message, "headers": headers}
+        before, stand_in, after = message.get("body", b"").partition(large.STAND_IN)
+        if stand_in:
+            self._is_sending = True
+            self.chunks[0] = before + self.chunks[0]
+            while self.chunks[1:]:
+                await self._send({**message, "body": self.chunks.pop(0), "more_body": True})
+                await asyncio.sleep(0)
+            message = {**message, "body": self.chunks.pop() + after}
         await self._send(message)
 
 
@@ -274,78 +332,3 @@ class _SingleReply:
             await self._send(message)
         elif not self._replied:
             await self._send(message)
-
-
-class _Embedded(uvicorn.Server):
-    """A uvicorn server that leaves signals to the process's owner, and sleeps while it is idle."""
-
-    def __init__(self, app: App) -> None:
-        config = uvicorn.Config(
-            app,
-            interface="asgi3",
-            lifespan="off",
-            ws="none",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            date_header=False,
-            timeout_keep_alive=_IDLE_CONNECTION_SECONDS,
-            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
-        )
-        super().__init__(config)
-        self.stop = asyncio.Event()
-
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield
-
-    async def main_loop(self) -> None:
-        await self.stop.wait()
-
-
-def listen_on(port: int) -> socket.socket:
-    """A listening socket on loopback, or an error that says why there is none."""
-    if not 0 <= port <= 65535:
-        raise HostcoreError(f"There is no port {port}. Choose one up to 65535, or 0 for any.")
-    try:
-        listening = socket.create_server((_HOST, port), backlog=2048)
-    except OSError as error:
-        reason = os.strerror(error.errno) if error.errno else error
-        raise HostcoreError(f"Port {port} cannot be used ({reason}). Choose another.") from error
-    # Connections inherit it. Without it, each reply's body waits for the client to acknowledge.
-    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listening
-
-
-class Listener:
-    """The `McpListener`. The port accepts connections from the moment that this is made."""
-
-    def __init__(self, env: Env, app: App, listening: socket.socket, token: str) -> None:
-        self.url = f"http://{_HOST}:{listening.getsockname()[1]}{app.path}"
-        self.token = token
-        self._app = app
-        self._server = _Embedded(app)
-        self._running = env.create_task(self._serve(listening))
-
-    async def _serve(self, listening: socket.socket) -> None:
-        with listening:
-            await self._server.serve([listening])
-
-    @property
-    def headers(self) -> dict[str, str]:
-        return {"Authorization": f"Bearer {self.token}"}
-
-    def __repr__(self) -> str:
-        return f"<McpListener {self.url}>"
-
-    async def close(self) -> None:
-        await self._app.close()
-        self._server.stop.set()
-        await asyncio.wait([self._running])
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()

@@ -7,8 +7,8 @@ import hashlib
 import json
 import os
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, get_args
@@ -31,13 +31,13 @@ from hostcore import (
     Server,
     ToolContext,
     ToolFailedError,
-    ToolSessions,
     Uses,
     schemas,
 )
 from hostcore_hookspecs.uses import UseKind
 
 from .catalog import Selection
+from .sessions import Client, Session, Sessions
 from .wire import Request, encodable, is_modern
 
 if TYPE_CHECKING:
@@ -46,10 +46,8 @@ if TYPE_CHECKING:
 
 Work: TypeAlias = Callable[[ToolContext], Coroutine[Any, Any, dict[str, Any]]]
 
-SESSION_HEADER = "Hostcore-Session"
 DISPATCHED = "hostcore.dispatched"
 """The key, in an ASGI scope, that says that the transport has passed the request on."""
-MAX_SESSIONS = 10_000
 MAX_WAITING = 1000
 MAX_CLIENT_NAME = 100
 ANSWER_SECONDS = 3600
@@ -72,86 +70,6 @@ _USES: dict[str, tuple[UseKind, str]] = {
 _has_record: ContextVar[bool] = ContextVar("has_record")
 
 
-class Session:
-    """What a server remembers of one client. A `temporary` session lasts for one call."""
-
-    def __init__(self, temporary: bool = False) -> None:
-        # Not MCP's session id, which tools and their records have no business knowing.
-        self.id = f"mcp-{os.urandom(8).hex()}"
-        self.temporary = temporary
-        # A temporary session has no tools of its own, and no source should keep a list for it.
-        self.lookup_id = None if temporary else self.id
-        self.log_level = "debug"
-        self.subscriptions: set[str] = set()
-
-
-class Sessions:
-    """A server's sessions. Many people may hold one token, so requests share none unless named."""
-
-    def __init__(self, env: Env, stateless: bool) -> None:
-        self._stateless = stateless
-        self._loop = env.loop
-        self._tools = env.service(ToolSessions, None)
-        self._by_id: dict[str | None, Session] = {}
-        self._by_name: dict[str, Session] = {}
-        self._on_stdio = Session()
-        self._ending: set[asyncio.Task[None]] = set()
-
-    def of(self, request: Request) -> Session:
-        """The session that a request belongs to, or a new temporary one."""
-        if request.request is None:
-            return self._on_stdio
-        if not is_modern(request):
-            if session := self._by_id.get(_session_key(request)):
-                return session  # Else the server is stateless, or the handshake is not over.
-        elif not self._stateless and (name := request.request.headers.get(SESSION_HEADER)):
-            return self._named(name)
-        return Session(temporary=True)
-
-    def _named(self, name: str) -> Session:
-        """No client ends such a session, so the one unused for longest makes room."""
-        session = self._by_name.pop(name, None) or Session()
-        self._by_name[name] = session
-        if len(self._by_name) > MAX_SESSIONS:
-            self._end_soon(self._by_name.pop(next(iter(self._by_name))))
-        return session
-
-    @contextmanager
-    def opened(self, request: Request) -> Iterator[Session]:
-        """The session of a client that has finished its handshake, until that client goes."""
-        key = _session_key(request)
-        session = self._by_id[key] = Session() if key else self._on_stdio
-        try:
-            yield session
-        finally:
-            if self._by_id.pop(key, None):
-                self._end_soon(session)
-
-    def is_open(self, request: Request) -> bool:
-        return _session_key(request) in self._by_id
-
-    async def end(self, session: Session) -> None:
-        """Clear away what tools and their sources keep for a session."""
-        if self._tools:
-            await self._tools.end(session.id)
-
-    def _end_soon(self, session: Session) -> None:
-        task = self._loop.create_task(self.end(session))
-        self._ending.add(task)
-        task.add_done_callback(self._ending.discard)
-
-    async def close(self) -> None:
-        for sessions in (self._by_id, self._by_name):
-            while sessions:
-                self._end_soon(sessions.popitem()[1])
-        self._end_soon(self._on_stdio)
-        await asyncio.wait(self._ending)
-
-
-def _session_key(request: Request) -> str | None:
-    return None if request.request is None else request.request.headers.get("mcp-session-id")
-
-
 class PendingRequest(NamedTuple):
     """A request to the client that waits for its answer."""
 
@@ -170,13 +88,13 @@ class Caller:
     From 2026-07-28 a request waits in `asked` until the client calls again.
     """
 
-    def __init__(self, request: Request, session: Session) -> None:
+    def __init__(self, request: Request, client: Client | None) -> None:
         self.current: Request | None = request
         self.asked: dict[str, PendingRequest] = {}
         self.answers: dict[str, Any] = {}
         self.wakeup = asyncio.Event()
         self._first = request
-        self._session = session
+        self._client = client
         self._loop = asyncio.get_running_loop()
         self._keys: dict[str, int] = {}
         self._outbox: deque[Callable[[Request], Awaitable[None]]] = deque(maxlen=_BACKLOG)
@@ -193,7 +111,7 @@ class Caller:
     def log(self, level: str, data: Any) -> None:
         if level not in _LEVELS:
             raise ValueError(f"There is no log level {level!r}. Use one of {', '.join(_LEVELS)}.")
-        least = self._session.log_level
+        least = self._client.log_level if self._client else "debug"
         if is_modern(self._first):
             least = str((self._first.meta or {}).get(types.LOG_LEVEL_META_KEY))
         if least in _LEVELS and _LEVELS.index(level) >= _LEVELS.index(least):
@@ -475,6 +393,8 @@ class CallRunner:
             call = self._start(request, session, work)
             call.caller.answers = {**answers, **state["answers"]}
         _has_record.set(True)
+        if client := self._sessions.client(request):
+            client.running_calls += 1
         try:
             return await self._reply(call, repeatable)
         except BaseException as error:
@@ -485,11 +405,13 @@ class CallRunner:
             raise
         finally:
             call.caller.detach()
+            if client:
+                client.running_calls -= 1
 
     def _start(self, request: Request, session: Session, work: Work) -> _Call:
         if self._closed:
             raise MCPError(INVALID_PARAMS, _CLOSING)
-        call = _Call(Caller(request, session))
+        call = _Call(Caller(request, self._sessions.client(request)))
         context = self.context(request, session.id, call.caller)
         call.task = asyncio.create_task(self._perform(call, session, work, context))
         self._calls.add(call)

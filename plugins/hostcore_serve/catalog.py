@@ -33,6 +33,7 @@ from hostcore import (
     ToolRefusedError,
 )
 from hostcore.text import did_you_mean
+from hostcore_hookspecs.api.probe import HostAccess
 from hostcore_hookspecs.api.serve import ListKind
 from hostcore_hookspecs.api.skills import SkillAccess
 
@@ -68,7 +69,8 @@ class _Globs:
             raise TypeError(f"{option}= takes a list of globs, such as [{globs!r}].")
         patterns: dict[str, list[str]] = {kind: [] for kind in _KINDS}
         # Were `a,b` one glob, excluding it would publish both.
-        for glob in (part.strip() for text in globs for part in text.split(",")):
+        self.spelt = {part.strip() for text in globs for part in text.split(",")}
+        for glob in self.spelt:
             prefix, _, rest = glob.partition(":")
             for kind in _KINDS:
                 patterns[kind].append(fnmatch.translate(rest if rest and prefix == kind else glob))
@@ -82,10 +84,13 @@ class _Globs:
 
 
 class Selection:
-    """One server's `safe`, `include` and `exclude`, which choose what it publishes."""
+    """One server's `safe`, `include` and `exclude`, which choose what it publishes.
+
+    A `remote` server, which others may reach, describes its host only if `include` says so.
+    """
 
     def __init__(
-        self, env: Env, safe: bool, include: Sequence[str], exclude: Sequence[str]
+        self, env: Env, safe: bool, include: Sequence[str], exclude: Sequence[str], remote: bool
     ) -> None:
         self.skill_access = env.service(SkillAccess, None)
         self._env = env
@@ -93,11 +98,17 @@ class Selection:
         self._has_globs = bool(include or exclude)
         self._include = _Globs("include", include) if include else None
         self._exclude = _Globs("exclude", exclude)
+        named = self._include.spelt if self._include else set()
+        self._host = env.service(HostAccess, None) if remote else None
+        if self._host and named & {self._host.tool, f"tool:{self._host.tool}"}:
+            self._host = None
 
     def restricted(self, context: ToolContext) -> ToolContext:
         """`context`, under which a call and those that it leads to reach only what is published."""
         if self._has_globs and self.skill_access:
             context = self.skill_access.limited(context, self._admits_skill)
+        if self._host:
+            context = self._host.hidden(context)
         return context.changed(safe=self._safe, guard=self._guard if self._has_globs else None)
 
     def admits(self, kind: str, *names: str) -> bool:
@@ -115,6 +126,8 @@ class Selection:
     def rule_against(self, tool: ToolInfo) -> str | None:
         """What keeps a tool from being published, if anything does."""
         if tool.secret or (self._has_globs and not self._admits_tool(tool)):
+            return NOT_PUBLISHED
+        if self._host and tool.name == self._host.tool:
             return NOT_PUBLISHED
         return "safe mode" if self._safe and not tool.safe else None
 
@@ -221,7 +234,7 @@ class Watcher:
                     await self._settings_changed.wait()
             started = time.thread_time()
             if self._tools:
-                self._tools.tools_rescan()
+                self._tools.tools_rescan(wait=False)
             now = self._texts()
             pause = max(_POLL_SECONDS, (time.thread_time() - started) / _POLL_SHARE)
             self._compare(before, now)

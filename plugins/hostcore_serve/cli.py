@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from hostcore.cli import Number, open_env, verbose_option
+from hostcore.cli import Number, verbose_option
 from hostcore.text import inert
 
 if TYPE_CHECKING:
@@ -21,8 +19,6 @@ if TYPE_CHECKING:
     from .stdio import Pipes
 
 _TOKEN_FILE = "serve-token"
-# A wrapper may pass on the Ctrl-C that the terminal has sent already.
-_SAME_SIGNAL_SECONDS = 1
 
 
 @click.command()
@@ -49,6 +45,8 @@ def serve(
     """
     import asyncio
 
+    from .ending import until_stopped
+
     if http:
         serving = partial(_on_http, port or 0, token_file, stateless=stateless, **selection)
     elif port is not None or token_file or stateless:
@@ -61,53 +59,34 @@ def serve(
         if sys.stdin.isatty():
             click.echo("Waiting for an MCP client on standard input. Ctrl-C stops.", err=True)
         serving = partial(_on_stdio, Pipes(), **selection)
-    asyncio.run(_until_stopped(serving))
-
-
-async def _until_stopped(serving: Callable[[Env], Awaitable[None]]) -> None:
-    """Serve until a signal, which is the normal way to end: the Env closes, with status 0."""
-    import asyncio
-    import signal
-
-    loop = asyncio.get_running_loop()
-
-    def stop(number: int) -> None:
-        task.cancel()
-        # A tool may refuse to stop, so the next such signal is left to the system.
-        loop.call_later(_SAME_SIGNAL_SECONDS, signal.signal, number, signal.SIG_DFL)
-
-    async with await open_env() as env:
-        task = asyncio.ensure_future(serving(env))
-        for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-            # One that is ignored, as under nohup, stays so. Windows has only KeyboardInterrupt.
-            with suppress(AttributeError, NotImplementedError):
-                if signal.getsignal(number := getattr(signal, name)) != signal.SIG_IGN:
-                    loop.add_signal_handler(number, stop, number)
-        await asyncio.wait([task])
-        if not task.cancelled():
-            task.result()
+    asyncio.run(until_stopped(serving))
 
 
 async def _on_stdio(pipes: Pipes, env: Env, **selection: Any) -> None:
     from hostcore import McpMembers, ServeMembers
 
+    from .pauses import shorten_pauses
     from .service import new_token
     from .stdio import serve_stdio
 
     if mcp := env.service(McpMembers, None):
         mcp.mcp_refuse_loop()
     servers = cast("Servers", env.service(cast(Any, ServeMembers)))
-    await serve_stdio(servers.server(token=new_token(), stateless=False, **selection), pipes)
+    server = servers.server(token=new_token(), stateless=False, **selection)
+    shorten_pauses()
+    await serve_stdio(server, pipes)
 
 
 async def _on_http(port: int, token_file: Path | None, env: Env, **options: Any) -> None:
     import asyncio
 
+    from .pauses import shorten_pauses
     from .service import token_in
 
     assert env.paths.user
     token_file = token_file or env.paths.user / _TOKEN_FILE
     async with await env.mcp_serve(port=port, token=token_in(env, token_file), **options) as server:
+        shorten_pauses()
         click.echo(server.url)
         click.echo(inert(f"The bearer token is in {token_file}. Ctrl-C stops."), err=True)
         await asyncio.Event().wait()

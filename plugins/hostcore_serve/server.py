@@ -19,8 +19,10 @@ from opentelemetry.trace import ProxyTracerProvider, get_tracer_provider
 
 from hostcore import McpMembers, __version__
 
-from .calls import ANSWER_SECONDS, CallRunner, Refusals, Sessions
+from . import large
+from .calls import ANSWER_SECONDS, CallRunner, Refusals
 from .catalog import ChangeNotifier, Selection
+from .sessions import Client, Sessions
 from .supplies import PROMPTS, RESOURCES, TEMPLATES, PromptsAndResources
 from .tools import Tools
 from .wire import Request
@@ -47,12 +49,14 @@ class CatalogServer(Server[Any]):
             self.instructions = _SKILLS_HINT.format(selection.skill_access.load_tool)
         self.stateless = stateless
         self._mcp = env.service(McpMembers, None)
-        self._sessions = Sessions(env, stateless)
-        self._calls = CallRunner(env, selection, self._sessions)
-        self.refusals = Refusals(env, self._sessions)
-        parts = env, selection, self._sessions, self._calls, self.refusals
+        self.sessions = Sessions(env, token, stateless)
+        self._calls = CallRunner(env, selection, self.sessions)
+        self.refusals = Refusals(env, self.sessions)
+        parts = env, selection, self.sessions, self._calls, self.refusals
         tools, supplies = Tools(*parts), PromptsAndResources(*parts)
-        self.middleware = [*map(_on_demand, self.middleware), self.refusals.middleware]
+        own = map(_on_demand, self.middleware)
+        self.middleware = [large.middleware, *own, self.refusals.middleware]
+        self._followed: set[Client] = set()
         self.changes = ChangeNotifier(env, selection)
         self._listen = ListenHandler(self.changes, max_subscriptions=MAX_STREAMS)
         page = types.PaginatedRequestParams
@@ -94,44 +98,48 @@ class CatalogServer(Server[Any]):
         return options.model_copy(update={"server_version": self.server_info_stamp["version"]})
 
     async def _set_level(self, request: Request, params: types.SetLevelRequestParams) -> Any:
-        self._sessions.of(request).log_level = params.level
+        if client := self.sessions.client(request):
+            client.log_level = params.level
         return types.EmptyResult()
 
     async def _subscribe(self, request: Request, params: types.SubscribeRequestParams) -> Any:
-        self._sessions.of(request).subscriptions.add(params.uri)
+        if client := self.sessions.client(request):
+            client.subscriptions.add(params.uri)
         return types.EmptyResult()
 
     async def _unsubscribe(self, request: Request, params: types.UnsubscribeRequestParams) -> Any:
-        self._sessions.of(request).subscriptions.discard(params.uri)
+        if client := self.sessions.client(request):
+            client.subscriptions.discard(params.uri)
         return types.EmptyResult()
 
     async def _follow_session(self, request: Request, _: object) -> None:
         """Announce changes to a client of an older revision, until its session cancels this."""
-        if self._sessions.is_open(request):
+        client = self.sessions.client(request)
+        if client is None or client in self._followed:
             return
         due: dict[ServerEvent, None] = {}
         wakeup = asyncio.Event()
-        with self._sessions.opened(request) as session:
 
-            def hear(event: ServerEvent) -> None:
-                if not isinstance(event, ResourceUpdated) or event.uri in session.subscriptions:
-                    due[event] = None
-                    wakeup.set()
+        def hear(event: ServerEvent) -> None:
+            if not isinstance(event, ResourceUpdated) or event.uri in client.subscriptions:
+                due[event] = None
+                wakeup.set()
 
-            unsubscribe = self.changes.subscribe(hear)
-            try:
-                while await wakeup.wait():
-                    wakeup.clear()
-                    while due:
-                        notice = event_to_notification(due.popitem()[0], {})
-                        await request.session.send_notification(notice)
-            finally:
-                unsubscribe()
+        unsubscribe = self.changes.subscribe(hear)
+        self._followed.add(client)
+        try:
+            while await wakeup.wait():
+                wakeup.clear()
+                while due:
+                    notice = event_to_notification(due.popitem()[0], {})
+                    await request.session.send_notification(notice)
+        finally:
+            self._followed.discard(client)
+            unsubscribe()
 
-    async def close(self) -> None:
+    async def stop_calls(self) -> None:
         self._listen.close()
         await self._calls.close()
-        await self._sessions.close()
 
 
 def _on_demand(middleware: ServerMiddleware[Any]) -> Any:

@@ -16,7 +16,8 @@ from hostcore_hookspecs.api.serve import ListKind
 if TYPE_CHECKING:
     from hostcore import Env
 
-    from .asgi import App, Listener
+    from .asgi import App
+    from .listener import Listener
     from .server import CatalogServer
 
 
@@ -74,6 +75,7 @@ class Servers:
         exclude: Sequence[str],
         token: str,
         stateless: bool,
+        remote: bool = False,
     ) -> CatalogServer:
         """The protocol's side of a server, for any transport."""
         from .catalog import Selection
@@ -81,7 +83,7 @@ class Servers:
 
         if self._env.closed:
             raise EnvClosedError("This Env is closed. Open a new one.")
-        selection = Selection(self._env, safe, include, exclude)
+        selection = Selection(self._env, safe, include, exclude, remote)
         server = CatalogServer(self._env, selection, token, stateless)
         self._servers.add(server)
         return server
@@ -97,7 +99,7 @@ class Servers:
         exclude: Sequence[str] = (),
         stateless: bool = False,
     ) -> Listener:
-        from .asgi import Listener, listen_on
+        from .listener import Listener, listen_on
 
         token = new_token() if token is None else token
         app = self.mcp_app(
@@ -127,7 +129,7 @@ class Servers:
 
         _check_token(token)
         _check_path(path)
-        server = self.server(safe, include, exclude, token, stateless)
+        server = self.server(safe, include, exclude, token, stateless, remote=True)
         app = App(self._env, server, token, path, hosts, origins)
         self._running.add(app)
         return app

@@ -83,7 +83,7 @@ class Pipes:
             return b""
 
     def write(self, line: bytes) -> None:
-        """Send a line, in order, without waiting."""
+        """Send a line or a part of one, in order, without waiting."""
         # After an error the thread tries, and ends the server if the pipe is closed.
         with suppress(OSError, ValueError):
             if self._queued == self._written and self._has_room(len(line)):
@@ -172,11 +172,20 @@ class _Replies:
     """The SDK's write stream, without the task and the hand-overs of its own."""
 
     def __init__(self, pipes: Pipes) -> None:
+        from .large import STAND_IN, stdio_chunks
+
         self._pipes = pipes
+        self._stand_in, self._chunks = STAND_IN, stdio_chunks
 
     async def send(self, item: SessionMessage, /) -> None:
         text = item.message.model_dump_json(by_alias=True, exclude_unset=True)
-        self._pipes.write(f"{text}\n".encode())
+        before, stand_in, after = f"{text}\n".encode().partition(self._stand_in)
+        self._pipes.write(before)
+        if stand_in:
+            chunks = self._chunks.get()
+            for chunk in (*chunks, after):
+                self._pipes.write(chunk)
+            chunks.clear()
 
     async def aclose(self, *_: object) -> None:
         """The pipe outlives the stream."""
@@ -197,5 +206,6 @@ async def serve_stdio(server: CatalogServer, pipes: Pipes) -> None:
         async with stdio_server(cast(Any, lines), cast(Any, lines)) as (read, write), write:
             await server.run(read, _Replies(pipes), server.create_initialization_options())
     finally:
-        await server.close()
+        await server.stop_calls()
+        await server.sessions.close()
         pipes.finish(_LAST_ANSWERS_SECONDS)

@@ -31,8 +31,9 @@ from hostcore import (
 )
 from hostcore.text import did_you_mean
 
-from .calls import CallRunner, Refusals, RequestRefusedError, Sessions, Work
+from .calls import CallRunner, Refusals, RequestRefusedError, Work
 from .catalog import NOT_PUBLISHED, SKILL_FILE, Selection, skill_uri
+from .sessions import Sessions
 from .wire import FRESHNESS, Request, encodable, is_modern, page, well_formed
 
 if TYPE_CHECKING:

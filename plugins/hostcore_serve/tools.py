@@ -19,21 +19,16 @@ from hostcore import (
     ToolInfo,
     ToolMembers,
     ToolNotFoundError,
+    ToolRefusedError,
     ToolResult,
     schemas,
 )
 from hostcore.text import did_you_mean
 
-from .calls import (
-    SESSION_HEADER,
-    Caller,
-    CallRunner,
-    Refusals,
-    RequestRefusedError,
-    Session,
-    Sessions,
-)
+from .calls import Caller, CallRunner, Refusals, RequestRefusedError
 from .catalog import Selection
+from .large import past_validation
+from .sessions import Session, Sessions
 from .wire import Request, encodable, is_modern, page, well_formed
 
 if TYPE_CHECKING:
@@ -62,9 +57,13 @@ class Tools:
         self._refusals = refusals
 
     async def _published_to(self, request: Request, session: Session) -> list[ToolInfo]:
-        context = self._calls.context(request, session.lookup_id, Caller(request, session))
+        context = self._calls.context(request, session.lookup_id, Caller(request, None))
         tools = await self._selection.tools(context)
-        return [tool for tool in tools if not (tool.needs_session and session.temporary)]
+        if not session.temporary:
+            return tools
+        # Where a header would give it a session, calling a tool is how a client learns of that.
+        stateless = self._sessions.stateless
+        return [tool for tool in tools if not (tool.needs_session or (tool.storage and stateless))]
 
     async def list(self, request: Request, _: object) -> dict[str, Any]:
         published = await self._published_to(request, self._sessions.of(request))
@@ -96,7 +95,7 @@ class Tools:
             return self._failure(shown, modern)
         work = partial(self._reply, tool, args, modern)
         repeatable = tool.safe and not tool.read_only
-        return await self._calls.run(request, session, work, repeatable=repeatable)
+        return past_validation(await self._calls.run(request, session, work, repeatable=repeatable))
 
     async def _found(self, request: Request, session: Session, name: str) -> ToolInfo:
         """The published tool of that name. Any other seems unknown to the client."""
@@ -106,31 +105,28 @@ class Tools:
         except ToolNotFoundError:  # Its near matches may be tools that are not published.
             tool = None
         rule = self._selection.rule_against(tool) if tool else None
+        try:
+            if tool is None:
+                session.report_loss()  # It may have been forged there.
+            elif not rule and (tool.needs_session or tool.storage):
+                session.admit(name)
+        except ToolRefusedError as error:
+            server = tool.server if tool else None
+            raise RequestRefusedError(str(error), "needs a session", server) from None
         if tool is None or rule:
             known = [other.name for other in await self._published_to(request, session)]
             advice = did_you_mean(name, known) or " Use a name from the list of tools."
             message = f"No tool is named {name[:200]!r}.{advice}"
             raise RequestRefusedError(message, rule, tool.server if tool else None)
-        if tool.needs_session and session.temporary:
-            message = (
-                f"{name} needs a session, and this client has none. On a server that is not "
-                f"stateless, send a name of your own in the header {SESSION_HEADER}."
-            )
-            raise RequestRefusedError(message, "needs a session", tool.server)
         return tool
 
     async def _reply(
         self, tool: ToolInfo, args: dict[str, Any], modern: bool, context: ToolContext
     ) -> dict[str, Any]:
         try:
-            value = await self._env.tool_call(tool.name, args, context)
-            result = self._env.tool_result(value)
-            if isinstance(value, ToolResult):
-                giver = f"The tool {tool.name!r} ran, but"
-                return well_formed(_result(result, modern), CallToolResult, giver)
-            if tool.output_schema and result.structured is None:
-                result = ToolResult(result.content, result.text if result.content else None)
-            return _result(result, modern)
+            result = await self._env.tool_call(tool.name, args, context, as_result=True)
+            giver = f"The tool {tool.name!r} ran, but"
+            return well_formed(_result(result, modern), CallToolResult, giver)
         except Exception as error:  # A check hook may refuse with any exception.
             if modern and isinstance(error, ClientCapabilityError):
                 raise
@@ -142,8 +138,9 @@ class Tools:
             with suppress(HostcoreError):
                 # A filter may have put any value in the result's place.
                 if (given := self._env.tool_result(error.result)).content:
-                    return well_formed(_result(given, modern, failed=True), CallToolResult, "It")
-        text = {"type": "text", "text": str(error) or type(error).__name__}
+                    reply = encodable(_result(given, modern, failed=True))
+                    return well_formed(reply, CallToolResult, "It")
+        text = {"type": "text", "text": encodable(str(error)) or type(error).__name__}
         return _result(ToolResult([text]), modern, failed=True)
 
 
@@ -174,4 +171,4 @@ def _result(result: ToolResult, modern: bool, failed: bool = False) -> dict[str,
         # Reserved keys, such as an upstream's serverInfo, describe that exchange and not this one.
         meta = result.meta.items()
         reply["_meta"] = {k: v for k, v in meta if not k.startswith("io.modelcontextprotocol/")}
-    return encodable(reply)
+    return reply

@@ -1,10 +1,15 @@
 """The official client, connected to what hostcore serves."""
 
+import asyncio
+import json
 import os
 import sys
 from contextlib import asynccontextmanager
+from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import httpx2
+import psutil
 import pytest
 from mcp import Client, StdioServerParameters
 from mcp.client.stdio import stdio_client
@@ -80,3 +85,86 @@ async def error_of(client, name, /, **arguments):
 def write_skill(sandbox, name, body="Do it well.", extra=""):
     text = f"---\nname: {name}\ndescription: About {name}.\n{extra}\n---\n{body}\n"
     return sandbox.write(f"user/skills/{name}/SKILL.md", text)
+
+
+@asynccontextmanager
+async def serving_http(sandbox, *arguments, **options):
+    """`hostcore serve --http`, which must end well at SIGTERM. Its stderr is in the file `log`."""
+    log = sandbox.root / "stderr"
+    with log.open("w") as errors:
+        child = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-m", "hostcore", "serve", "--http", *arguments),
+            cwd=sandbox.project,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=errors,
+            **options,
+        )
+    try:
+        url = (await asyncio.wait_for(child.stdout.readline(), 90)).decode().strip()
+        assert url, log.read_text()
+        headers = {"Authorization": f"Bearer {(sandbox.user / 'serve-token').read_text().strip()}"}
+        yield SimpleNamespace(url=url, headers=headers, process=psutil.Process(child.pid), log=log)
+        child.terminate()
+        assert await asyncio.wait_for(child.wait(), 90) == 0
+    finally:
+        if child.returncode is None:
+            child.kill()
+            await child.wait()
+    assert "Traceback" not in log.read_text(), log.read_text()
+
+
+def bare_client(listener, **headers):
+    headers = {"Accept": "application/json, text/event-stream", **listener.headers, **headers}
+    return httpx2.AsyncClient(headers=headers, timeout=90, verify=False)
+
+
+def older_message(method, **params):
+    return {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+
+
+INITIALIZE = older_message(
+    "initialize",
+    protocolVersion="2025-11-25",
+    capabilities={},
+    clientInfo={"name": "bare", "version": "1"},
+)
+
+
+async def handshake(http, url):
+    """Open a session of 2025-11-25 that holds no stream. Gives the headers of its requests."""
+    opening = await http.post(url, json=INITIALIZE)
+    headers = {
+        "Mcp-Session-Id": opening.headers["Mcp-Session-Id"],
+        "MCP-Protocol-Version": "2025-11-25",
+    }
+    done = {"jsonrpc": "2.0", "method": "notifications/initialized"}
+    assert (await http.post(url, json=done, headers=headers)).status_code == 202
+    return headers
+
+
+def raw_request(listener, body, headers=None):
+    """A POST as bytes, for a client that is no more than a socket."""
+    data, address = json.dumps(body).encode(), urlsplit(listener.url)
+    fields = {
+        "Host": address.netloc,
+        "Accept": "application/json, text/event-stream",
+        "Content-Type": "application/json",
+        "Content-Length": len(data),
+        **listener.headers,
+        **(headers or routing(body)),
+    }
+    lines = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
+    return f"POST {address.path} HTTP/1.1\r\n{lines}\r\n".encode() + data
+
+
+async def raw_connection(listener, request=b""):
+    reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(listener.url).port)
+    writer.write(request)
+    return reader, writer
+
+
+async def raw_reply(reader):
+    """A reply's status and body."""
+    head = await reader.readuntil(b"\r\n\r\n")
+    length = int(head.split(b"content-length:")[1].split()[0])
+    return int(head.split()[1]), await reader.readexactly(length)

@@ -22,6 +22,10 @@ __all__ = [
     "ServeMembers",
     "ServeSource",
     "ServeSupply",
+    "ServedSession",
+    "check_session",
+    "is_temporary",
+    "served_sessions",
 ]
 
 ListKind: TypeAlias = Literal["tools", "prompts", "resources"]

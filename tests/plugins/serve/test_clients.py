@@ -11,7 +11,7 @@ from hostcore import Extension, Tool, ToolContext, ToolSource, tool
 from support import eventually
 from support.forge import doubler
 from support.plugins import plugin
-from support.serving import connected, on_stdio, text_of, tool_names
+from support.serving import connected, error_of, on_stdio, text_of, tool_names
 
 FORGING = {"forge": {"enabled": True}}
 
@@ -86,13 +86,10 @@ async def test_a_client_without_a_session_leaves_nothing_behind(sandbox, statele
         opened(sandbox) as env,
         connected(await env.mcp_serve(stateless=stateless), session=session) as client,
     ):
-        removed = removals(env)
-        assert [await text_of(client, "visit") for _ in range(2)] == ["1", "1"]
         assert "forge_tool" not in await tool_names(client)
         with pytest.raises(MCPError, match="needs a session"):
             await client.call_tool("forge_tool", doubler())
-        assert await text_of(client, "make") == "double"
-        await eventually(lambda: removed)
+        assert "needs a session" in await error_of(client, "make")
         assert await env.forge.list() == []
 
 
@@ -104,7 +101,7 @@ async def test_clients_that_name_their_sessions_keep_them_apart(sandbox):
             assert await text_of(ada, "visit") == "1"
         for session in ("bob", None):
             async with connected(listener, session=session) as other:
-                assert await text_of(other, "visit") == "1"
+                assert not session or await text_of(other, "visit") == "1"
                 assert "double" not in await tool_names(other)
                 with pytest.raises(MCPError, match="No tool is named 'double'"):
                     await other.call_tool("double", {"n": 3})
@@ -140,6 +137,7 @@ async def test_a_session_that_never_ends_its_handshake_shares_nothing(sandbox, v
             opening = await send("initialize", protocolVersion=version, **about)
             http.headers["Mcp-Session-Id"] = opening.headers["Mcp-Session-Id"]
             assert '"text":"1"' in (await send("tools/call", name="visit")).text
+            assert '"text":"2"' in (await send("tools/call", name="visit")).text
             assert await text_of(other, "visit") == "2"
 
 

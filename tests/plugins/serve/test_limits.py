@@ -3,17 +3,12 @@
 import asyncio
 import json
 
-import httpx2
 import pytest
 from mcp import MCPError
 
 from hostcore import ToolContext
 from support import eventually
-from support.serving import connected, message, post, text_of
-
-HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}}
-HELLO["clientInfo"] = {"name": "crowd", "version": "1"}
-INITIALIZE = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": HELLO}
+from support.serving import INITIALIZE, bare_client, connected, message, post, text_of
 
 
 def visit(context: ToolContext):
@@ -26,11 +21,6 @@ async def env(sandbox):
     async with sandbox.open() as env:
         env.tool_add("visit", visit, storage=True)
         yield env
-
-
-def bare_client(listener, **headers):
-    accept = {"Accept": "application/json, text/event-stream"}
-    return httpx2.AsyncClient(headers={**accept, **listener.headers, **headers}, verify=False)
 
 
 async def test_a_session_too_many_is_refused_until_another_ends(env, monkeypatch):
@@ -69,13 +59,15 @@ async def test_an_idle_session_ends_and_its_storage_goes(env, monkeypatch):
 
 
 async def test_the_named_session_unused_for_longest_makes_room(env, monkeypatch):
-    monkeypatch.setattr("hostcore_serve.calls.MAX_SESSIONS", 2)
+    monkeypatch.setattr("hostcore_serve.sessions.MAX_NAMED", 2)
     listener, call = await env.mcp_serve(), message("tools/call", name="visit")
     counts = ""
     for name in "abacab":
         reply = await post(listener, call, **{"Hostcore-Session": name})
-        counts += reply.json()["result"]["content"][0]["text"]
-    assert counts == "112131"
+        counts += (
+            "!" if "state is gone" in reply.text else reply.json()["result"]["content"][0]["text"]
+        )
+    assert counts == "11213!"
 
 
 async def test_a_stream_too_many_is_refused_until_another_ends(env, monkeypatch):

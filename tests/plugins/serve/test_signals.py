@@ -13,7 +13,7 @@ from mcp import MCPError
 
 from support import eventually
 from support.processes import living
-from support.serving import connected, message, post
+from support.serving import connected, message, post, raw_connection, raw_request, serving_http
 
 BUSY = """
 import asyncio
@@ -98,3 +98,66 @@ async def test_closing_the_env_lets_the_tool_clean_up_too(sandbox, monkeypatch):
         await eventually((sandbox.project / "child").exists)
     assert (sandbox.project / "cleaned").exists()
     assert (await reply).json()["result"]["isError"]
+
+
+UNRULY = """
+import asyncio, time
+from pathlib import Path
+from hostcore import tool
+
+@tool
+async def stubborn():
+    Path("began").touch()
+    while True:
+        try:
+            await asyncio.sleep(600)
+        except BaseException:
+            pass
+
+@tool
+async def blocking():
+    Path("began").touch()
+    time.sleep(600)
+
+@tool
+async def large():
+    Path("began").touch()
+    return "x" * 30_000_000
+"""
+
+
+@pytest.mark.parametrize(
+    "name, end, status, warning",
+    [
+        ("stubborn", lambda server: server.stdin.close(), 0, "ignores cancellation"),
+        ("blocking", lambda server: server.terminate(), 1, "blocks the event loop"),
+    ],
+)
+async def test_it_ends_without_a_tool_that_will_not(sandbox, name, end, status, warning):
+    sandbox.write("user/tools/unruly.py", UNRULY)
+    server = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "hostcore", "serve"),
+        cwd=sandbox.project,
+        **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE),
+    )
+    try:
+        server.stdin.write(f"{json.dumps(message('tools/call', name=name))}\n".encode())
+        await eventually((sandbox.project / "began").exists)
+        end(server)
+        assert await asyncio.wait_for(server.wait(), 60) == status
+    finally:
+        if server.returncode is None:
+            server.kill()
+        _, errors = await server.communicate()
+    assert warning in errors.decode()
+
+
+async def test_it_ends_quietly_beside_clients_that_neither_read_nor_finish(sandbox):
+    sandbox.write("user/tools/unruly.py", UNRULY)
+    async with serving_http(sandbox) as server:
+        request = raw_request(server, message("tools/call", name="large"))
+        pipes = [await raw_connection(server, sent) for sent in (request[:-5], b"", request)]
+        await pipes[-1][0].readexactly(1000)
+    for _, writer in pipes:
+        writer.close()
+    assert len(server.log.read_text().splitlines()) == 1

@@ -61,7 +61,7 @@ def test_nothing_but_the_protocol_uses_its_pipes(sandbox):
     result = sandbox.run("serve", input="\ufeff" + "\r\n".join(lines))
     replies = [json.loads(line) for line in result.stdout.splitlines()]
     texts = {r["id"]: r["result"]["content"][0]["text"] for r in replies if "result" in r}
-    assert texts == {"listen": '["", "", ""]', "odd_name": "caf?", "shout": "shouted"}
+    assert texts == {"listen": '["", "", ""]', "odd_name": "caf\ufffd", "shout": "shouted"}
     assert any("at most" in reply["error"]["message"] for reply in replies if "error" in reply)
     assert result.returncode == 0
     for how in ("python", "original", "descriptor", "libc", "child"):

@@ -214,7 +214,7 @@ async def test_a_cancelled_call_stops_its_tool_which_may_clean_up(env, mode):
         assert await text_of(client, "add", a=1) == "2"
 
 
-async def test_sessions_and_stateless_requests_do_not_share_storage(env):
+async def test_sessions_do_not_share_storage(env):
     def visit(context: ToolContext):
         context.storage["visits"] = context.storage.get("visits", 0) + 1
         return context.storage["visits"]
@@ -223,14 +223,12 @@ async def test_sessions_and_stateless_requests_do_not_share_storage(env):
     listener = await env.mcp_serve()
     async with connected(listener, "legacy") as one, connected(listener, "legacy") as other:
         assert [await text_of(client, "visit") for client in (one, one, other)] == ["1", "2", "1"]
-    async with connected(await env.mcp_serve(stateless=True)) as client:
-        assert [await text_of(client, "visit") for _ in range(2)] == ["1", "1"]
 
 
 async def test_a_long_list_comes_in_pages_that_survive_a_change(env):
     for number in range(25):
         env.tool_add(f"long{number:02}", lambda: None, description="x" * 100_000)
-    expected = set(await env.tools())
+    expected = set(await env.tools()) - {"environment"}
     async with connected(await env.mcp_serve(), "legacy") as client:
         pages = [await client.list_tools()]
         env.tool_remove("long00")
