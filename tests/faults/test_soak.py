@@ -9,7 +9,15 @@ RUN = Path(__file__).parent.parent / "soak" / "run.py"
 
 
 @pytest.mark.parametrize(
-    ("scenario", "size"), [("kills", 10), ("cycles", 10), ("calls", 4000), ("crowd", 20)]
+    ("scenario", "size"),
+    [
+        ("kills", 10),
+        ("cycles", 10),
+        ("calls", 4000),
+        ("crowd", 20),
+        ("large", 40),
+        ("blocked", 20_000),
+    ],
 )
 def test_a_scenario_holds(sandbox, scenario, size):
     result = sandbox.python(str(RUN), scenario, f"--size={size}", "--seconds=100")

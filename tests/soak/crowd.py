@@ -2,19 +2,13 @@
 
 import asyncio
 import json
-import os
-import signal
-import sys
 import time
 from collections import Counter
-
-import httpx2
-import psutil
 
 from hostcore.files import write_atomic
 from support.mcp_servers import FAKE, Fake
 from support.processes import living
-from support.serving import message, routing
+from support.serving import bare_client, message, routing, serving_http
 
 TOOLS = """
 from hostcore import ToolContext, tool
@@ -34,13 +28,9 @@ WAIT_SECONDS = 90
 
 
 class Crowd:
-    def __init__(self, url, token):
-        self.url, self.token = url, token
+    def __init__(self, server):
+        self.server, self.url = server, server.url
         self.seen, self.is_over = Counter(), False
-
-    def client(self):
-        headers = {"Authorization": f"Bearer {self.token}"}
-        return httpx2.AsyncClient(headers=headers, timeout=WAIT_SECONDS, verify=False)
 
     async def call(self, http, name, **arguments):
         body = message("tools/call", name=name, arguments=arguments)
@@ -52,7 +42,7 @@ class Crowd:
 
     async def caller(self, me):
         """Only a call to the upstream may fail, and no answer may be another caller's."""
-        async with self.client() as http:
+        async with bare_client(self.server) as http:
             for n in range(MOST_CALLS):
                 name, text = ("echo", "up__echo")[(me + n) % 2], f"{me}:{n}"
                 failed, answer = await self.call(http, name, text=text)
@@ -75,7 +65,7 @@ def upstreams(server):
 
 
 async def disturb(crowd, server, configure, rounds):
-    async with crowd.client() as http:
+    async with bare_client(crowd.server) as http:
         for number in range(1, rounds + 1):
             await crowd.until(http, "up", "up__echo", text="up")
             configure(number)
@@ -95,28 +85,13 @@ async def main(sandbox, size):
 
     configure(0)
     sandbox.write("user/tools/crowd.py", TOOLS)
-    rounds, log = max(1, size // 30), sandbox.root / "stderr"
-    with log.open("w") as errors:
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-m", "hostcore", "serve", "--http"),
-            cwd=sandbox.project,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=errors,
-        )
-    try:
-        url = (await asyncio.wait_for(process.stdout.readline(), WAIT_SECONDS)).decode().strip()
-        crowd = Crowd(url, (sandbox.user / "serve-token").read_text().strip())
-        server = psutil.Process(process.pid)
+    rounds = max(1, size // 30)
+    async with serving_http(sandbox) as server:
+        crowd = Crowd(server)
         callers = (crowd.caller(me) for me in range(size))
-        await asyncio.gather(disturb(crowd, server, configure, rounds), *callers)
-        children = [child.pid for child in server.children(recursive=True)]
-        os.kill(process.pid, signal.SIGTERM)
-        assert await asyncio.wait_for(process.wait(), WAIT_SECONDS) == 0
-    finally:
-        if process.returncode is None:
-            process.kill()
+        await asyncio.gather(disturb(crowd, server.process, configure, rounds), *callers)
+        children = [child.pid for child in server.process.children(recursive=True)]
     assert not living(children)
-    assert "Traceback" not in log.read_text(), log.read_text()
     return {"callers": size, "upstream_kills_and_settings_changes": rounds, **crowd.seen}
 
 

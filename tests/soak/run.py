@@ -12,7 +12,14 @@ from pathlib import Path
 
 sys.path[0] = str(Path(__file__).parent.parent)
 
-FULL_SIZES = {"kills": 1_000, "cycles": 1_000, "calls": 100_000, "crowd": 200}
+FULL_SIZES = {
+    "kills": 1_000,
+    "cycles": 1_000,
+    "calls": 100_000,
+    "crowd": 200,
+    "large": 300,
+    "blocked": 1_000_000,
+}
 
 
 def perform(name, size, seed, folder):
