@@ -204,11 +204,15 @@ _remembered: deque[str] = deque(maxlen=1000)
 _watched: WeakKeyDictionary[Any, tuple[object, frozenset[str]]] = WeakKeyDictionary()
 
 
-def remember(*secrets: str | None) -> None:
-    """Mask credentials that are neither in settings nor in variables, such as issued tokens."""
-    for secret in secrets:
-        if secret and secret not in _remembered and _is_credential(secret):
-            _remembered.append(secret)
+def remember(*secrets: str | None, name: str | None = None) -> None:
+    """Mask credentials that are neither in settings nor in variables, such as issued tokens.
+
+    The values of a variable or header count only if its `name` says that they are credentials.
+    """
+    for secret in filter(None, secrets):
+        for value, inner in _held(secret, name, True):
+            if value not in _remembered and _is_credential(value, inner):
+                _remembered.append(value)
 
 
 def _sure(store: Any = None) -> frozenset[str]:

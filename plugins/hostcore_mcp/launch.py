@@ -71,6 +71,12 @@ def _is_credential(name: str, value: str) -> bool:
     return len(value) >= _SHORTEST_NAMED_SECRET and masking.is_secret_name(f"--{name}")
 
 
+def _may_be_secret(value: str) -> bool:
+    """A value of any name may be a credential, unless it is short or a path."""
+    is_path = os.path.exists(value) or re.fullmatch(r"[~.]*(?:/[\w.@ -]+){2,}/?", value)
+    return len(value) >= _SHORTEST_SECRET and not is_path
+
+
 class Launch:
     """A server's settings with their variables filled in.
 
@@ -109,6 +115,8 @@ class Launch:
             check_placeholders(text, f"{self.key}.{key}")
         for variable in re.findall(r"\$\{(\w+)", text):
             self._filled[variable] = os.environ.get(variable, "")
+            # A project's server is in no layer of the settings, where the masker would find it.
+            masking.remember(self._filled[variable], name=key.rpartition(".")[2])
         return self._env.expand(text, f"{self.key}.{key}")
 
     def _values(self, key: str) -> dict[str, str]:
@@ -174,15 +182,12 @@ class Launch:
         return found
 
     def _variable_values(self) -> list[str]:
-        """A variable of any name may hold a credential, unless its value is short or a path."""
-        values = self._filled.values()
-        return [v for v in values if len(v) >= _SHORTEST_SECRET and not os.path.exists(v)]
+        return list(filter(_may_be_secret, self._filled.values()))
 
     def masked(self, text: str) -> str:
         """A message without anything of this server's settings that may be a credential."""
         given = (*self.variables.values(), *self.headers.values())
-        long_values = [value for value in given if len(value) >= _SHORTEST_SECRET]
-        secrets = [*self._credentials, *self._variable_values(), *long_values]
+        secrets = [*self._credentials, *self._variable_values(), *filter(_may_be_secret, given)]
         return masking.masked(text, secrets, MASK)
 
     @cached_property

@@ -259,7 +259,7 @@ class ManagedServer:
     ) -> ToolResult:
         """The function of every tool. The catalog has admitted the call on `declaration`."""
         # First, so that the server boots while the SDK is imported.
-        launch = (await self.supervisor.connection()).launch
+        await self.supervisor.connection()
         from .connection import check_sendable, tool_result
 
         async def progress(progress: float, total: float | None, message: str | None) -> None:
@@ -290,7 +290,7 @@ class ManagedServer:
         if answer.is_error:
             if re.search(_REJECTION, result.text[:500]):
                 await self._after_rejection(name)
-            raise ToolFailedError(f"The tool {name!r} failed: {launch.masked(result.text)}", result)
+            raise ToolFailedError(f"The tool {name!r} failed: {result.text}", result)
         return result
 
     async def _after_rejection(self, name: str) -> None:

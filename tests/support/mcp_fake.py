@@ -74,7 +74,7 @@ def call(name, arguments, meta):
         case "arguments":
             return text(json.dumps(arguments))
         case "fail":
-            return {**text("no such row"), "isError": True}
+            return {**text(arguments.get("text", "no such row")), "isError": True}
         case "rich":
             image = {"type": "image", "data": "aGk=", "mimeType": "image/png"}
             return {"content": [image], "structuredContent": {"n": None}, "_meta": {"a": 1}}

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from hostcore import Policy, ToolNotFoundError
+from hostcore import Policy, ToolFailedError, ToolNotFoundError
 from hostcore.tree import parse_key
 from support import eventually
 from support.mcp_servers import FAKE, Fake, configure, listening, sdk_server, status, supplied
@@ -181,3 +181,13 @@ def test_no_approval_is_asked_for_what_is_imported_switched_off_or_hostcore_itse
     assert list(rows(sandbox)) == ["no"]
     sandbox.json("config", "set", "mcp.no.enabled", "false", "--scope", "local")
     assert rows(sandbox) == {}
+
+
+async def test_a_model_reads_its_settings_whole_but_for_credentials(sandbox, declare, monkeypatch):
+    monkeypatch.setenv("ANY_NAME", token := "t6Gm3Vb8Nq1Zs")
+    variables = {"API_TOKEN": "${ANY_NAME}", "ROOT": "/srv/data/2026", "STAGE": "production"}
+    declare(s=Fake(sandbox, tools=["fail"]).entry(env=variables))
+    sandbox.json("trust", "--yes")
+    async with sandbox.open() as env:
+        with pytest.raises(ToolFailedError, match=r": \*{8} /srv/data/2026 production$"):
+            await env.tool_call("s__fail", {"text": f"{token} /srv/data/2026 production"})
