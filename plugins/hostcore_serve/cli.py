@@ -15,6 +15,7 @@ from hostcore.text import inert
 if TYPE_CHECKING:
     from hostcore import Env
 
+    from .ending import Backstop
     from .service import Servers
     from .stdio import Pipes
 
@@ -62,7 +63,7 @@ def serve(
     asyncio.run(until_stopped(serving))
 
 
-async def _on_stdio(pipes: Pipes, env: Env, **selection: Any) -> None:
+async def _on_stdio(pipes: Pipes, env: Env, backstop: Backstop, **selection: Any) -> None:
     from hostcore import McpMembers, ServeMembers
 
     from .pauses import shorten_pauses
@@ -74,10 +75,13 @@ async def _on_stdio(pipes: Pipes, env: Env, **selection: Any) -> None:
     servers = cast("Servers", env.service(cast(Any, ServeMembers)))
     server = servers.server(token=new_token(), stateless=False, **selection)
     shorten_pauses()
+    pipes.on_hang_up(backstop.start)
     await serve_stdio(server, pipes)
 
 
-async def _on_http(port: int, token_file: Path | None, env: Env, **options: Any) -> None:
+async def _on_http(
+    port: int, token_file: Path | None, env: Env, _: Backstop, **options: Any
+) -> None:
     import asyncio
 
     from .pauses import shorten_pauses

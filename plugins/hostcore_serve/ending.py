@@ -22,16 +22,16 @@ _PATIENCE_SECONDS = 4
 _LOOK_SECONDS = 0.1
 
 
-async def until_stopped(serving: Callable[[Env], Awaitable[None]]) -> None:
+async def until_stopped(serving: Callable[[Env, Backstop], Awaitable[None]]) -> None:
     """Serve until a signal, which is the normal way to end: the Env closes, with status 0."""
-    backstop = _Backstop()
+    backstop = Backstop()
 
     def stop() -> None:
         if not task.cancelling():  # Or it would interrupt the clean-up.
             task.cancel()
 
     async with await open_env() as env:
-        task = asyncio.ensure_future(serving(env))
+        task = asyncio.ensure_future(serving(env, backstop))
         for name in ("SIGINT", "SIGTERM", "SIGHUP"):
             # One that is ignored, as under nohup, stays so. Windows has only KeyboardInterrupt.
             with suppress(AttributeError, NotImplementedError):
@@ -45,7 +45,7 @@ async def until_stopped(serving: Callable[[Env], Awaitable[None]]) -> None:
     backstop.env_closed.set()
 
 
-class _Backstop:
+class Backstop:
     """Ends the process if a tool blocks the loop, or ignores cancellation, once it should end."""
 
     def __init__(self) -> None:

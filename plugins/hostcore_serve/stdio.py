@@ -76,6 +76,18 @@ class Pipes:
         self._writer = thread(args=[self._write_queued], name="serve-output")
         self._writer.start()
 
+    def on_hang_up(self, callback: Callable[[], None]) -> None:
+        """Call back, from a thread, when the client closes the input. A blocked loop would not."""
+
+        def wait() -> None:
+            poll = select.poll()
+            poll.register(self._in, select.POLLHUP)
+            if any(events & select.POLLHUP for _, events in poll.poll()):
+                callback()
+
+        if hasattr(select, "poll"):
+            threading.Thread(target=wait, name="serve-hang-up", daemon=True).start()
+
     def _read(self) -> bytes:
         try:
             return os.read(self._in, _READ_BYTES)

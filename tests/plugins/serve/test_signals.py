@@ -130,6 +130,7 @@ async def large():
     "name, end, status, warning",
     [
         ("stubborn", lambda server: server.stdin.close(), 0, "ignores cancellation"),
+        ("blocking", lambda server: server.stdin.close(), 1, "blocks the event loop"),
         ("blocking", lambda server: server.terminate(), 1, "blocks the event loop"),
     ],
 )
