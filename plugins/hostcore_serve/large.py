@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import time
 from collections.abc import Iterator
 from contextvars import ContextVar
 from gc import get_referents
@@ -32,6 +33,8 @@ STAND_IN = to_json({_KEY: 0})
 _ITEM_BYTES = 16
 _SLICE_ITEMS = 100
 _BATCHES_FREED = 50
+_WORK_SECONDS = 0.008
+_REST_SECONDS = 0.001
 _CHUNK_BYTES = 128 * 1024
 
 stdio_chunks: ContextVar[list[bytes]] = ContextVar("chunks")
@@ -71,12 +74,13 @@ async def middleware(ctx: Request, call_next: CallNext) -> HandlerResult:
     if is_small(result):
         return result
     batches: list[object] = []
-    chunks = await _chunks(result, batches)
+    pacer = _Pacer()
+    chunks = await _chunks(result, batches, pacer)
     # Freeing a million rows in one step would stop the loop too, so the batches hold them last.
     del result, structured
     while batches:
         del batches[-_BATCHES_FREED:]
-        await asyncio.sleep(0)
+        await pacer.pause()
     if ctx.request is None:
         stdio_chunks.set(chunks)
     elif (wanted := ctx.request.scope.get(RESULT)) is not None:  # Else the client has left.
@@ -91,14 +95,29 @@ def _release_arguments(ctx: Request) -> None:
             arguments.clear()  # Handlers have had a copy.
 
 
-async def _chunks(value: Any, batches: list[object]) -> list[bytes]:
+class _Pacer:
+    """Gives other tasks and threads their turns during long work on the loop."""
+
+    def __init__(self) -> None:
+        self._rest_at = time.monotonic() + _WORK_SECONDS
+
+    async def pause(self) -> None:
+        if time.monotonic() < self._rest_at:
+            await asyncio.sleep(0)
+        else:
+            # A loop that never waits takes the interpreter's lock back before any thread can.
+            await asyncio.sleep(_REST_SECONDS)
+            self._rest_at = time.monotonic() + _WORK_SECONDS
+
+
+async def _chunks(value: Any, batches: list[object], pacer: _Pacer) -> list[bytes]:
     chunks, chunk = [], bytearray()
     for piece in _pieces(value, batches):
         chunk += piece
         if len(chunk) >= _CHUNK_BYTES:
             chunks.append(bytes(chunk))
             chunk.clear()
-            await asyncio.sleep(0)
+            await pacer.pause()
     return [*chunks, bytes(chunk)]
 
 

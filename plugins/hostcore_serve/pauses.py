@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import gc
 import sys
 import time
+from contextlib import suppress
+from contextvars import Context
+from functools import partial
 
 _SWITCH_SECONDS = 0.001
 # A command collects seldom, which makes each collection long.
@@ -18,6 +22,7 @@ def shorten_pauses() -> None:
     # The loop waits this long for a busy thread after each system call.
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.set_threshold(*_THRESHOLDS)
+    gc.freeze()
     gc.callbacks.append(_Freezer())
 
 
@@ -29,17 +34,24 @@ class _Freezer:
     """
 
     def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
         self._began = 0.0
-        self._thaw_at = 0.0
+        self._will_thaw = False
 
     def __call__(self, phase: str, info: dict[str, int]) -> None:
         if info["generation"] < 2:
             return
-        now = time.monotonic()
         if phase == "start":
-            self._began = now
-            if now > self._thaw_at:
-                self._thaw_at = now + _FROZEN_SECONDS
-                gc.unfreeze()
-        elif now > self._began + _LONG_SECONDS:
+            self._began = time.thread_time()
+        elif time.thread_time() > self._began + _LONG_SECONDS:
             gc.freeze()
+            if not self._will_thaw:
+                self._will_thaw = True
+                with suppress(RuntimeError):  # The loop has closed.
+                    later = partial(self._loop.call_later, _FROZEN_SECONDS, self._thaw)
+                    self._loop.call_soon_threadsafe(later, context=Context())
+
+    def _thaw(self) -> None:
+        gc.unfreeze()
+        gc.collect()
+        self._will_thaw = False

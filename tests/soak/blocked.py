@@ -90,15 +90,16 @@ async def main(sandbox, size):
     async with serving_http(sandbox) as server, bare_client(server) as http:
 
         async def waits_beside(work):
-            """The milliseconds that each ping and quick call takes until `work` is done."""
-            waits = []
-            while not (work.done() and waits):
+            """The longest that a ping and a quick call take until `work` is done."""
+            waits = {"ping": [], "tools/call": []}
+            while not (work.done() and waits["ping"]):
                 for body, headers, expected in quick:
                     started = time.monotonic()
                     assert expected in (reply := await answer(server, body, headers)), reply
-                    waits.append(round((time.monotonic() - started) * 1000))
+                    waits[body["method"]].append(round((time.monotonic() - started) * 1000))
                 await asyncio.sleep(0.005)
-            return {"answered": len(waits), "longest_ms": max(waits)}
+            longest = {f"longest {method} ms": max(each) for method, each in waits.items()}
+            return {"rounds": len(waits["ping"]), **longest}
 
         session, other = await handshake(http, server.url), await handshake(http, server.url)
         quick = [
