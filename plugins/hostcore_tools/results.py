@@ -264,7 +264,7 @@ def masked_result(result: ToolResult) -> ToolResult:
     # A plain value's text spells all of its data, and is far quicker to search.
     if isinstance(result, DataResult) and content == result.content:
         return result
-    return type(result)(content, masked_data(result.structured))
+    return type(result)(content, *map(masked_data, result[1:]))
 
 
 def length(result: ToolResult) -> int:
