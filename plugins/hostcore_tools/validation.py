@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -23,12 +24,12 @@ MOST_FAULTS = 10
 _LONGEST = 300
 
 
-def compiled(schema: Mapping[str, Any], mask: str | None = None) -> Any:
+def compiled(schema: Mapping[str, Any], mask: str | None = None, **options: Any) -> Any:
     """jsonschema-rs, since every call is checked. Nothing is fetched, and patterns are ECMA's."""
     from jsonschema_rs import validator_for
 
     try:
-        return validator_for(dict(schema), mask=mask, offline=True)
+        return validator_for(dict(schema), mask=mask, offline=True, **options)
     except Exception as error:
         reason = getattr(error, "message", error)
         raise HostcoreError(f"the JSON Schema is not valid: {reason}") from error
@@ -41,14 +42,40 @@ def _compiled(name: str, flag: str, schema: Mapping[str, Any], mask: str | None 
         raise ToolError(f"The tool {name!r} cannot be called: in its {flag}, {error}") from error
 
 
-class Validator:
-    """The check of one tool's arguments."""
+def _compiled_in_part(schema: Mapping[str, Any]) -> Any:
+    """A check of as much of a server's schema as can be compiled. The server judges the rest."""
+    shared = {key: schema[key] for key in ("$schema", "$defs", "definitions") if key in schema}
 
-    def __init__(self, name: str, schema: Mapping[str, Any], takes_null: bool = False) -> None:
+    def attempt(part: Mapping[str, Any]) -> Any:
+        with suppress(HostcoreError):
+            return compiled(part, validate_formats=False)
+        return None
+
+    if whole := attempt(schema):
+        return whole
+    shared = shared if attempt(shared) else {}
+    fields = schema.get("properties", {}).items()
+    usable = {name: f for name, f in fields if attempt({**shared, "properties": {name: f}})}
+    part = {**shared, "properties": usable, "required": schema.get("required", [])}
+    return attempt(part) or compiled({})
+
+
+class Validator:
+    """The check of one tool's arguments. A server checks those of an `is_remote` tool again."""
+
+    def __init__(
+        self,
+        name: str,
+        schema: Mapping[str, Any],
+        takes_null: bool = False,
+        is_remote: bool = False,
+    ) -> None:
         self._name = name
         self._schema = schema
         self._takes_null = takes_null
-        self._compiled = _compiled(name, "schema", schema)
+        self._compiled = (
+            _compiled_in_part(schema) if is_remote else _compiled(name, "schema", schema)
+        )
 
     def check(self, args: dict[str, Any]) -> None:
         try:
