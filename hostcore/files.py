@@ -1,5 +1,6 @@
 """The one reader and the one writer of hostcore's files."""
 
+import json
 import marshal
 import os
 import re
@@ -15,8 +16,9 @@ from typing import Any
 from hostcore_hookspecs.errors import FileError
 
 __all__ = [
-    "ABANDONED_SECONDS", "BOM", "LOCK_NAME", "MAX_BYTES", "CacheFile", "Memo", "clean", "inside",
-    "listing", "locked", "make_folder", "read_text", "read_verbatim", "update_file", "write_atomic",
+    "ABANDONED_SECONDS", "BOM", "LOCK_NAME", "MAX_BYTES", "CacheFile", "Memo", "clean", "decode",
+    "inside", "listing", "locked", "make_folder", "read_text", "read_verbatim", "update_file",
+    "write_atomic",
 ]  # fmt: skip
 
 MAX_BYTES = 16 * 1024 * 1024
@@ -40,8 +42,13 @@ def listing(folder: Path | str) -> list[str]:
         return []
 
 
+def decode(data: bytes, errors: str = "strict") -> str:
+    """Text as people save and pipe it: UTF-8, or UTF-16 as PowerShell writes, less its mark."""
+    return data.decode(json.detect_encoding(data), errors)
+
+
 def read_verbatim(path: Path | str, limit: int = MAX_BYTES) -> str | None:
-    """A UTF-8 file with its byte-order mark and line ends as they are; None if it is missing."""
+    """A file's text with its line ends as they are; None if it is missing."""
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
@@ -49,7 +56,7 @@ def read_verbatim(path: Path | str, limit: int = MAX_BYTES) -> str | None:
         if status.st_size > limit:
             raise FileError(path, f"is larger than the limit of {limit:,} bytes. Make it smaller.")
         with open(path, "rb") as file:
-            return file.read().decode()
+            return decode(file.read())
     except (FileNotFoundError, NotADirectoryError):
         return None
     except UnicodeDecodeError as error:
@@ -65,7 +72,7 @@ def clean(text: str) -> str:
 
 
 def read_text(path: Path | str, limit: int = MAX_BYTES) -> str | None:
-    """A UTF-8 file's clean text; None if it is missing. Anything else wrong is a `FileError`."""
+    """A file's clean text; None if it is missing. Anything else wrong is a `FileError`."""
     text = read_verbatim(path, limit)
     return None if text is None else clean(text)
 
@@ -172,7 +179,7 @@ def update_file(
 ) -> None:
     """Lock, read, change and replace a file. None stands for a missing file, both ways.
 
-    A file that is given a `secret` is first closed to other users.
+    It keeps its encoding. A file that is given a `secret` is first closed to other users.
     """
     real = Path(os.path.realpath(path))
     with ExitStack() as held:
@@ -198,7 +205,9 @@ def update_file(
         elif before is not None and not os.access(path, os.W_OK):
             raise FileError(path, "is read-only. Make it writable, then try again.")
         else:
-            write_atomic(path, after, private=private or secret)
+            with _saving(path):
+                encoding = json.detect_encoding(b"" if before is None else path.read_bytes())
+            write_atomic(path, after.encode(encoding), private=private or secret)
 
 
 class CacheFile:

@@ -6,21 +6,16 @@ from pathlib import Path
 
 from hostcore._shield import python_path
 from hostcore_hookspecs.errors import HostcoreError
-from hostcore_hookspecs.records import Paths
+from hostcore_hookspecs.records import Paths, absolute, typed
 
 __all__ = [
     "PACKAGE_FOLDER", "PROJECT_FOLDER", "SETTINGS_NAMES", "Paths", "absolute", "find_project",
-    "local_folder", "user_folders", "variables_for_python",
+    "local_folder", "typed", "user_folders", "variables_for_python",
 ]  # fmt: skip
 
 PROJECT_FOLDER = ".hostcore"
 SETTINGS_NAMES = ("settings.yaml", "settings.yml", "settings.json")
 PACKAGE_FOLDER = Path(__file__).parent
-
-
-def absolute(path: str | os.PathLike[str], base: Path | None = None) -> Path:
-    """`path` with `~` expanded, taken from `base` if it is relative."""
-    return Path(os.path.abspath(os.path.join(base or "", os.path.expanduser(path))))
 
 
 def user_folders(home: str | os.PathLike[str] | None = None) -> tuple[Path, Path, Path]:

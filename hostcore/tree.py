@@ -196,7 +196,7 @@ def detached(value: Any) -> Any:
 
 
 class Numeral(SimpleNamespace):
-    """A number or boolean that a file spells otherwise than JSON would: `3.10`, `007`, `True`."""
+    """A value that a file spells otherwise than JSON would: `3.10`, `007`, `True`, `~`."""
 
     text: str
     value: float
@@ -204,7 +204,8 @@ class Numeral(SimpleNamespace):
 
 def spelt(value: Any, text: str) -> Any:
     """`value`, which was written as `text`, as a `Numeral` if it is one."""
-    is_unusual = type(value) in (int, float, bool) and text != json.dumps(value)
+    is_unusual = text == "~" if value is None else type(value) in (int, float, bool)
+    is_unusual = is_unusual and text != json.dumps(value)
     return Numeral(text=text, value=value) if is_unusual else value
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -177,6 +179,33 @@ class Paths(NamedTuple):
     local: Path | None = None
     cache: Path | None = None
     data: Path | None = None
+
+
+def typed(text: str, base: Path | None = None) -> str:
+    """The path meant by `text`, which may be written for a shell or be a `file:` URL.
+
+    The name of something that exists stays, unless a shell would not read its start as written:
+    a project could hold a folder named `$HOME`.
+    """
+    if not re.match(r"""[\s~$%"']|file:/""", text):
+        if not re.search(r"""[$%"'\\]|\s\Z""", text) or os.path.lexists(Path(base or "", text)):
+            return text
+    text = re.sub(r"""(^|(?<=/))(["'])(.+?)\2(?=/|$)""", r"\3", text.strip())
+    if url := re.match(r"file:(?://(?:localhost)?)?(?=/)", text):
+        from urllib.request import url2pathname
+
+        return url2pathname(text[url.end() :])
+    if os.name == "nt":
+        return os.path.expanduser(os.path.expandvars(re.sub(r"(?i)\$env:", "$", text)))
+    parts = re.split(r"\\([^\w/])", text)  # Every other one is an escaped character.
+    parts[::2] = map(os.path.expandvars, parts[::2])
+    return os.path.expanduser("".join(parts))
+
+
+def absolute(path: str | os.PathLike[str], base: Path | None = None) -> Path:
+    """`path`, taken from `base` if it is relative. Text is `typed`; a `Path` may have `~`."""
+    meant = typed(path, base) if isinstance(path, str) else os.path.expanduser(path)
+    return Path(os.path.abspath(os.path.join(base or "", meant)))
 
 
 class Command(NamedTuple):

@@ -1,5 +1,6 @@
 """The declared settings: their defaults, their checks, and who may set and see them."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import reduce
@@ -25,7 +26,9 @@ from hostcore_hookspecs.api import YIELDED_SECTIONS
 from hostcore_hookspecs.errors import PluginError
 from hostcore_hookspecs.records import Setting
 
-_BOOLEANS = {"yes": True, "on": True, "no": False, "off": False}
+_BOOLEANS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
+# One name or one path. Other text may be several items, and is not split by a guess.
+_ONE_ITEM = r"[^\s,]+|[~/$.\"'][^,\n]*"
 
 
 def overlap(first: KeyPath, second: KeyPath) -> bool:
@@ -68,6 +71,7 @@ class Schema:
         self._validators: dict[KeyPath, schemas.Validator] = {}
         self._checked = checked or Memo(CacheFile(None, None), 0)
         self._spelt = [p for p, s in self.settings.items() if _keeps_spelling(s.schema)]
+        self._lists = {p[-1] for p, s in self.settings.items() if _lists_texts(s.schema or {})}
         self.defaults: Tree = {}
         for pattern in sorted(self.settings, key=len):
             self._by_top.setdefault(pattern[0], []).append(pattern)
@@ -137,7 +141,7 @@ class Schema:
         }
 
     def coerce(self, tree: Any, path: KeyPath = ()) -> Any:
-        """`tree` with `yes` and `off` read as declared booleans, and empty sections dropped."""
+        """`tree` with `yes` as a declared boolean, one text as a list, and no empty section."""
         if isinstance(tree, dict):
             result = tree
             for name in tree if path else tree.keys() & self._by_top.keys():
@@ -149,9 +153,12 @@ class Schema:
             is_section = any(len(pattern) > len(path) for pattern in self._around(path))
             if is_section or self.schema_at(path).get("type") in ("object", "array"):
                 return MISSING
-        elif isinstance(tree, str) and len(tree) < 4 and tree.lower() in _BOOLEANS:
+        elif isinstance(tree, str) and tree.lower() in _BOOLEANS:
             if self.schema_at(path).get("type") == "boolean":
                 return _BOOLEANS[tree.lower()]
+        elif isinstance(tree, str) and path and path[-1] in self._lists:
+            if _lists_texts(self.schema_at(path)) and re.fullmatch(_ONE_ITEM, tree):
+                return [tree]
         return tree
 
     def as_written(self, tree: Tree, spelt: Callable[[], Any]) -> Tree:
@@ -202,6 +209,10 @@ class Schema:
                 yield place, f"{format_key(place)} is wrong: {fault.message}. Correct or unset it."
 
 
+def _lists_texts(schema: Mapping[str, Any]) -> bool:
+    return schema.get("type") == "array" and schemas.child(schema, 0).get("type") == "string"
+
+
 def _takes_text_and_numbers(schema: Mapping[str, Any]) -> bool:
     return {"string", "number"} <= {*schema.get("type", ())}
 
@@ -224,7 +235,8 @@ def _as_written(
         return {name: inner(name) for name in value}
     if schema and isinstance(value, list):
         return list(map(inner, range(len(value))))
-    if type(value) in (int, float) and _takes_text_and_numbers(schema):
+    is_null_item = value is None and isinstance(path[-1], int)  # It may be `~`, the home folder.
+    if (type(value) in (int, float) or is_null_item) and _takes_text_and_numbers(schema):
         with suppress(LookupError, TypeError):
             written = reduce(getitem, path, spelt())
             # An unsaved write may have replaced what the file has there.

@@ -22,7 +22,7 @@ from hostcore.cli import (
     open_env,
     open_settings,
 )
-from hostcore.files import MAX_BYTES, clean
+from hostcore.files import MAX_BYTES, clean, decode
 from hostcore.text import did_you_mean, one_line
 from hostcore.tree import (
     MISSING,
@@ -157,7 +157,7 @@ def _input(store: SettingsStore, path: KeyPath) -> str:
     if len(data) > MAX_BYTES:
         raise SettingsError(f"The value is larger than the limit of {MAX_BYTES:,} bytes.")
     try:
-        text = clean(data.decode()).removesuffix("\n")
+        text = clean(decode(data)).removesuffix("\n")
     except UnicodeDecodeError:
         raise SettingsError("The value is not UTF-8 text. Pipe it in as UTF-8.") from None
     if not text:

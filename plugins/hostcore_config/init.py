@@ -12,7 +12,7 @@ import click
 
 from hostcore import FileError, HostcoreError, ProbeMembers, Setting, formats
 from hostcore.cli import Output, env_command
-from hostcore.files import inside, read_verbatim, write_atomic
+from hostcore.files import inside, read_verbatim, update_file, write_atomic
 from hostcore.paths import PROJECT_FOLDER, SETTINGS_NAMES
 from hostcore.text import one_line
 from hostcore.tree import KeyPath, plain
@@ -68,12 +68,12 @@ def _confined(path: Path) -> Path:
 
 
 def _append(file: Path, paragraph: str) -> None:
-    before = read_verbatim(_confined(file)) or ""
-    if file.exists() and not os.access(file, os.W_OK):
-        raise FileError(file, "is read-only. Make it writable, then try again.")
-    gap = "" if not before else "\n" if before.endswith("\n") else "\n\n"
-    added = f"{gap}{paragraph}\n".replace("\n", "\r\n" if "\r\n" in before else "\n")
-    write_atomic(file, before + added, private=False)
+    def appended(text: str | None) -> str:
+        before = text or ""
+        gap = "" if not before else "\n" if before.endswith("\n") else "\n\n"
+        return before + f"{gap}{paragraph}\n".replace("\n", "\r\n" if "\r\n" in before else "\n")
+
+    update_file(_confined(file), appended, private=False)
 
 
 @click.command("init")

@@ -10,7 +10,7 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from hostcore import PolicyError, SettingsError
-from hostcore.paths import Paths, absolute
+from hostcore.paths import Paths, absolute, typed
 from hostcore.text import expand
 from hostcore.tree import MISSING, KeyPath, Tree, get_in, merge, set_in
 from hostcore_hookspecs.records import SettingView
@@ -81,8 +81,8 @@ class Pins(SettingView):
         pins = pins_in(merged)
         if alias == "this" and self._own:
             return self._own
-        if os.path.isabs(alias):
-            return alias if alias in pins else os.path.realpath(alias)
+        if os.path.isabs(folder := typed(alias)):
+            return alias if alias in pins else os.path.realpath(folder)
         return next((f for f, name in self._names(pins).items() if name == alias), alias)
 
     def to_store(self, path: KeyPath, value: Any, merged: Mapping[str, Any]) -> Any:

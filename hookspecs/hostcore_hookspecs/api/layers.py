@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
+
+from ..records import absolute
 
 if TYPE_CHECKING:
     from ..records import HostEnv, PluginInfo
@@ -14,6 +17,9 @@ if TYPE_CHECKING:
     from .skills import Skill
 
 __all__ = ["Level", "TextLayer", "text_layers"]
+
+# As in PATH, but for the colon of a `file:` URL.
+_SEPARATOR = ";" if os.name == "nt" else r"(?<!^file)(?<!:file):"
 
 
 class Level(IntEnum):
@@ -32,12 +38,16 @@ class Level(IntEnum):
 
 
 class TextLayer(NamedTuple):
-    """A folder or a plugin's record. A folder's links may not leave `within`, if that is set."""
+    """A folder or a plugin's record. A folder's links may not leave `within`, if that is set.
+
+    `is_named` if a setting, variable or option names the folder, which should so hold something.
+    """
 
     source: str
     content: Path | Skill | Prompt
     within: Path | None = None
     level: Level = Level.USER
+    is_named: bool = False
 
 
 def text_layers(env: HostEnv, kind: str, shared: Sequence[str] = ()) -> Iterator[TextLayer]:
@@ -49,14 +59,14 @@ def text_layers(env: HostEnv, kind: str, shared: Sequence[str] = ()) -> Iterator
     home = Path(os.path.expanduser("~"))
 
     def named(source: str, text: str | os.PathLike[str], base: Path | None = None) -> TextLayer:
-        folder = Path(os.path.abspath(os.path.join(base or "", os.path.expanduser(text))))
+        folder = absolute(text, base)
         if not os.path.isdir(folder):
             env.report(f"{source} names {folder}, which is not a folder. Correct or remove it.")
         # Whoever named it, a folder in a checkout holds what a stranger may have put there.
         is_inside = any(f.is_relative_to(project) for f in (folder, Path(os.path.realpath(folder))))
         if is_inside and not home.is_relative_to(project):
-            return TextLayer(source, folder, project, Level.PROJECT)
-        return TextLayer(source, folder)
+            return TextLayer(source, folder, project, Level.PROJECT, is_named=True)
+        return TextLayer(source, folder, is_named=True)
 
     if (chosen := env.options[f"{kind}_dirs"]) is not None:
         if not isinstance(chosen, list | tuple):
@@ -66,13 +76,18 @@ def text_layers(env: HostEnv, kind: str, shared: Sequence[str] = ()) -> Iterator
     for plugin, content in env.declared(kind):
         yield TextLayer(plugin.name, content, level=Level.of(plugin))
     yield TextLayer("harness", paths.harness / plural, level=Level.PACKAGE)
-    yield from (TextLayer(f"~/{folder}", home / folder / plural) for folder in shared)
+    for folder in shared:
+        moved = folder == ".claude" and os.environ.get("CLAUDE_CONFIG_DIR")
+        if moved and os.path.isdir(own := absolute(moved, home) / plural):
+            yield named("CLAUDE_CONFIG_DIR", own)._replace(is_named=False)
+        else:
+            yield TextLayer(f"~/{folder}", home / folder / plural)
     if paths.user:
         yield TextLayer("user", paths.user / plural)
     for text in env.settings[plural]:
         yield named("settings", env.expand(text, plural), paths.user or paths.harness)
     variable = f"HOSTCORE_{plural.upper()}_DIR"
-    for text in filter(None, os.environ.get(variable, "").split(os.pathsep)):
+    for text in filter(None, re.split(_SEPARATOR, os.environ.get(variable, ""))):
         yield named(variable, text)
     for folder in (*reversed(shared), ".hostcore"):
         yield TextLayer("project", project / folder / plural, project, Level.PROJECT)

@@ -84,7 +84,7 @@ REFUSED = [
     ("s.json", '{"a": 1} /* open', "is not valid JSON"),
     ("s.json", '{"a": [,]}', "is not valid JSON"),
     ("s.json", '{"a": NaN}', "cannot hold nan"),
-    ("s.yaml", "a: 1".encode("utf-16"), "Save it as UTF-8"),
+    ("s.yaml", "a: é".encode("latin-1"), "Save it as UTF-8"),
     ("s.yaml", "a: " + "[" * 100_000, "deeper than 100 levels"),
     ("s.json", '{"a":' + "[" * 100_000, "deeper than 100 levels"),
     ("s.yaml", CHAIN, "deeper than 100 levels"),
