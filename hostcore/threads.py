@@ -43,15 +43,11 @@ async def in_thread(work: Callable[[], Any]) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
-class _Imported(Deferred):
-    __slots__ = ()
-
-
 async def resolved(function: Callable[..., Any]) -> Callable[..., Any]:
     """`resolve`, with the import of a static plugin in a thread."""
-    if type(function) is Deferred:
-        await in_thread(lambda: resolve(function))
-        function.__class__ = _Imported  # So that the next time takes no trip.
+    if isinstance(function, Deferred) and (preload := function.preload):
+        await in_thread(lambda: preload(lambda: resolve(function)))
+        function.preload = None  # So that the next time takes no trip.
     return resolve(function)
 
 

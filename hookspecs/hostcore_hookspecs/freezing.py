@@ -68,6 +68,7 @@ class _Unpickler(pickle.Unpickler):
     """Builds the contract's records and paths, and nothing else: a cache must not run code."""
 
     find: Callable[[Any], Callable[..., Any]]
+    preload: Callable[..., None] | None
 
     def find_class(self, module: str, name: str) -> Any:
         is_path = module.partition(".")[0] == "pathlib" and name == type(Path()).__name__
@@ -78,7 +79,7 @@ class _Unpickler(pickle.Unpickler):
         raise pickle.UnpicklingError(f"{module}.{name} does not belong in the index")
 
     def persistent_load(self, address: Address) -> Deferred:
-        return Deferred(self.find, address)
+        return Deferred(self.find, address, self.preload)
 
 
 def freeze(kind: str, records: Sequence[Any]) -> bytes:
@@ -93,8 +94,12 @@ def freeze(kind: str, records: Sequence[Any]) -> bytes:
     return buffer.getvalue()
 
 
-def thaw(frozen: bytes, find: Callable[[Any], Callable[..., Any]]) -> list[Any]:
+def thaw(
+    frozen: bytes,
+    find: Callable[[Any], Callable[..., Any]],
+    preload: Callable[..., None] | None = None,
+) -> list[Any]:
     unpickler = _Unpickler(io.BytesIO(frozen))
-    unpickler.find = find
+    unpickler.find, unpickler.preload = find, preload
     records: list[Any] = unpickler.load()
     return records

@@ -76,13 +76,22 @@ def for_clients(hook: _F) -> _F:
 
 
 class Deferred:
-    """A stand-in for a callable in a record from the index. Calling it imports its plugin."""
+    """A stand-in for a callable in a record from the index. Calling it imports its plugin.
 
-    __slots__ = ("address", "find")
+    `preload(step)` does that import ahead of time in the calling thread, if the plugin allows it.
+    """
 
-    def __init__(self, find: Callable[[Any], Callable[..., Any]], address: object) -> None:
+    __slots__ = ("address", "find", "preload")
+
+    def __init__(
+        self,
+        find: Callable[[Any], Callable[..., Any]],
+        address: object,
+        preload: Callable[..., None] | None = None,
+    ) -> None:
         self.find = find
         self.address = address
+        self.preload = preload
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.find(self.address)(*args, **kwargs)

@@ -286,7 +286,7 @@ class Env(BuiltInMembers):
         added = self._boot.user_files.rescan(self._registry, self._boot.exclude)
         for plugin in added or ():
             if later and plugin.status == "active":
-                later(str(plugin.candidate.target), plugin.load, partial(admit, plugin))
+                later(str(plugin.candidate.target), plugin.preload, partial(admit, plugin))
             else:
                 admit(plugin)
         return added is not None
@@ -297,8 +297,10 @@ class Env(BuiltInMembers):
         Call one with the hook's arguments by name, less `env`. That imports its plugin if need be.
         `threads.run` awaits an async one, and keeps a sync one off the loop.
         """
-        plugins = self._registry.implementers(hook)
-        return [(p.origin, Deferred(cache(partial(p.caller, env=self)), hook)) for p in plugins]
+        return [
+            (p.origin, Deferred(cache(partial(p.caller, env=self)), hook, p.preload))
+            for p in self._registry.implementers(hook)
+        ]
 
     def claim(self, kind: str, name: str, owner: str | None = None) -> Callable[[], None]:
         """Take a name at run time, or raise `ExtensionConflict`. Gives what frees it again."""
@@ -516,7 +518,7 @@ class Opening(Coroutine[Any, Any, Env]):
             if plugin.status == "active":
                 from hostcore.threads import in_thread
 
-                await in_thread(plugin.load)
+                await in_thread(plugin.preload)
         if shared := join():
             return shared
         env = await start(begun.complete(), begin)

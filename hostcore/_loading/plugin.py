@@ -27,7 +27,7 @@ from hostcore_hookspecs.freezing import Address, NotIndexableError, callables_in
 from hostcore_hookspecs.records import PluginInfo, PluginStatus
 
 from . import discovery
-from .discovery import Candidate, Index, PluginManifest
+from .discovery import Candidate, Index, PluginManifest, mentions
 
 
 class Plugin:
@@ -93,29 +93,44 @@ class Plugin:
         finally:
             self._seconds = (self._seconds or 0) + time.perf_counter() - started
 
-    def load(self) -> None:
-        """Run its code, once. Any thread may; a failure is raised when its hooks are needed."""
-        target, manifest = self.candidate.target, self.manifest
-        with self._lock, suppress(PluginError):
-            if not (self._code or self._broken):
-                with self.running("importing it", breaks=True):
-                    if isinstance(target, Path) and not target.is_file():  # A FIFO would hang.
-                        raise PluginError("it is not a regular file. Move it away.")
-                    if self._is_from_index and discovery.stamp(manifest.roots) != manifest.stamp:
-                        raise PluginError(
-                            "its files have changed since its declarations were read, as in an "
-                            "upgrade. Restart this program to use it."
-                        )
-                    self._code = discovery.load(target)
+    def preload(self, step: Callable[[], object] | None = None) -> None:
+        """Import it, or take a `step` that does, off the loop. A failure shows when it is used.
+
+        Code that needs the loop's own thread is left for that thread to import.
+        """
+        with self._lock:
+            is_new = not (self._code or self._broken or self.root == "built-in")
+            if is_new and _may_share_sqlite(self.candidate.target):
+                return
+            try:
+                (step or self._import)()
+            except PluginError as error:
+                # Python's words when `signal` or `asyncio` is used from another thread.
+                if any(words in str(error.__cause__) for words in ("main thread", "event loop")):
+                    self._broken = None
+
+    def _import(self) -> tuple[object, str | None]:
+        """Run its code, once. The caller holds the lock."""
+        if self._broken:
+            raise self._broken
+        if self._code is None:
+            target, manifest = self.candidate.target, self.manifest
+            with self.running("importing it", breaks=True):
+                if isinstance(target, Path) and not target.is_file():  # A FIFO would hang.
+                    raise PluginError("it is not a regular file. Move it away.")
+                if self._is_from_index and discovery.stamp(manifest.roots) != manifest.stamp:
+                    raise PluginError(
+                        "its files have changed since its declarations were read, as in an "
+                        "upgrade. Restart this program to use it."
+                    )
+                self._code = discovery.load(target)
+        return self._code
 
     @property
     def _hooks(self) -> dict[str, pluggy.HookImpl]:
         with self._lock:
             if self._registered is None:
-                self.load()
-                if self._broken or not self._code:
-                    raise self._broken or AssertionError
-                plugin, folder = self._code
+                plugin, folder = self._import()
                 with self.running("", breaks=True):
                     requires = sorted(map(normalise, declarations.requirements(plugin)))
                     self.manifest = self.manifest._replace(folder=folder, requires=requires)
@@ -195,7 +210,7 @@ class Plugin:
         """Its prepared records of one kind. Those from the index hold `Deferred`s."""
         if kind not in self._records:
             frozen = self.manifest.frozen.get(kind)
-            self._records[kind] = thaw(frozen, self._callable_at) if frozen else []
+            self._records[kind] = thaw(frozen, self._callable_at, self.preload) if frozen else []
         return self._records[kind]
 
     def _callable_at(self, address: Address) -> Callable[..., Any]:
@@ -233,6 +248,14 @@ class Plugin:
             frozen = {kind: freeze(kind, group) for kind, group in self._records.items() if group}
             claims = [(kind, str.__str__(name)) for kind, name in self.manifest.claims]
             self._index.put(self.candidate, self.manifest._replace(claims=claims, frozen=frozen))
+
+
+def _may_share_sqlite(target: object) -> bool:
+    """Whether async tools may use a connection made at import, which no other thread can."""
+    beside = target.parent.glob("_*.py") if isinstance(target, Path) else ()
+    if any(mentions(target, helper.stem) and mentions(helper, "sqlite3") for helper in beside):
+        return True
+    return mentions(target, "sqlite3") and mentions(target, "async def")
 
 
 def _read(defaults: Mapping[str, Any] | Path) -> tuple[dict[str, Any], Path | None]:

@@ -9,6 +9,7 @@ import gc
 import operator
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from io import BytesIO, StringIO
+from types import SimpleNamespace
 from typing import Any
 
 from hostcore import ToolFailedError, ToolResult, threads
@@ -62,8 +63,13 @@ def _parts(value: Any) -> Any:
 
 
 def _fields(value: Any) -> list[str]:
-    is_record = dataclasses.is_dataclass(type(value))
-    return [field.name for field in dataclasses.fields(value)] if is_record else []
+    """The attributes of a dataclass, of a pydantic or attrs model, or of a namespace."""
+    kind = type(value)
+    if dataclasses.is_dataclass(kind):
+        return [field.name for field in dataclasses.fields(kind)]
+    if kind is SimpleNamespace or hasattr(kind, "__pydantic_fields_set__"):
+        return list(vars(value))
+    return [field.name for field in getattr(kind, "__attrs_attrs__", ())]
 
 
 def _with_parts(value: Any, parts: list[Any]) -> Any:

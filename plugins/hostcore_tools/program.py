@@ -7,6 +7,9 @@ from __future__ import annotations
 
 import asyncio
 import atexit
+import gc
+import io
+import logging
 import os
 import signal
 import sys
@@ -103,13 +106,24 @@ def leave_at_exit(since: float) -> None:
 
 
 def _leave(started: float, status: int) -> None:
+    """Exit as Python does, but wait for no thread. It would wait even for a daemon's pool."""
+    logging.getLogger("asyncio").disabled = True  # It would warn of each child that ends now.
     _end_children(started)
-    if any(t is not threading.current_thread() and not t.daemon for t in threading.enumerate()):
-        # All that Python does at exit, but for waiting on those.
-        for step in (sys.stdout.flush, atexit._run_exitfuncs, sys.stdout.flush, sys.stderr.flush):
-            with suppress(Exception):
-                step()
-        os._exit(status)
+    steps = sys.stdout.flush, atexit._run_exitfuncs, sys.stdout.flush, sys.stderr.flush
+    for step in (*steps, _flush_files):
+        with suppress(Exception):
+            step()
+    os._exit(status)
+
+
+def _flush_files() -> None:
+    """Save what tools have written to files that are still open."""
+    gc.unfreeze()
+    for each in gc.get_objects():
+        if type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with suppress(OSError, ValueError):
+                if each.seekable():  # A pipe could block.
+                    each.flush()
 
 
 def _end_children(started: float) -> None:

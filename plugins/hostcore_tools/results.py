@@ -111,7 +111,10 @@ class _Conversion:
         def unknown(inner: Any) -> Any:
             return self.data(foreign.last_resort(inner) if inner is value else inner)
 
-        return to_jsonable_python(value, fallback=unknown)
+        if (own := getattr(type(value), "__pydantic_serializer__", None)) is None:
+            return to_jsonable_python(value, fallback=unknown)
+        # It would warn of the list that stands where an `Iterable` field had its iterator.
+        return own.to_python(value, mode="json", by_alias=True, fallback=unknown, warnings=False)
 
     def _attach(self, content: ToolResult) -> Any:
         assert self._attached is not None

@@ -6,7 +6,8 @@ import asyncio
 import inspect
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+import types
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import Context, ContextVar
 from functools import cached_property, partial
@@ -153,6 +154,11 @@ class Watch:
     def is_overdue(self) -> bool:
         is_cancelled = self.reason is not None or self._task.cancelling() > self._already
         return is_cancelled or self.due <= time.monotonic()
+
+    @property
+    def is_ignored(self) -> bool:
+        """Whether it has run on past its timeout and two graces."""
+        return self.reason == "timeout" and self._cancels > 2
 
     @property
     def end(self) -> float:
@@ -416,7 +422,9 @@ class Runner:
             confined = entry.tool._replace(safe=entry.is_read_only(args))
             return run_confined(self._env, confined, args, context)
         work = entry.binder.bound(args, context)
-        return work() if entry.is_async else threads.in_thread(partial(_drained_here, work, watch))
+        if not entry.is_async:
+            return threads.in_thread(partial(_drained_here, work, watch))
+        return _unless_stubborn(work(), watch) if entry.may_block else work()
 
     def _own_context(self, entry: Entry, context: ToolContext, call: Call) -> ToolContext:
         storage, name = None, entry.tool.storage
@@ -427,6 +435,29 @@ class Runner:
         return context.changed(
             call=call, storage=storage, cancellation=call.cancellation, deadline=call.deadline
         )
+
+
+_stubborn: list[object] = []  # Kept alive, since collecting one would run it again.
+
+
+@types.coroutine
+def _unless_stubborn(work: Awaitable[Any], watch: Watch) -> Generator[Any, None, Any]:
+    """`await work`, but leave it suspended for good if it keeps swallowing its timeout."""
+    steps, thrown = work.__await__(), None
+    while True:
+        try:
+            waiting = steps.throw(thrown) if thrown else steps.send(None)
+        except StopIteration as end:
+            return end.value
+        finally:
+            thrown = None
+        try:
+            yield waiting
+        except BaseException as error:
+            if watch.is_ignored:
+                _stubborn.append(steps)
+                raise
+            thrown = error
 
 
 def _drained_here(work: Callable[[], Any], watch: Watch) -> Any:

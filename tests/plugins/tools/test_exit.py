@@ -21,6 +21,9 @@ from hostcore import tool
 
 atexit.register(lambda: open("tidied", "w").close())
 
+journal = open("journal", "w")
+journal.write("buffered")
+
 def work():
     for _ in range(3):
         subprocess.run(["sh", "-c", "trap '' TERM; sleep 120 & echo $$ $! >> pids; wait"])
@@ -34,6 +37,21 @@ def child():
 def pool():
     with ThreadPoolExecutor() as threads:
         threads.submit(work).result()
+
+@tool
+def idle_pool():
+    with ThreadPoolExecutor() as threads:
+        threads.submit(time.sleep, 120)
+        threads.submit(work).result()
+
+@tool
+async def stubborn():
+    threading.Thread(target=work).start()
+    while True:
+        try:
+            await asyncio.sleep(120)
+        except BaseException:
+            pass
 
 @tool
 async def to_thread():
@@ -68,7 +86,10 @@ async def background():
     quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
     return subprocess.Popen(["sleep", "120"], **quiet).pid
 """
-KINDS = ["child", "pool", "to_thread", "async_pool", "thread", "blocking", "orphan", "processes"]
+KINDS = [
+    "child", "pool", "idle_pool", "to_thread", "async_pool", "thread", "blocking", "stubborn",
+    "orphan", "processes",
+]  # fmt: skip
 
 
 @pytest.fixture
@@ -107,6 +128,7 @@ def test_a_command_prints_the_timeout_and_leaves_nothing(sandbox, start, name):
     process = start("tools", "call", name, "--timeout", "1.5")
     assert "timed out" in ends_cleanly(sandbox, process)
     assert process.returncode == 1 and (sandbox.project / "tidied").exists()
+    assert (sandbox.project / "journal").read_text() == "buffered"
     assert sandbox.json("logs")[0]["error"]["type"] == "ToolTimeoutError"
 
 
@@ -130,7 +152,13 @@ def test_a_signal_leaves_nothing(sandbox, start, name, number, status):
 
 @pytest.mark.parametrize(
     ("name", "how"),
-    [("pool", "input"), ("to_thread", "signal"), ("async_pool", "input"), ("blocking", "timeout")],
+    [
+        ("idle_pool", "input"),
+        ("to_thread", "signal"),
+        ("async_pool", "input"),
+        ("blocking", "timeout"),
+        ("stubborn", "timeout"),
+    ],
 )
 def test_serve_ends_and_leaves_nothing(sandbox, start, name, how):
     if how == "timeout":

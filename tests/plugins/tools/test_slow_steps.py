@@ -7,7 +7,11 @@ import itertools
 import sqlite3
 import threading
 import time
+from collections.abc import Iterable
+from types import SimpleNamespace
 
+import attrs
+import pydantic
 import pytest
 
 from hostcore import ToolContext, ToolFailedError, ToolTimeoutError
@@ -100,13 +104,27 @@ async def test_a_cursor_is_read_in_the_thread_that_made_it(env, is_async):
     assert await env.tool_call("query") == [(1, 2)]
 
 
-async def test_a_filter_that_reads_an_iterator_leaves_it_to_the_caller(sandbox):
+class Model(pydantic.BaseModel, frozen=True):
+    rows: Iterable[int]
+
+
+@attrs.frozen
+class Record:
+    rows: object
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("holder", [dict, Page, Model, Record, SimpleNamespace])
+async def test_a_filter_that_reads_an_iterator_leaves_it_to_the_caller(sandbox, holder):
     def look(env, result):
         env.tool_result(result)
 
     async with sandbox.open(plugins=[plugin(result_filter=look)]) as env:
-        env.tool_add("rows", lambda: {"rows": iter([1, 2])})
-        assert await env.tool_call("rows") == {"rows": [1, 2]}
+        env.tool_add("rows", lambda: [holder(rows=iter([1, 2]))])
+        assert (await env.tool_call("rows", as_result=True)).structured == [{"rows": [1, 2]}]
+        (held,) = await env.tool_call("rows")
+        assert type(held) is holder
+        assert (held["rows"] if holder is dict else held.rows) == [1, 2]
 
 
 async def test_converting_is_within_the_call(env, gate, times_out):
