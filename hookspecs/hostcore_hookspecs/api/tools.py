@@ -78,7 +78,8 @@ class Tool(NamedTuple):
     - `provider` makes it serve first, and only, for that provider's pairs.
     - `raw` calls it as `fn(args, context)`.
     - `aliases` are further names that deny rules match, such as an MCP tool's original.
-    - `output_schema` is the JSON Schema that every result must fit.
+    - `output_schema` is the JSON Schema that every result must fit. A misfit of an MCP server's
+      tool is only reported.
     - `mcp` holds further fields for MCP's shape, such as `title` and `annotations`.
     - `takes_null` lets a null through for an optional argument whose schema has none.
     - `needs_session` says that it is of no use to a caller whose session ends with the call.
@@ -142,8 +143,10 @@ class ToolInfo(NamedTuple):
     server: Server | None = None
 
     def export(self, shape: ToolShape) -> dict[str, Any]:
-        """A new declaration of this tool in a vendor's shape, with none of hostcore's flags."""
+        """A new declaration of this tool in a vendor's shape, with none of hostcore's flags.
 
+        Its schema is in the subset that the vendor takes. `tool_call` maps renamed properties back.
+        """
         return _exported(self, shape)
 
 
@@ -171,67 +174,34 @@ def _text_of(block: Mapping[str, Any]) -> str:
     return f"[{' '.join(str(fact) for fact in facts if fact)}]"
 
 
-_COMBINATORS = ("allOf", "anyOf", "oneOf")
-
-
 def _exported(tool: ToolInfo, shape: ToolShape) -> dict[str, Any]:
+    if shape not in (shapes := get_args(ToolShape)):
+        raise ValueError(f"There is no shape {shape!r}. Use one of {', '.join(shapes)}.")
     named = {"name": tool.name, "description": tool.description}
-    schema = {"type": "object", "properties": {}, **deepcopy(dict(tool.schema))}
+    if shape == "mcp":
+        schema = {"type": "object", "properties": {}, **deepcopy(dict(tool.schema))}
+        record = {**deepcopy(dict(tool.mcp or {})), **named, "inputSchema": schema}
+        record["annotations"] = {**(record.get("annotations") or {}), "readOnlyHint": tool.safe}
+        if tool.output_schema:
+            record["outputSchema"] = deepcopy(dict(tool.output_schema))
+        return record
+    from .subsets import InexpressibleError, in_subset, sendable
+
+    named["description"] = sendable(tool.description)
+    try:
+        schema = in_subset(tool.schema, shape)
+    except InexpressibleError as error:  # To raise would cost a program its whole list of tools.
+        note = f"The tool's arguments cannot be shown: {error}."
+        schema = {"type": "object", "properties": {}, "description": note}
     match shape:
         case "openai":
-            return {"type": "function", "function": {**named, "parameters": _plain_root(schema)}}
+            return {"type": "function", "function": {**named, "parameters": schema}}
         case "openai-responses":
             # That API is strict unless told otherwise, which makes optional arguments required.
-            return {"type": "function", **named, "parameters": _plain_root(schema), "strict": False}
+            return {"type": "function", **named, "parameters": schema, "strict": False}
         case "anthropic":
-            return {**named, "input_schema": _plain_root(schema)}
-        case "gemini":
-            return {**named, "parametersJsonSchema": schema}
-        case "mcp":
-            record = {**deepcopy(dict(tool.mcp or {})), **named, "inputSchema": schema}
-            record["annotations"] = {**(record.get("annotations") or {}), "readOnlyHint": tool.safe}
-            if tool.output_schema:
-                record["outputSchema"] = deepcopy(dict(tool.output_schema))
-            return record
-    raise ValueError(f"There is no shape {shape!r}. Use one of {', '.join(get_args(ToolShape))}.")
-
-
-def _plain_root(schema: dict[str, Any]) -> dict[str, Any]:
-    """Without the root combinators for which these vendors reject a whole request.
-
-    The model still sees every property, and the call is validated against the full schema.
-    """
-    variants: dict[str, list[Any]] = {}
-    required = list(schema.get("required", ()))
-    for branch, always in _branches(schema):
-        required += branch.get("required", ()) if always else ()
-        for name, value in branch.get("properties", {}).items():
-            if value not in variants.setdefault(name, []):
-                variants[name].append(value)
-    for keyword in ("$ref", *_COMBINATORS):
-        schema.pop(keyword, None)
-    for name, values in variants.items():
-        schema["properties"].setdefault(name, {"anyOf": values} if values[1:] else values[0])
-    return {**schema, "required": list(dict.fromkeys(required))} if required else schema
-
-
-def _branches(root: dict[str, Any]) -> list[tuple[dict[str, Any], bool]]:
-    """The schemas that apply to the arguments as a whole, and whether each always does."""
-    found, seen = [(root, True)], {id(root)}
-    for schema, always in found:
-        inner = [(_target(root, schema.get("$ref", "")), always)]
-        for keyword in _COMBINATORS:
-            inner += [(branch, always and keyword == "allOf") for branch in schema.get(keyword, ())]
-        for branch, applies in inner:
-            if isinstance(branch, dict) and id(branch) not in seen:
-                seen.add(id(branch))
-                found.append((branch, applies))
-    return found[1:]
-
-
-def _target(root: dict[str, Any], reference: str) -> Any:
-    section, _, name = reference.removeprefix("#/").partition("/")
-    return root.get(section, {}).get(name) if section in ("$defs", "definitions") else None
+            return {**named, "input_schema": schema}
+    return {**named, "parametersJsonSchema": schema}
 
 
 _T = TypeVar("_T")
