@@ -69,8 +69,11 @@ def hostcore_extend() -> Extension:
 @hookimpl
 @static
 def hostcore_settings_schema() -> list[Setting]:
-    # Paths inside the project: neither absolute, nor with `..`.
-    inside = {"type": "string", "pattern": r"^(?!/|~/|(.*/)?\.\.(/|$)|\.?/*$)"}
+    inside = {
+        "type": "string",
+        "pattern": r"^(?!/|~/|(.*/)?\.\.(/|$)|\.?/*$)",
+        "patternErrorMessage": "is not a path inside the project, from its top and without `..`",
+    }
     globs, limit = {"type": "array", "items": inside}, {"type": "integer", "minimum": 0}
     return [
         Setting(

@@ -124,11 +124,12 @@ class Entry:
     def validator(self) -> Validator:
         from .validation import Validator
 
-        return Validator(self.tool.name, self.tool.schema or {}, self.tool.takes_null)
+        tool = self.tool
+        return Validator(tool.name, tool.schema or {}, tool.takes_null, tool.server is not None)
 
     @cached_property
     def output_check(self) -> OutputCheck | None:
-        if not self.tool.output_schema:
+        if not self.tool.output_schema or self.tool.server:  # Its source reports a misfit.
             return None
         from .validation import OutputCheck
 

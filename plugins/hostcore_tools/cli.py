@@ -14,6 +14,7 @@ import click
 
 from hostcore import FileError, Question, ToolContext, ToolInfo, ToolResult, ToolTimeoutError
 from hostcore.cli import CatalogGroup, Listing, Number, Output, env_command, json_text, waiting
+from hostcore.files import decode
 from hostcore.stdout import stdout_to_stderr
 from hostcore.terminal import Terminal
 from hostcore.text import one_line
@@ -123,7 +124,7 @@ def _json_object(_: click.Context, __: object, text: str) -> dict[str, Any]:
     from hostcore import formats
 
     try:
-        text = sys.stdin.buffer.read().decode() if text == "-" else text
+        text = decode(sys.stdin.buffer.read()) if text == "-" else text
         # Read as a file would be: a key given twice is refused, and a comment is not.
         value = formats.parse(text, "arguments.json") if text.strip() else {}
     except (FileError, UnicodeDecodeError) as error:
