@@ -14,6 +14,7 @@ from hostcore import __version__, _shield, stdout
 from hostcore._env.env import Env
 from hostcore._listeners import log
 from hostcore.host_commands import HOST_COMMANDS
+from hostcore.paths import typed
 from hostcore.text import did_you_mean, inert, normalise
 from hostcore_hookspecs.declarations import headline
 from hostcore_hookspecs.errors import HostcoreError, NotFoundError, PolicyError
@@ -146,8 +147,10 @@ def _inactive(session: Session) -> str:
     return inert(inactive and f" Not active, as `hostcore plugins` explains: {inactive}.")
 
 
-def _set_directory(context: click.Context, _: object, value: Path | None) -> None:
-    context.ensure_object(Session).directory = value
+def _set_directory(context: click.Context, option: click.Parameter, value: str | None) -> None:
+    if value is not None:
+        folder = click.Path(exists=True, file_okay=False, path_type=Path)
+        context.ensure_object(Session).directory = Path(folder(typed(value), option, context))
 
 
 @click.group(
@@ -159,7 +162,7 @@ def _set_directory(context: click.Context, _: object, value: Path | None) -> Non
 @click.option(
     "-C",
     metavar="DIR",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    type=click.Path(file_okay=False),
     is_eager=True,
     expose_value=False,
     callback=_set_directory,

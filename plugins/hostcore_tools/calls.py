@@ -126,9 +126,9 @@ class Calls:
         except Exception as error:
             use.server = getattr(error, "server", None)
             raise
-        args = given.copy() if type(given) is dict else _arguments(name, given)
+        sent = given.copy() if type(given) is dict else _arguments(name, given)
         for entry in entries:
-            tool = entry.tool
+            tool, args = entry.tool, entry.renaming.restored(sent)
             use.server, use.running = tool.server, False
             # A person may take any time to answer.
             default = not tool.interactive and self._catalog.default_timeout
@@ -224,7 +224,19 @@ class Calls:
                 use.rule = f"{plugin.name}: hostcore_tool_check"
                 # A copy, so that no hook can change what an earlier one has allowed.
                 asked = {"name": name, "args": detached(args), "context": context, "tool": tool}
-                if (answer := await threads.run(check, **asked)) is not None and not answer:
+                try:
+                    answer = await threads.run(check, **asked)
+                except SystemExit:  # It would end a server, or a command with the status 0.
+                    answer = False
+                except KeyError as error:
+                    optional = tool.schema.get("properties", {}).keys() - args.keys()
+                    if not (lacking := [key for key in optional if error.args == (key,)]):
+                        raise
+                    raise ToolArgumentsError(
+                        f"The plugin {plugin.name!r} checks the argument {lacking[0]!r} of the "
+                        f"tool {name!r}. Give it, and call again."
+                    ) from error
+                if answer is not None and not answer:
                     raise ToolRefusedError(
                         f"This call of {name!r} is refused by the plugin {plugin.name!r}. Do not "
                         "repeat it."
@@ -303,8 +315,11 @@ class Calls:
             for entry in entries:
                 if entry.tool.read_only and not entry.is_ready:
                     await self._load(entry, context, None)
-            checked = _arguments(name, args)
-            return all(not e.tool.interactive and e.is_read_only(checked) for e in entries)
+            sent = _arguments(name, args)
+            return all(
+                not e.tool.interactive and e.is_read_only(e.renaming.restored(sent))
+                for e in entries
+            )
         except Exception:
             return False  # The call itself will say why.
 

@@ -36,6 +36,7 @@ from .results import failure
 
 if TYPE_CHECKING:
     from hostcore import Env
+    from hostcore_hookspecs.api.renaming import Renaming
 
     from .signatures import Binder
     from .validation import OutputCheck, Validator
@@ -121,6 +122,12 @@ class Entry:
             raise failure(tool.name, error) from error
 
     @cached_property
+    def renaming(self) -> Renaming:
+        from hostcore_hookspecs.api.renaming import Renaming
+
+        return Renaming(self.tool.schema or {})
+
+    @cached_property
     def validator(self) -> Validator:
         from .validation import Validator
 
@@ -151,7 +158,7 @@ class Source:
 
     def __init__(self, env: Env, plugin: PluginInfo, record: ToolSource) -> None:
         self.record = record
-        self.awake = not (record.when_settings or record.when_files)
+        self.awake = not (record.when_settings or record.when_files or record.or_when)
         self._env = env
         self._plugin = plugin
         self._entries: dict[str, Entry] = {}

@@ -15,6 +15,7 @@ import click
 from hostcore import FileError, Question, ToolContext, ToolInfo, ToolResult, ToolTimeoutError
 from hostcore.cli import CatalogGroup, Listing, Number, Output, env_command, json_text, waiting
 from hostcore.files import decode
+from hostcore.masking import masked
 from hostcore.stdout import stdout_to_stderr
 from hostcore.terminal import Terminal
 from hostcore.text import one_line
@@ -210,7 +211,7 @@ async def call(
 
 def _show_progress(done: float, total: float | None, message: str | None) -> None:
     amount = f"{done:g}/{total:g}" if total else f"{done:g}"
-    print(one_line(f"{amount} {message or ''}"), file=sys.stderr)
+    print(one_line(masked(f"{amount} {message or ''}")), file=sys.stderr)
 
 
 def _output(result: ToolResult) -> Output:

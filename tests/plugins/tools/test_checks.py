@@ -1,5 +1,7 @@
 """`hostcore_tool_check`."""
 
+import sys
+
 import pytest
 
 from hostcore import ToolArgumentsError, ToolContext, ToolRefusedError, tool
@@ -85,3 +87,24 @@ async def test_a_check_never_meets_a_call_that_lacks_an_argument(checked):
     async with checked(lambda args: args["lines"]) as env:
         with pytest.raises(ToolArgumentsError, match='"lines" is a required property'):
             await env.tool_call("write", {})
+
+
+async def test_a_check_that_reads_an_omitted_optional_argument_asks_for_it(sandbox):
+    def read(mode: str = "r"):
+        return mode
+
+    async with sandbox.open(plugins=[plugin(tool_check=lambda args: args["mode"])]) as env:
+        env.tool_add("read", read)
+        env.tool_add("other", lambda: 1)
+        with pytest.raises(ToolArgumentsError, match=r"argument 'mode'.*Give it"):
+            await env.tool_call("read")
+        assert await env.tool_call("read", {"mode": "w"}) == "w"
+        with pytest.raises(KeyError):
+            await env.tool_call("other")
+
+
+async def test_a_check_that_exits_refuses_the_call(sandbox):
+    async with sandbox.open(plugins=[plugin(tool_check=lambda: sys.exit(0))]) as env:
+        env.tool_add("read", lambda: pytest.fail("it ran"))
+        with pytest.raises(ToolRefusedError):
+            await env.tool_call("read")
