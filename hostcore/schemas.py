@@ -43,9 +43,10 @@ def _adjusted(dialect: Any) -> Any:
 
     from jsonschema import ValidationError, validators
 
-    def matches(_: object, pattern: str, value: object, __: object) -> Iterator[Exception]:
+    def matches(_: object, pattern: str, value: object, schema: Any) -> Iterator[Exception]:
         if isinstance(value, str) and not _pattern(pattern).search(value):
-            yield ValidationError(f"{value!r} does not match {pattern!r}")
+            fault = schema.get("patternErrorMessage", f"does not match {pattern!r}")
+            yield ValidationError(f"{value!r} {fault}")
 
     def divides(_: object, step: float, value: object, __: object) -> Iterator[Exception]:
         if type(value) in (int, float) and Fraction(str(value)) % Fraction(str(step)):

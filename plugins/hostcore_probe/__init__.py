@@ -43,7 +43,11 @@ def hostcore_settings_schema() -> list[Setting]:
             "environment.network_url",
             "https://example.com/",
             "What a snapshot contacts to see whether the network works; empty for nothing.",
-            {"type": "string", "pattern": r"^(https?://[^\s/?#]\S*)?$"},
+            {
+                "type": "string",
+                "pattern": r"^(https?://[^\s/?#]\S*)?$",
+                "patternErrorMessage": "is neither empty nor a URL that starts with http:// or https://",
+            },
         ),
         Setting(
             "environment.workspace_port",

@@ -31,10 +31,9 @@ class Outcome(NamedTuple):
     kept: Path | None = None
 
 
-def apply(project: Path, layer: Layer, changes: Changes, stop: threading.Event) -> Outcome:
-    """An `OSError` means that nothing was changed. Setting `stop` causes one, unless too late."""
-    folder = _stage(project, layer, changes, stop) if changes.files else None
-    _check(stop)
+def apply(project: Path, changes: Changes, staged: Path | None) -> Outcome:
+    """Move the `staged` files into place. An `OSError` means that nothing was changed."""
+    folder = staged and staged.rename(str(staged).removesuffix(PARTIAL))
     held = dict(changes.held)
     for step in changes.steps:
         try:
@@ -48,8 +47,8 @@ def apply(project: Path, layer: Layer, changes: Changes, stop: threading.Event) 
     return Outcome(held, folder if folder and folder.exists() else None)
 
 
-def _check(stop: threading.Event) -> None:
-    if stop.is_set():
+def _check(stop: threading.Event | None) -> None:
+    if stop and stop.is_set():
         raise InterruptedError
 
 
@@ -57,7 +56,8 @@ def _staged_name(path: str) -> str:
     return "/".join(map(defused, path.split("/")))
 
 
-def _stage(project: Path, layer: Layer, changes: Changes, stop: threading.Event) -> Path:
+def stage(project: Path, layer: Layer, changes: Changes, stop: threading.Event) -> Path:
+    """Copy the tool's files to a new folder. Setting `stop` ends that with an `OSError`."""
     folder, made = layer.new_folder(), {""}
 
     def make(path: str) -> None:
@@ -67,40 +67,39 @@ def _stage(project: Path, layer: Layer, changes: Changes, stop: threading.Event)
             os.mkdir(folder / path)
             made.add(path)
 
-    try:
-        for path, status in changes.files.items():
-            _check(stop)
-            make(os.path.dirname(name := _staged_name(path)))
-            _copy(f"{layer.upper}/{path}", f"{folder}/{name}", status, stop)
-        written = (changes.files[step.path] for step in changes.steps if step.action == "write")
-        if folder.stat().st_dev != project.stat().st_dev:
-            room = shutil.disk_usage(project)
-            if room.total and sum(status.st_size for status in written) > room.free:
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    for path, status in changes.files.items():
         _check(stop)
-        return folder.rename(str(folder).removesuffix(PARTIAL))
-    except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
-        raise
+        make(os.path.dirname(name := _staged_name(path)))
+        _copy(f"{layer.upper}/{path}", f"{folder}/{name}", status, stop)
+    written = (changes.files[step.path] for step in changes.steps if step.action == "write")
+    if folder.stat().st_dev != project.stat().st_dev:
+        room = shutil.disk_usage(project)
+        if room.total and sum(status.st_size for status in written) > room.free:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    return folder
 
 
 def _copy(source: str, target: str, status: os.stat_result, stop: threading.Event | None) -> None:
     """Make `target`, which must not exist. It never gets a set-id bit, or capabilities."""
-    mode = status.st_mode & 0o777
+    if stat.S_ISREG(status.st_mode):
+        with open(target, "xb", 0, opener=_privately) as new:
+            return _fill(new.fileno(), source, status, stop)
     if stat.S_ISLNK(status.st_mode):
         os.symlink(os.readlink(source), target)
-    elif stat.S_ISFIFO(status.st_mode):
-        os.mkfifo(target, mode)
     else:
-        with open(source, "rb", 0) as old, open(target, "xb", 0, opener=_privately) as new:
-            while os.sendfile(new.fileno(), old.fileno(), None, _CHUNK):
-                if stop:
-                    _check(stop)
-            with suppress(OSError):  # Not every file system has attributes.
-                for name in filter(_is_plain_attribute, os.listxattr(source)):
-                    os.setxattr(new.fileno(), name, os.getxattr(source, name))
-            os.fchmod(new.fileno(), mode)
-    os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns), follow_symlinks=False)
+        os.mkfifo(target, status.st_mode & 0o777)
+    return os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns), follow_symlinks=False)
+
+
+def _fill(new: int, source: str, status: os.stat_result, stop: threading.Event | None) -> None:
+    with open(source, "rb", 0) as old:
+        while os.sendfile(new, old.fileno(), None, _CHUNK):
+            _check(stop)
+    with suppress(OSError):  # Not every file system has attributes.
+        for name in filter(_is_plain_attribute, os.listxattr(source)):
+            os.setxattr(new, name, os.getxattr(source, name))
+    os.fchmod(new, status.st_mode & 0o777)
+    os.utime(new, ns=(status.st_atime_ns, status.st_mtime_ns))
 
 
 def _privately(path: str, flags: int) -> int:
@@ -158,10 +157,27 @@ def _move(staged: str, target: str) -> None:
     except OSError as error:
         if error.errno != errno.EXDEV:
             raise
-        # Under its own name, since a temporary one would be a file that the tool did not write.
-        if stat.S_ISREG((status := os.lstat(staged)).st_mode):
-            os.chmod(staged, 0o600)
-        with suppress(FileNotFoundError):
-            os.unlink(target)
-        _copy(staged, target, status, None)
+        _copy_over(staged, target)
         os.unlink(staged)
+
+
+def _copy_over(staged: str, target: str) -> None:
+    """With no temporary name, which would be a file that the tool did not write.
+
+    The old file stays until the new is whole, if the file system has files without a name.
+    """
+    status, unnamed = os.lstat(staged), None
+    if stat.S_ISREG(status.st_mode):
+        os.chmod(staged, 0o600)
+        with suppress(OSError):
+            unnamed = os.open(os.path.dirname(target), os.O_TMPFILE | os.O_WRONLY, 0o600)
+    if unnamed is None:
+        Path(target).unlink(missing_ok=True)
+        return _copy(staged, target, status, None)
+    try:
+        _fill(unnamed, staged, status, None)
+        Path(target).unlink(missing_ok=True)
+        # Python follows the link only when it is given a descriptor, here an unused one.
+        os.link(f"/proc/self/fd/{unnamed}", target, src_dir_fd=unnamed)
+    finally:
+        os.close(unnamed)

@@ -2,6 +2,7 @@
 
 The outer one confines nothing: it lends `mounting` the namespaces in which an ordinary user may
 mount. The inner one is the sandbox, whose file system starts empty and gets only what is named.
+Where bubblewrap's child may not mount, as under Ubuntu's AppArmor, the inner one runs alone.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from typing import TYPE_CHECKING
 from hostcore import Tool
 
 from . import code, mounting
+from .layer import Layer
 from .limits import Limits
 from .protection import outermost
 
@@ -62,15 +64,13 @@ def variables(env: Env, tool: Tool) -> dict[str, str]:
     return {**dict.fromkeys(unwanted, ""), **scratch, "HOME": _HOME}
 
 
-def outer_arguments(
-    tool: Tool, project: Path, limits: Limits, channel: int, on_disk: Path | None
-) -> list[str]:
+def outer_arguments(tool: Tool, project: Path, limits: Limits, layer: Layer) -> list[str]:
     """These go before the inner command."""
     return [
         *("--unshare-user", "--unshare-pid", "--die-with-parent", "--dev-bind", "/", "/"),
         *("--uid", "0", "--gid", "0", "--cap-add", "ALL", "--"),
-        *(sys.executable, "-I", "-S", mounting.__file__, str(channel), str(project)),
-        *(str(on_disk or ""), limits.tmpfs_options(), str(limits.pid_max() or "")),
+        *(sys.executable, "-I", "-S", mounting.__file__, str(layer.channel.fileno()), str(project)),
+        *(str(layer.on_disk or ""), limits.tmpfs_options(), str(limits.pid_max() or "")),
         "read" if tool.safe else "write",
     ]
 
@@ -79,12 +79,14 @@ def inner_arguments(
     tool: Tool,
     address: code.Address,
     project: Path,
+    layer: Layer,
     private: Sequence[Path],
     read_only: Sequence[Path],
     hidden: Sequence[Path],
     given: dict[str, str],
 ) -> Iterator[str | Path]:
     """A later mount covers an earlier."""
+    is_nested = layer.method == "nested"
     yield from ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
     yield from ("--unshare-user", "--uid", str(os.getuid()), "--gid", str(os.getgid()))
     if tool.network:
@@ -92,7 +94,7 @@ def inner_arguments(
     yield from (word for name in given if not given[name] for word in ("--unsetenv", name))
     yield from ("--proc", "/proc", "--dev", "/dev")
     for name, point in zip(mounting.SCRATCH, (_SCRATCH, _HOME, "/dev/shm"), strict=True):
-        yield from ("--bind", f"{mounting.TOP}/{name}", point)
+        yield from ("--bind", f"{mounting.TOP if is_nested else layer.on_disk}/{name}", point)
     # The kernel lets root write some of these without any capability.
     yield from ("--remount-ro", "/proc")
     path = code.search_path(address, project)
@@ -110,10 +112,16 @@ def inner_arguments(
     for place in readable:
         yield from ("--ro-bind", place, place)
     yield from _masks(readable, private)
-    yield from ("--ro-bind" if tool.safe else "--bind", mounting.MERGED, project)
+    source = Path(mounting.MERGED) if is_nested else project
+    if layer.method == "overlay":
+        upper, work = f"{layer.on_disk}/upper", f"{layer.on_disk}/work"
+        yield from ("--overlay-src", project, "--overlay", upper, work, project)
+        yield from ("--remount-ro", project) if tool.safe else ()
+    else:
+        yield from ("--bind" if is_nested and not tool.safe else "--ro-bind", source, project)
     for place in read_only:
         # The user may remove one at any moment.
-        yield from ("--ro-bind-try", mounting.MERGED / place.relative_to(project), place)
+        yield from ("--ro-bind-try", source / place.relative_to(project), place)
     for place in hidden:
         # No device can be opened through a bind, so a reader gets an error and not an empty file.
         yield from _emptied(place) if place.is_dir() else ("--ro-bind", os.devnull, place)
@@ -121,7 +129,8 @@ def inner_arguments(
     for file in code.loose_files(address):
         yield from ("--ro-bind", file, code.LOOSE_FOLDER / file.name)
     yield from ("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", project, "--")
-    yield from (sys.executable, "-I", str(Path(__file__).with_name("worker.py")), *path)
+    channel = "" if is_nested else str(layer.channel.fileno())
+    yield from (sys.executable, "-I", str(Path(__file__).with_name("worker.py")), channel, *path)
 
 
 def _masks(mounts: Sequence[Path], private: Sequence[Path]) -> Iterator[str | Path]:

@@ -127,7 +127,8 @@ class Changes:
         if not old:
             if path in self._layer.covered:
                 return self._hold(path, entry, CONFLICT)
-            self._arrived += [path] if entry.copied else []
+            if entry.copied:
+                self._arrived.append(path)
         elif _is_folder(old):
             if not self._remove(path, old, moved):
                 return self._hold(path, entry, CONFLICT)
@@ -161,7 +162,8 @@ class Changes:
             if all(gone):
                 self.steps.append(Step("rmdir", path))
                 return True
-            self.steps += [Step("chmod", path, mode=old.st_mode)] if is_closed else []
+            if is_closed:
+                self.steps.append(Step("chmod", path, mode=old.st_mode))
         return False
 
     def _hold_what_the_user_removed(self) -> None:

@@ -9,11 +9,13 @@ from collections.abc import Callable, Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from hostcore import PluginError
 
 LOOSE_FOLDER = Path("/run/hostcore")
 """Where a worker finds a tool's file that no import would, such as one from the user folder."""
+_stamps: WeakKeyDictionary[Callable[..., Any], tuple[int, int]] = WeakKeyDictionary()
 
 
 class Address(NamedTuple):
@@ -25,7 +27,19 @@ class Address(NamedTuple):
     loose: bool
 
 
+def has_changed(function: Callable[..., Any]) -> bool:
+    """Whether its file differs from when this was first asked. A worker would import the new."""
+    plain = inspect.unwrap(function)
+    try:
+        status = os.stat(plain.__globals__["__file__"])
+    except (AttributeError, KeyError, TypeError, OSError):
+        return plain in _stamps
+    stamp = status.st_size, status.st_mtime_ns
+    return _stamps.setdefault(plain, stamp) != stamp
+
+
 def address_of(function: Callable[..., Any]) -> Address:
+    has_changed(function)  # A tool's definition is checked with this, just after its import.
     names = getattr(inspect.unwrap(function), "__globals__", {})
     attribute = next((name for name, value in names.items() if value is function), None)
     if attribute is None or not os.path.isfile(names.get("__file__") or ""):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+import math
 import os
 import shutil
 import signal
@@ -14,12 +15,13 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from hostcore import (
     ChildProcess,
     Finding,
     HostcoreError,
+    PluginError,
     ProcessExitedError,
     ProcessMembers,
     Tool,
@@ -36,14 +38,16 @@ from hostcore.threads import in_thread
 
 from ..results import jsonable
 from . import bubblewrap, code, hiding, places, trial
-from .applying import Outcome, apply
+from .applying import Outcome, apply, stage
 from .changes import Changes
-from .layer import Layer
+from .layer import Layer, Method
 from .limits import Limits, Monitor, OverLimitError
 from .protection import Protection, outermost
 
 if TYPE_CHECKING:
     from hostcore import Env
+
+    from ..running import Call
 
 
 _PASSED = (
@@ -84,9 +88,9 @@ def _program(env: Env, tool: Tool) -> str:
 def _cause_and_fix(said: str, project: Path) -> str:
     if "cannot mount overlay" not in said:
         return (
-            f"bubblewrap cannot make one here: {said}. It needs user namespaces with the right to "
-            "mount. Allow them in the sysctl user.max_user_namespaces, in an AppArmor profile for "
-            "bwrap, or in the container's options."
+            f"bubblewrap cannot make one here: {said}. It needs user namespaces. Allow them in "
+            "the sysctl user.max_user_namespaces, in an AppArmor profile for bwrap, or in the "
+            "container's options. If only its child may not mount, bubblewrap 0.11 does without."
         )
     return (
         f"no copy-on-write layer can be put over {project}: {said}. That needs Linux 5.11, and a "
@@ -106,7 +110,7 @@ async def run_confined(env: Env, tool: Tool, args: dict[str, Any], context: Tool
         stack.push_async_callback(lambda: _uninterrupted(in_thread(layer.close)))
         try:
             kind, *values = await call.run(layer, args, context)
-            outcome = Outcome({}) if tool.safe else await call.apply(layer)
+            outcome = Outcome({}) if tool.safe else await call.apply(layer, context)
         except OverLimitError as error:
             raise ToolFailedError(
                 f"The tool {tool.name!r} {error}. Nothing in the project was changed."
@@ -141,6 +145,11 @@ class ConfinedCall:
                 f"the project {project} holds the home folder, or lies in hostcore's or Python's "
                 "own. Open a project in a folder of its own.",
             )
+        if code.has_changed(resolve(tool.fn)):
+            raise PluginError(
+                f"The file of the tool {tool.name!r} has changed since it was loaded, as in an "
+                "upgrade. Restart this program to use it."
+            )
         self._env, self._tool, self._project, self._private = env, tool, project, [home, *own]
         self._program, self._address = _program(env, tool), code.address_of(resolve(tool.fn))
         top = project.stat()
@@ -163,14 +172,34 @@ class ConfinedCall:
             read_only = self._protection.existing()
         ends = (Path(os.path.realpath(path)) for path in hidden if os.path.exists(path))
         masked = outermost(end for end in ends if project in end.parents)
-        channel = layer.channel.fileno()
-        return [
-            *bubblewrap.outer_arguments(tool, project, self._limits, channel, layer.on_disk),
-            self._program,
-            *bubblewrap.inner_arguments(
-                tool, self._address, project, self._private, read_only, masked, self._variables
-            ),
-        ]
+        inner = bubblewrap.inner_arguments(
+            tool, self._address, project, layer, self._private, read_only, masked, self._variables
+        )
+        outer = [*bubblewrap.outer_arguments(tool, project, self._limits, layer), self._program]
+        return [*outer, *inner] if layer.method == "nested" else [*inner]
+
+    async def _start(self, layer: Layer) -> ChildProcess:
+        """A worker that waits for its job, confined by the first method that the system allows."""
+        methods: list[Method] = ["nested", "overlay"]
+        if self._tool.safe:
+            methods.append("bind")
+        errors, channel = [], layer.channel.fileno()
+        for method in methods:
+            if method != layer.method:
+                layer.switch_to(method)
+            words = await in_thread(partial(self._arguments, layer))
+            child = await self._env.spawn(
+                self._program, words, cwd="/", env=self._variables, pass_fds=[channel]
+            )
+            try:
+                if await child.readline():
+                    return child
+                errors.append((await child.wait()).stderr_tail.strip()[-1000:].removesuffix("."))
+            except BaseException:
+                await _uninterrupted(_end(child, None))
+                raise
+        said = "; ".join(dict.fromkeys(errors))
+        raise NoSandboxError(self._tool, _cause_and_fix(said, self._project))
 
     async def run(self, layer: Layer, args: dict[str, Any], context: ToolContext) -> list[Any]:
         """The worker's last message. All its processes have ended by then."""
@@ -185,14 +214,8 @@ class ConfinedCall:
             "can_ask": context.on_ask is not None,
             "rlimits": self._limits.rlimits(),
         }
-        words = await in_thread(partial(self._arguments, layer))
-        child = await self._env.spawn(
-            self._program, words, cwd="/", env=self._variables, pass_fds=[layer.channel.fileno()]
-        )
+        child = await self._start(layer)
         try:
-            if not await child.readline():
-                said = (await child.wait()).stderr_tail.strip()[-1000:].removesuffix(".")
-                raise NoSandboxError(tool, _cause_and_fix(said, self._project))
             layer.receive()
             monitor = Monitor(self._limits, layer, partial(child.send_signal, signal.SIGKILL))
             monitor.start()
@@ -210,20 +233,24 @@ class ConfinedCall:
             sys.stderr.write(inert(child.stderr_tail))
         return message
 
-    async def apply(self, layer: Layer) -> Outcome:
-        stop, name = threading.Event(), self._tool.name
+    async def apply(self, layer: Layer, context: ToolContext) -> Outcome:
+        stop, name, project = threading.Event(), self._tool.name, self._project
 
-        def work() -> Outcome:
+        def prepare() -> tuple[Changes, Path | None]:
             self._limits.check_files(layer.size())
             top = layer.read()
             # A sparse file or a hard link takes its whole size in the project.
             self._limits.check_files(top.size)
-            changes = Changes(self._project, layer, top, self._protection)
-            return apply(self._project, layer, changes, stop)
+            changes = Changes(project, layer, top, self._protection)
+            return changes, stage(project, layer, changes, stop) if changes.files else None
 
-        task: asyncio.Task[Outcome] = asyncio.ensure_future(in_thread(work))
+        task: asyncio.Task[Outcome] | None = None
         try:
-            return await _uninterrupted(task, stop.set)
+            changes, staged = await _uninterrupted(in_thread(prepare), stop.set)
+            # From here the project changes, so a timeout could no longer say that it has not.
+            cast("Call", context.call).watch.due = math.inf
+            task = asyncio.ensure_future(in_thread(partial(apply, project, changes, staged)))
+            return await _uninterrupted(task)
         except (OSError, RecursionError) as error:
             cause = error.strerror if isinstance(error, OSError) else "Folders nested too deeply"
             raise ToolFailedError(
@@ -231,7 +258,7 @@ class ConfinedCall:
                 "was changed."
             ) from error
         except asyncio.CancelledError:
-            if not task.cancelled() and not task.exception():
+            if task and not task.cancelled() and not task.exception():
                 self._env.report(
                     _held_back(self._tool, task.result())
                     if task.result().held
@@ -281,6 +308,8 @@ async def _uninterrupted(work: Awaitable[_T], hurry: Callable[[], None] = lambda
             interruption = error
             hurry()
     if interruption:
+        if not task.cancelled():
+            task.exception()  # Or asyncio would log it.
         raise interruption
     return task.result()
 

@@ -1,7 +1,7 @@
 """A call's copy-on-write layer, as the host reaches it: an overlay's upper folder.
 
-The layer lives in the call's own mount namespace. The host's descriptors keep it until it has been
-applied, and when the host dies the kernel frees it.
+Usually the layer lives in the call's own mount namespace. The host's descriptors keep it until it
+has been applied, and when the host dies the kernel frees it.
 """
 
 from __future__ import annotations
@@ -14,14 +14,17 @@ import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from hostcore.files import make_folder
 
 from .limits import BLOCK, kernel
+from .mounting import SCRATCH
 
 _ABANDONED_SECONDS = 7 * 24 * 3600
 PARTIAL = ".partial"
+Method = Literal["nested", "overlay", "bind"]
+"""How the project is mounted: by `mounting`, or where that may not mount, by bubblewrap itself."""
 
 
 class Entry(NamedTuple):
@@ -61,21 +64,38 @@ class Layer:
         self.covered: set[str] = set()
         self._project, self._store, self._next_look = project, store, 0.0
         self._descriptors: list[int] = []
+        self._made: list[Path] = []
+        self.method: Method = "nested"
         # Until Linux 6.6 a memory file system lacked the attributes that an overlay needs.
         self.on_disk = self.new_folder() if may_write and kernel() < (6, 6) else None
         self._socket, self.channel = socket.socketpair()
+        self._socket.setblocking(False)
         self.started = time.time_ns()
 
+    def switch_to(self, method: Method) -> None:
+        """bubblewrap needs the layer's folders to exist, so they are on disk, scratch included."""
+        self.method, self.on_disk = method, self.new_folder()
+        for name in ("upper", "work", *SCRATCH):
+            (self.on_disk / name).mkdir()
+        shutil.copymode(self._project, self.on_disk / "upper")
+        with suppress(BlockingIOError):  # A failed attempt may have sent its folders.
+            self._socket.recv(1)
+
     def receive(self) -> None:
-        self._socket.setblocking(False)
-        self._descriptors = socket.recv_fds(self._socket, 1, 4)[1]
+        if self.on_disk and self.method != "nested":
+            self._descriptors = [os.open(self.on_disk / f, os.O_RDONLY) for f in (".", "upper")]
+        self._descriptors += socket.recv_fds(self._socket, 1, 4)[1]
         for descriptor in self._descriptors:
             os.set_inheritable(descriptor, False)
         paths = (f"/proc/self/fd/{descriptor}/." for descriptor in self._descriptors)
         self._top, self.upper, self.merged, self.proc = paths
 
     def new_folder(self) -> Path:
-        """A private folder, which counts as left by a killed host while it has its suffix."""
+        """A private folder. Unless it is renamed, `close` removes it, or else a later call."""
+        self._made.append(self._make_folder())
+        return self._made[-1]
+
+    def _make_folder(self) -> Path:
         prefix = time.strftime("%Y%m%d-%H%M%S-")
         if self._store:
             with suppress(OSError):
@@ -88,11 +108,13 @@ class Layer:
 
     def size(self) -> int:
         """The bytes that the call has written so far, scratch folders included."""
-        usage = os.statvfs(self._top)
-        blocks, files = usage.f_blocks - usage.f_bfree, usage.f_files - usage.f_ffree
-        size = max(blocks * usage.f_frsize, files * BLOCK)
+        size = 0
+        if self.method == "nested":
+            usage = os.statvfs(self._top)
+            blocks, files = usage.f_blocks - usage.f_bfree, usage.f_files - usage.f_ffree
+            size = max(blocks * usage.f_frsize, files * BLOCK)
         with suppress(RecursionError):  # `read` refuses such a layer.
-            for folder, _, names in os.walk(self.upper) if self.on_disk else ():
+            for folder, _, names in os.walk(self.on_disk) if self.on_disk else ():
                 size += BLOCK
                 for name in names:
                     with suppress(OSError):
@@ -112,9 +134,12 @@ class Layer:
             with suppress(OSError), os.scandir(f"{self.upper}/{folder}") as entries:
                 for entry in entries:
                     path, is_folder = folder + entry.name, entry.is_dir(follow_symlinks=False)
-                    if path not in self.covered and os.path.lexists(f"{self._project}/{path}"):
-                        folders += [f"{path}/"] if is_folder else []
-                        self.covered.update([] if is_folder else [path])
+                    if path in self.covered or not os.path.lexists(f"{self._project}/{path}"):
+                        continue
+                    if is_folder:
+                        folders.append(f"{path}/")
+                    else:
+                        self.covered.add(path)
         self._next_look = began + 10 * (time.monotonic() - began)
 
     def read(self) -> Entry:
@@ -127,8 +152,8 @@ class Layer:
         self.channel.close()
         while self._descriptors:
             os.close(self._descriptors.pop())
-        if self.on_disk:
-            _remove(self.on_disk)
+        for folder in self._made:
+            _remove(folder)
 
 
 def _entry(path: str) -> Entry:

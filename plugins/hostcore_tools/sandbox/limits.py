@@ -25,8 +25,6 @@ _INTERVAL = 0.05
 _SPARE_PROCESSES, _SPARE_MB = 16, 16
 # Once a namespace's process ids have wrapped around, those below this are not used again.
 _RESERVED_PIDS = 300
-# The outer bubblewrap's first process, the inner bubblewrap, and its first process.
-_OWN_PROCESSES = 3
 BLOCK = 4096
 """The least that a file or folder counts as, so that a size limits their number too."""
 
@@ -69,11 +67,12 @@ class Limits(NamedTuple):
         if self.files_mb and size > self.files_mb * _MB:
             raise OverLimitError(f"wrote more than {self.files_mb} MB", "files_mb")
 
-    def check_processes(self, proc: str) -> None:
-        """`proc` lists the sandbox's processes, and no others."""
+    def check_processes(self, layer: Layer) -> None:
+        # bubblewrap's first process; if nested, also the inner bubblewrap and its first process.
+        proc, ours = layer.proc, 3 if layer.method == "nested" else 1
         folders = [f"{proc}/{name}" for name in os.listdir(proc) if name.isdigit()]
         statuses = {folder: _read(f"{folder}/status") for folder in folders}
-        threads = sum(_total(text, "Threads") for text in statuses.values()) - _OWN_PROCESSES
+        threads = sum(_total(text, "Threads") for text in statuses.values()) - ours
         if self.processes and threads > self.processes:
             raise OverLimitError(f"ran more than {self.processes} processes", "processes")
         most = self.memory_mb * 1024
@@ -117,7 +116,7 @@ class Monitor(threading.Thread):
     def run(self) -> None:
         try:
             while not self.ended.wait(_INTERVAL):
-                self._limits.check_processes(self._layer.proc)
+                self._limits.check_processes(self._layer)
                 self._limits.check_files(self._layer.size())
                 self._layer.note_covered()
         except (OverLimitError, OSError) as error:

@@ -1,6 +1,6 @@
 """The script that mounts a call's layer, and then becomes the sandbox's bubblewrap.
 
-bubblewrap has overlays of its own only from 0.10, and cannot limit their size. This runs unconfined
+bubblewrap has overlays of its own only from 0.11, and cannot limit their size. This runs unconfined
 in the outer namespaces, under `python -I -S`, so it imports nothing but the standard library.
 """
 

@@ -4,7 +4,7 @@ import os
 import sys
 
 if __name__ == "__main__":
-    sys.path[:] = sys.argv[1:]
+    sys.path[:] = sys.argv[2:]
 
 import errno
 import inspect
@@ -142,7 +142,18 @@ def _limit(name: str, most: int) -> None:
     resource.setrlimit(kind, (soft, hard))
 
 
+def _send_folders(channel: int) -> None:
+    """What `mounting` sends the host where it runs: the project, and the list of processes."""
+    import socket
+
+    folders = [os.open(path, os.O_RDONLY) for path in (".", "/proc")]
+    with socket.socket(fileno=channel) as host:
+        socket.send_fds(host, [b"."], folders)
+
+
 def main() -> None:
+    if channel := sys.argv[1]:
+        _send_folders(int(channel))
     host = Host()
     job = host.request("ready")
     for name, most in job["rlimits"].items():

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 from hostcore import (
+    HostcoreError,
     Policy,
     SettingsError,
     ToolContext,
@@ -377,3 +378,22 @@ async def test_what_policy_hides_cannot_be_shown(sandbox):
     sandbox.write("user/settings.yaml", "sandbox: {show: ['*']}")
     async with sandbox.open(overlays=[Overlay()]) as env:
         assert await succeeding(env, "cat .env", "cat .npmrc") == ["cat .npmrc"]
+
+
+@pytest.mark.parametrize("is_static", [True, False])
+async def test_a_tool_that_is_upgraded_after_a_call_asks_for_a_restart(sandbox, is_static):
+    source = f"""from hostcore import hookimpl, static, tool
+@tool(sandbox=True, safe=True)
+def wait(seconds: int):
+    return "old"
+@hookimpl
+{"@static" * is_static}
+def hostcore_tools():
+    return [wait]
+"""
+    sandbox.write("user/plugins/waiting.py", source)
+    async with sandbox.open() as env:
+        assert await env.tool_call("wait", {"seconds": 1}) == "old"
+        sandbox.write("user/plugins/waiting.py", source.replace("old", "newer"))
+        with pytest.raises(HostcoreError, match="Restart this program"):
+            await env.tool_call("wait", {"seconds": 1})

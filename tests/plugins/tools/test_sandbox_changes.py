@@ -1,6 +1,7 @@
 """What a sandboxed call changes in the project, and what it leaves alone."""
 
 import asyncio
+import errno
 import os
 import random
 import shutil
@@ -8,11 +9,12 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from pathlib import Path
 
 import pytest
 
-from hostcore import Env, ToolFailedError
+from hostcore import Env, ToolContext, ToolFailedError
 from support import need
 from support.confined import contents, during, tool_files, tree  # noqa: F401
 
@@ -294,3 +296,42 @@ async def test_a_call_lists_no_folder_that_the_tool_left_alone(sandbox, env, twi
     assert not [
         path for path in listed if path.startswith(f"{sandbox.project}/") and "/." not in path
     ]
+
+
+async def test_a_timeout_during_the_moving_lets_the_call_succeed(sandbox, env, monkeypatch):
+    context, rename = ToolContext(deadline=time.monotonic() + 4), os.rename
+
+    def slowly(*paths):
+        time.sleep(context.remaining + 0.1)
+        rename(*paths)
+
+    monkeypatch.setattr(os, "rename", slowly)
+    assert await env.tool_call("sh", {"script": "echo done | tee new"}, context) == "done\n"
+    assert tree(sandbox.project) == ["new"]
+
+
+async def test_a_copy_to_another_file_system_that_fails_leaves_the_old_file(
+    sandbox, env, monkeypatch
+):
+    for name in ("fails", "works"):
+        sandbox.write(f"project/{name}", "old")
+    rename, sendfile = os.rename, os.sendfile
+
+    def across(source, target):
+        if str(target).startswith("/proc/"):
+            raise OSError(errno.EXDEV, "")
+        rename(source, target)
+
+    def over_quota(new, old, *rest):
+        into, source = (os.readlink(f"/proc/self/fd/{descriptor}") for descriptor in (new, old))
+        if into.startswith(str(sandbox.project)) and source.endswith("fails"):
+            raise OSError(errno.EDQUOT, "Quota exceeded")
+        return sendfile(new, old, *rest)
+
+    monkeypatch.setattr(os, "rename", across)
+    monkeypatch.setattr(os, "sendfile", over_quota)
+    with pytest.raises(ToolFailedError, match=r"Quota exceeded\): fails\.") as error:
+        await env.tool_call("sh", {"script": "printf new | tee fails works; chmod 750 works"})
+    assert (sandbox.project / "fails").read_text() == "old"
+    assert contents(sandbox.project)["works"] == ("-rwxr-x---", b"new")
+    assert (kept(error) / "fails").read_text() == "new"
