@@ -10,12 +10,14 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hostcore import Tool
 
 from . import code, mounting
+from .hiding import listed_in_any_layer
 from .layer import Layer
 from .limits import Limits
 from .protection import outermost
@@ -36,6 +38,16 @@ _SYSTEM = [
     ),
 ]
 _CERTIFICATES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+# Of a child's usual variables, those that point at nothing of the user's.
+_VARIABLES = (
+    *("PATH", "USER", "LOGNAME", "SHELL", "LANG*", "LC_*", "LOCALE_ARCHIVE", "TZ*", "*TERM"),
+    *("NO_COLOR", "PYTHON*", "VIRTUAL_ENV", "JAVA_HOME", "GOROOT", "DOTNET_ROOT"),
+)
+_NETWORK_VARIABLES = (
+    *_CERTIFICATES,
+    *("*_PROXY", "*_proxy", "NODE_EXTRA_CA_CERTS", "GOPROXY", "PIP_*INDEX*", "UV_*INDEX*"),
+    *("NPM_CONFIG_REGISTRY", "npm_config_registry"),
+)
 _SCRATCH = "/tmp"
 _HOME = "/run/home"
 
@@ -55,11 +67,9 @@ def private_folders(env: Env) -> list[Path]:
 
 def variables(env: Env, tool: Tool) -> dict[str, str]:
     """Empty for those that the worker must not have, since it can read bubblewrap's own."""
-    unwanted = [
-        name
-        for name in env.child_env()
-        if name.startswith("XDG_") or (name.upper().endswith("_PROXY") and not tool.network)
-    ]
+    wanted = [*_VARIABLES, *listed_in_any_layer(env, ("child_env", "allow"))]
+    wanted += _NETWORK_VARIABLES if tool.network else ()
+    unwanted = [name for name in env.child_env() if not any(fnmatchcase(name, w) for w in wanted)]
     scratch = dict.fromkeys(("TMPDIR", "TMP", "TEMP"), _SCRATCH)
     return {**dict.fromkeys(unwanted, ""), **scratch, "HOME": _HOME}
 

@@ -45,14 +45,18 @@ def _is_harmless(path: Path) -> bool:
     return os.path.exists(path / "pyvenv.cfg")
 
 
+def listed_in_any_layer(env: Env, key: tuple[str, ...]) -> list[str]:
+    """The items of a list in all layers of settings, so that none can shorten another's."""
+    lists = (origin.value for origin in env.settings_store.explain(key) if not origin.ignored)
+    return [str(item) for items in lists if isinstance(items, list) for item in items]
+
+
 def hidden(env: Env) -> list[Path]:
     """Those that exist, by their own names: some may be links."""
     project, store, key = env.folder, env.settings_store, ("sandbox", "hide")
     names = [name for name in listing(project) if _IS_USUAL(name) and not name.endswith(_PUBLIC)]
     names = [name for name in names if not _is_harmless(project / name)]
-    # Every layer counts, so that a project's list cannot shorten the user's.
-    lists = (origin.value for origin in store.explain(key) if not origin.ignored)
-    names += _matches(project, [g for globs in lists if isinstance(globs, list) for g in globs])
+    names += _matches(project, listed_in_any_layer(env, key))
     shown = list(map(os.path.normpath, store.get(("sandbox", "show")) or ()))
     names = [name for name in names if not any(fnmatchcase(name, glob) for glob in shown)]
     if env.policy.locks_on(key):

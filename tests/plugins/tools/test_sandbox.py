@@ -397,3 +397,11 @@ def hostcore_tools():
         sandbox.write("user/plugins/waiting.py", source.replace("old", "newer"))
         with pytest.raises(HostcoreError, match="Restart this program"):
             await env.tool_call("wait", {"seconds": 1})
+
+
+async def test_a_variable_that_points_outside_is_passed_only_if_allowed(sandbox, monkeypatch):
+    for name in ("XDG_DATA_HOME", "DISPLAY", "KUBECONFIG", "AWS_PROFILE", "TZ"):
+        monkeypatch.setenv(name, "marked")
+    async with sandbox.open(settings={"child_env": {"allow": ["AWS_*"]}}) as env:
+        said = await env.tool_call("look", {"script": "env | grep =marked | sort"})
+    assert said.split() == ["AWS_PROFILE=marked", "TZ=marked"]
