@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 
 from hostcore import FileError, ForgedTool, ForgeError
 from hostcore.cli import CatalogGroup, Listing, Number, Output, env_command, waiting
+from hostcore.paths import absolute
 from hostcore.text import count
 from hostcore_hookspecs.api.forge import ForgeStatus, ForgeTier
 
@@ -126,7 +126,7 @@ async def list_tools(
 
 
 @forge.command()
-@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("given", metavar="FILE", type=click.Path(dir_okay=False))
 @_tier(help="By default shared, or the tier of the id that is given.")
 @_session(help=f"The session that owns it; by default {_OWNER!r}.")
 @_agent(help=f"The agent that owns it; by default {_OWNER!r}.")
@@ -134,7 +134,7 @@ async def list_tools(
 @env_command
 async def add(
     env: Env,
-    file: Path,
+    given: str,
     tier: ForgeTier | None,
     session_id: str | None,
     agent_id: str | None,
@@ -145,7 +145,7 @@ async def add(
 
     if (session_id and tier in ("agent", "shared")) or (agent_id and tier == "shared"):
         raise click.UsageError(f"A tool in the {tier} tier has no such owner. Drop the id.")
-    if not file.exists():
+    if not (file := absolute(given)).exists():
         raise FileError(file, "does not exist. Check the path.")
     if tier in ("session", "agent"):
         agent_id = agent_id or (None if session_id else _OWNER)

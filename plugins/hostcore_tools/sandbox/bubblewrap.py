@@ -130,6 +130,9 @@ def inner_arguments(
     else:
         yield from ("--bind" if is_nested and not tool.safe else "--ro-bind", source, project)
     for place in read_only:
+        # A mask on the real file, and not the overlay's, would fall when an editor replaces it.
+        if not is_nested and any(secret.is_relative_to(place) for secret in hidden):
+            continue
         # The user may remove one at any moment.
         yield from ("--ro-bind-try", source / place.relative_to(project), place)
     for place in hidden:

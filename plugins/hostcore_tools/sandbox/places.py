@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from hostcore import FileError, PromptMembers, SkillMembers
 from hostcore.files import read_text
+from hostcore.paths import absolute
 from hostcore_hookspecs.api.layers import text_layers
 
 from . import code
@@ -29,7 +30,7 @@ def code_places(env: Env) -> Iterator[Path]:
     yield from (*code.prefixes(), env.paths.harness)
     yield from (folder.path for folder in env.folders if folder.kind == "tools")
     for text in env.settings_store.get("plugin_dirs") or ():
-        yield (env.paths.user or env.paths.harness) / os.path.expanduser(env.expand(text))
+        yield absolute(env.expand(text), env.paths.user or env.paths.harness)
     for plugin in env.plugins():
         yield from map(Path, filter(None, (plugin.file, plugin.folder)))
     points = importlib_metadata.entry_points()

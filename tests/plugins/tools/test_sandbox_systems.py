@@ -72,3 +72,16 @@ async def test_with_no_layer_at_all_a_call_that_may_write_is_refused(sandbox, re
     with pytest.raises(ToolRefusedError, match=r"bubblewrap 0\.11"):
         await env.tool_call("sh", {"script": "touch ran"})
     assert not (sandbox.project / "ran").exists()
+
+
+@pytest.mark.parametrize("tool", ["paused", "paused_look"])
+async def test_secrets_stay_hidden_when_an_editor_saves_them(sandbox, restrict, env, tool):
+    restrict(has_overlay=True)
+    secret = sandbox.write("project/.claude/token", "old")
+    env.settings_store.set("sandbox.hide", [".claude/token"])
+
+    def save():
+        for file in (sandbox.project / ".env", secret):
+            sandbox.write("project/saved", "new").replace(file)
+
+    assert await during(env, "", save, "cat .env .claude/token; echo done", tool) == "done\n"
