@@ -57,16 +57,22 @@ def _suspect_entries(projects: set[str], path: list[str]) -> set[str]:
     return suspects
 
 
+def pth_folders(folder: str) -> list[str]:
+    """What the `.pth` files of a folder name. Discovery reports one that cannot be read."""
+    lines = []
+    try:
+        for name in sorted(name for name in os.listdir(folder) if name.endswith(".pth")):
+            with open(os.path.join(folder, name), "rb") as file:
+                lines += map(str.rstrip, os.fsdecode(file.read()).splitlines())
+    except OSError:
+        pass
+    named = (line for line in lines if line and not line.startswith(("#", "import ", "import\t")))
+    return [os.path.join(folder, line) for line in named if "\0" not in line]
+
+
 def _editable_roots() -> set[str]:
     """The folders that the user put on the path by installing them."""
-    roots = set()
-    for folder in filter(os.path.isdir, _site_folders()):
-        for name in os.listdir(folder):
-            if name.endswith(".pth"):
-                with open(os.path.join(folder, name), "rb") as file:
-                    lines = os.fsdecode(file.read()).splitlines()
-                roots |= {os.path.realpath(os.path.join(folder, line)) for line in lines if line}
-    return roots
+    return {os.path.realpath(root) for folder in _site_folders() for root in pth_folders(folder)}
 
 
 class _ProjectShield:

@@ -148,9 +148,7 @@ class Boot:
         registry.add(select(index.candidates, index))
         overlays = [plugin for plugin in registry.plugins if plugin.root == "overlay"]
         for overlay in overlays:
-            if reason := next(unreadable_code(overlay.candidate.target), None):
-                registry.reject(overlay, f"{reason}. Ask its owner to make it readable.")
-            elif registry.attempt(overlay, overlay.declare):
+            if self._is_readable(overlay) and registry.attempt(overlay, overlay.declare):
                 if not (overlay.manifest.hooks or overlay.manifest.folder):
                     registry.reject(overlay, "it has no hooks, so its code is lost. Reinstall it.")
         registry.raise_fatal(overlays)
@@ -162,6 +160,12 @@ class Boot:
         registry.add(select(self.user_files.candidates(), index))
         registry.add(in_claim_order(map(given, self.options["plugins"])))
         self.exclude(registry.plugins)
+
+    def _is_readable(self, plugin: Plugin) -> bool:
+        """Reject a plugin whose package cannot be read, which Python may import as an empty one."""
+        if reason := next(unreadable_code(plugin.candidate.target), None):
+            self.registry.reject(plugin, f"{reason}. Ask its owner to make it readable.")
+        return not reason
 
     def arrange_settings(self) -> None:
         """Take in what `Env.extend`, and the plugins that have loaded by now, declare."""
@@ -181,19 +185,21 @@ class Boot:
     def exclude(self, plugins: Sequence[Plugin]) -> None:
         """Mark the denied and disabled ones, before any of them is imported."""
         switches = self.switches()
-        locks = (lock for lock in self.policies.locks_on(("plugins",)) if lock.value is True)
-        required = {normalise(lock.path[-1]) for lock in locks}
+        locks = {normalise(k.path[-1]): k.value for k in self.policies.locks_on(("plugins",))}
         for plugin in plugins:
-            plugin.is_essential |= plugin.key in required
+            # Policy also follows a built-in that has yielded its name to another plugin.
+            own_name = normalise(plugin.candidate.name)
+            switch = locks.get(own_name, switches.get(plugin.key))
+            plugin.is_essential |= locks.get(own_name) is True
             if plugin.is_always_on:
                 continue
             package = plugin.candidate.distribution if plugin.root == "package" else None
-            names = (plugin.key, plugin.key.rpartition("/")[2], normalise(package or plugin.key))
+            names = (plugin.key, own_name.rpartition("/")[2], normalise(package or plugin.key))
             if denial := self.policies.denial("plugin", *names):
                 if plugin.root == "embedder":
                     raise PolicyError(f"The plugin {plugin.name!r} is {denial}. Leave it out.")
                 self.registry.mark(plugin, "denied", str(denial))
-            elif switches.get(plugin.key) is False and plugin.root != "embedder":
+            elif switch is False and plugin.root != "embedder":
                 self.registry.mark(plugin, "disabled", f"plugins.{plugin.name} is false")
 
     def complete(
@@ -210,8 +216,11 @@ class Boot:
         for plugin in registry.active():
             if plugin.key in failed:
                 registry.mark(plugin, "failed", failed[plugin.key])
-            elif plugin.root != "overlay":
-                registry.attempt(plugin, plugin.declare)
+            elif plugin.root != "overlay" and registry.attempt(plugin, plugin.declare):
+                if not plugin.manifest.hooks:
+                    self._is_readable(plugin)
+        if check_requires:
+            self._require_locked_plugins()
         while True:
             registry.settle(lambda: reserved_claims(self._members), check_requires)
             registry.raise_fatal(registry.plugins)
@@ -227,6 +236,14 @@ class Boot:
             self.settings.check_values()
         registry.index.save()
         return self
+
+    def _require_locked_plugins(self) -> None:
+        installed = {normalise(found.name) for found in self.registry.index.candidates}
+        for lock in self.policies.locks_on(("plugins",)):
+            name = normalise(lock.path[-1])
+            if lock.value is True and name not in installed and not self.registry.named(name):
+                subject = f"The overlay {lock.overlay!r} requires the plugin {name!r}"
+                raise PolicyError(f"{subject}, which is not installed. Install it.")
 
     def completed(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """`options` with the plugins' defaults. Anything that nobody declared is a `TypeError`."""

@@ -2,6 +2,7 @@
 
 import os
 import re
+import site
 import sys
 import time
 import zlib
@@ -53,7 +54,7 @@ class Candidate(NamedTuple):
         return f"the {self.noun} {self.name!r} ({origin})"
 
     def failure(self, clause: str) -> PluginError:
-        is_unknown = self.damage and not self.distribution
+        is_unknown = self.damage and not (self.target or self.distribution)
         return PluginError(clause if is_unknown else f"T{self.label[1:]} failed to load: {clause}")
 
 
@@ -66,6 +67,10 @@ def in_claim_order(candidates: Iterable[Candidate]) -> list[Candidate]:
 
 def _metadata_files(search_path: list[str]) -> Iterator[str]:
     """What says which plugins are on the path. An entry that cannot be listed stands for itself."""
+    # Python leaves a folder off the path, in silence, if one above it cannot be entered.
+    sites = site.getsitepackages()
+    meant = (*sites, *(named for folder in sites for named in _shield.pth_folders(folder)))
+    yield from (folder for folder in meant if not os.path.isdir(folder))
     for entry in (entry or "." for entry in search_path):
         try:
             names = sorted(os.listdir(entry))
@@ -149,6 +154,8 @@ def _root(group: str, distribution: str) -> PluginRoot:
 
 def files_in(folder: Path, prefix: str) -> Iterator[Candidate]:
     """The plugin files of one folder. Names that start with `_` are left for helpers."""
+    for reason in unreadable([str(folder)]):
+        yield Candidate(prefix + folder.name, "user", folder, damage=f"{reason}. Make it readable.")
     for name in listing(folder):
         if name.endswith(".py") and not name.startswith(("_", ".")):
             yield Candidate(prefix + name.removesuffix(".py"), "user", folder / name)
@@ -249,9 +256,10 @@ def _files_under(root: str) -> Iterator[tuple[str, os.stat_result]]:
         yield root, os.stat(root)
         return
     for entry in entries:
-        if not entry.is_dir():
+        is_hidden = entry.name == "__pycache__" or entry.name[0] == "."
+        if entry.is_file():
             yield entry.path, entry.stat()
-        elif entry.name != "__pycache__" and entry.name[0] != "." and not entry.is_symlink():
+        elif entry.is_dir(follow_symlinks=False) and not is_hidden:
             yield from _files_under(entry.path)
 
 
@@ -287,12 +295,12 @@ def unreadable_code(target: object) -> Iterator[str]:
 
 
 def mentions(target: object, word: str) -> bool:
-    """Whether a plugin's source has `word` in it."""
+    """Whether a plugin's source has `word` in it, or may have, since reading it is denied."""
     try:
         files = [f for root in _code_of(target) for f, _ in _files_under(root) if f.endswith(".py")]
         return any(word.encode() in Path(f).read_bytes() for f in files if os.path.isfile(f))
-    except OSError:
-        return False
+    except OSError as error:
+        return isinstance(error, PermissionError)
 
 
 class PluginManifest(NamedTuple):

@@ -139,3 +139,66 @@ async def test_a_plugin_that_policy_keeps_on_must_load(sandbox):
     corp = plugin("corp", policy=Policy(locked={"plugins.Audit_Log": True}))
     with pytest.raises(PluginError, match=r"'audit-log' .* failed to load"):
         await sandbox.open(overlays=[corp], installed=["audit-log"])
+
+
+async def test_a_plugin_that_policy_keeps_on_must_be_there(sandbox):
+    corp = plugin("corp", policy=Policy(locked={"plugins.Audit_Log": True}))
+    with pytest.raises(PolicyError, match="'corp' requires the plugin 'audit-log'"):
+        await sandbox.open(overlays=[corp])
+
+
+@pytest.mark.parametrize(
+    ("policy", "status"),
+    [
+        (Policy(deny_plugins=["trust"]), "denied"),
+        (Policy(locked={"plugins.trust": False}), "disabled"),
+        (Policy(locked={"plugins.trust": True}), "active"),
+    ],
+)
+async def test_policy_follows_a_built_in_whose_name_a_users_file_takes(sandbox, policy, status):
+    sandbox.write("user/plugins/trust.py", "")
+    settings = {"plugins": {"hostcore-trust": status != "active"}}
+    async with sandbox.open(overlays=[plugin("corp", policy=policy)], settings=settings) as env:
+        assert {p.name: p.status for p in env.plugins()}["hostcore-trust"] == status
+
+
+@pytest.mark.parametrize(
+    "closed",
+    ["site/guard_dist", "site/guard_dist/__init__.py", "user/plugins", "user/plugins/guard.py"],
+)
+def test_calls_are_refused_while_what_may_guard_them_cannot_be_read(sandbox, run, closed):
+    source = "from hostcore import *\n@hookimpl\ndef hostcore_tool_check(): return False\n"
+    if closed.startswith("site"):
+        sandbox.install("guard", source)
+    else:
+        sandbox.write("user/plugins/guard.py", source)
+    (path := sandbox.root / closed).chmod(0)
+    try:
+        refused = run("tools", "call", "wipe")
+    finally:
+        path.chmod(0o755)
+    assert str(path) in refused.stderr and "Permission denied" in refused.stderr
+    assert refused.returncode == 1 and run.wipes() == 0
+
+
+def test_an_editors_lock_link_does_not_hide_that_a_broken_plugin_guards(sandbox, run):
+    folder = sandbox.install("guard", "1 / 0\ndef hostcore_tool_check(): ...")
+    (folder / ".#__init__.py").symlink_to("me@host.123")
+    assert "a plugin that guards it is broken" in run("tools", "call", "wipe").stderr
+
+
+@pytest.mark.parametrize("closed", ["corp", "sites/corp.pth"])
+def test_a_folder_that_python_left_off_its_path_stops_start_up(sandbox, run, closed):
+    (sandbox.root / "corp/site").mkdir(parents=True)
+    file = sandbox.write("sites/corp.pth", f"# Rules\n{sandbox.root / 'corp/site'}\nabsent\n")
+    added = f"import site\nown = site.getsitepackages()\nown.append({str(file.parent)!r})\n"
+    added += "site.getsitepackages = lambda: own\nsite.addsitedir(own[-1])\n"
+    sandbox.write("site/sitecustomize.py", added)
+    assert run("tools").returncode == 0
+    (path := sandbox.root / closed).chmod(0)
+    try:
+        stopped = run("tools", "call", "wipe")
+    finally:
+        path.chmod(0o755)
+    assert str(path) in stopped.stderr and "an overlay's rules may be missing" in stopped.stderr
+    assert run.wipes() == 0
