@@ -21,8 +21,8 @@ __all__ = [
 MASK = "********"
 
 _WORD = (
-    r"(?:(?:^|[-_])(?:auth|authorization|token|secret|pass|passphrase|pwd?|cookie|credentials?"
-    r"|(?:api|private|access|secret)[-_]?key)|passw(?:or)?d)"
+    r"(?:(?:^|[-_])(?:auth|authorization|token|secret|(?:db)?pass|passphrase|passcode|pwd?|cookie"
+    r"|credentials?|(?:api|private|access|secret|signing|encryption)[-_]?key)|passw(?:or)?d)"
 )
 # A setting such as `token_limit` is none. The names of variables and flags are judged more widely.
 _VARIABLE = r"TOKEN|SECRET|PASSWORD|PASSWD|PRIVATE_KEY|API_KEY|._(?:KEY|PAT)$"
@@ -47,6 +47,27 @@ _PLACED = (
     r"|(?:(?:-[uU]|--(?:proxy-)?user)\n|.*\n(?:-u|--user=))[^:]*:(?!//|\d{1,5}$)(.+)"
     r"|.*\n[\w.-]++:([^\s/@]+)@(?!sha256:|latest$|[~^]?[\dv][\d.]*$)"
 )
+# The same in a command line that is one text, where only what is unmistakable counts.
+_IN_COMMAND = (
+    r"(?<!\S)(--(?:[\w-]*-)?(?:token|secret|pass(?:word)?|pwd?|api-?key) +(?!-)"
+    r"|(?:-u|--user) [^\s:]++:(?!//|\d+\b)|(?<=\s)-p(?=[a-z]*+[\dA-Z])(?![\d.:]+(?!\S)))"
+    r"""(?!\$\{)(?:"[^"]*"|'[^']*'|\S+)"""
+)
+_PLURAL = r"(?i)(?:^|[-_])(?:secrets|passwords|api[-_]?keys)$"
+_FILLED = r"\$\{(\w++)(?::-([^{}]*+))?\}"
+# A name that may be a credential's, what joins it to its value, and that value.
+_PAIR = (
+    r"(?<![\w-])(?=[\w-]*?(?i:key|token|secret|pass|pw|auth|cookie|credential|pat\b))"
+    r"""(--[\w-]++(?= )|[\w-]++(?! ))(=["']?|["']: ?["']|: | )((?:Bearer|Basic|Token) )?"""
+    r"""([^\s&;'"]+)"""
+)
+_VENDORS_KEY = r"\b(?:sk-|[sr]k_live_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|AIza)[\w-]{20,}"
+# What only says where a credential is: a path, a URL, a file's name, a variable or a blank.
+_REFERENCE = (
+    r"(?:(?:[~.]*|\$\w+)/|\w:\\|\w+://).*|[\w./\\-]+\.(?:json|pem|key|txt|ya?ml|p12|pfx|env)"
+    r"|[a-z_.-]+/[a-z_./-]+|\$(?:[A-Z\d_]+|[a-z_]+)|<.*>"
+)
+_PLAIN_WORDS = r"[A-Za-z][a-z-]*[.,]?"
 # Something shorter, such as `info`, is also an ordinary word, or a part of one.
 _UNMISTAKABLE = 8
 
@@ -62,15 +83,19 @@ def is_secret_name(name: str) -> bool:
 
 def is_secret_key(path: KeyPath) -> bool:
     """Whether `path` lies under a secret name, or inside `env` or `headers`."""
-    return any(map(is_secret_name, path)) or "env" in path[:-1] or "headers" in path[:-1]
+    is_named = any(is_secret_name(name) or re.search(_PLURAL, name) for name in path)
+    return is_named or "env" in path[:-1] or "headers" in path[:-1]
+
+
+def _is_jumbled(word: str) -> bool:
+    return len(re.findall(r"[a-z](?=[A-Z\d])|[A-Z](?=\d)|\d(?=[A-Za-z])", word)) >= 4
 
 
 def looks_like_a_token(word: str) -> bool:
     """A name, unlike random text, is short words that seldom turn to a capital or a digit."""
     if not re.fullmatch(r"(?!.*://|[.~]+/)[\w.+=~/:-]{12,}", word) or os.path.exists(word):
         return False
-    turns = re.findall(r"[a-z](?=[A-Z\d])|[A-Z](?=\d)|\d(?=[A-Za-z])", word)
-    return len(turns) >= 4 or not all(map(str.isalpha, re.findall(r"[A-Za-z0-9]{8,}", word)))
+    return _is_jumbled(word) or not all(map(str.isalpha, re.findall(r"[A-Za-z0-9]{8,}", word)))
 
 
 def tokens_in(text: str) -> list[str]:
@@ -131,7 +156,7 @@ def scrubbed(
         if not re.fullmatch(_PLACEHOLDER, value[start:end]):
             pieces += [value[position:start], MASK]
             position = end
-    return "".join([*pieces, value[position:]])
+    return re.sub(_IN_COMMAND, rf"\1{MASK}", "".join([*pieces, value[position:]]))
 
 
 def secrets_in(*words: str, to_line_end: bool = True) -> set[str]:
@@ -158,25 +183,34 @@ def secrets_in(*words: str, to_line_end: bool = True) -> set[str]:
 def _is_credential(value: str, name: str | None = None) -> bool:
     """Whether the value of a secret, or of `name`, is surely one and no word, name or path."""
     is_mixed = re.search(r"\d", value) and re.search(r"[A-Za-z]", value)
-    is_base64 = re.fullmatch(r"[A-Za-z\d+/=]{40,}", value)
-    is_place = re.match(r"[~.]*/|\w:\\|\w+://", value) and not is_base64
+    is_base64 = re.fullmatch(r"[A-Za-z\d+/=]{20,}", value) and _is_jumbled(value)
+    is_place = re.fullmatch(_REFERENCE, value) and not is_base64
     if len(value) < (_UNMISTAKABLE if is_mixed else 12) or is_place or os.path.exists(value):
         return False
+    if name and name.lower().endswith("auth") and re.fullmatch(_PLAIN_WORDS, value):
+        return False  # A method, as in `--auth service-principal`.
     # A lower-case name is judged narrowly, so `CACHE_KEY` and `--sort-key` need a random value.
     if name is None or is_secret_name(name.lstrip("-").lower()):
         return True
     return (is_secret_name(name) or is_secret_name(f"--{name}")) and looks_like_a_token(value)
 
 
+def _filling(placeholder: re.Match[str]) -> str:
+    return os.environ.get(placeholder[1]) or placeholder[2] or ""
+
+
 def _held(text: str, name: str | None, is_secret: bool) -> Iterator[tuple[str, str | None]]:
     """What may be a credential in the value of `name`, with the name that it has there."""
     if is_secret:
-        variables = [os.environ.get(word, "") for word in re.findall(r"\$\{(\w+)", text)]
-        for value in variables or [text]:
+        for value in [*map(_filling, re.finditer(_FILLED, text))] or [text]:
             yield re.sub(r"^(?:Bearer|Basic|Token) +", "", value.strip()), name
+    text = re.sub(_FILLED, _filling, text)
+    yield from ((key, "--key") for key in re.findall(_VENDORS_KEY, text))
     yield from ((password, None) for password in re.findall(r"://[^/:\s]*+:([^/\s]+)@", text))
-    for inner, value in re.findall(r"(?<![\w-])([\w-]++)(?:=|: )(?:Bearer )?([^\s&;'\"]+)", text):
-        yield from [(value, inner)] if is_secret_name(f"--{inner}") else ()
+    for inner, joint, scheme, value in re.findall(_PAIR, text):
+        is_prose = joint[-1] == " " and not scheme and re.fullmatch(_PLAIN_WORDS, value)
+        if is_secret_name(f"--{inner}") and not is_prose:
+            yield value, inner
 
 
 def held_in(store: Any = None) -> Iterator[tuple[str, str | None]]:
@@ -197,6 +231,10 @@ def held_in(store: Any = None) -> Iterator[tuple[str, str | None]]:
         for flag, word in pairwise(["", *words]):
             if flag[:1] == "-" and word[:1] != "-" and is_secret_name(flag):
                 yield from _held(word, flag, True)
+            elif flag in ("-u", "--user") and "://" not in word:
+                yield from _held(word.partition(":")[2], None, True)
+            elif flag in ("-p", "-P"):  # As often a package, a port or a project.
+                yield from _held(word, "--key", True)
             yield from _held(word, None if is_declared else path[-1], store.schema.is_secret(path))
 
 
@@ -233,9 +271,10 @@ def known() -> tuple[str, ...]:
 
 @lru_cache(maxsize=1)
 def _spellings(_variables: object, *groups: Iterable[str]) -> tuple[str, ...]:
-    from urllib.parse import quote
+    from urllib.parse import quote, unquote
 
     found = _sure().union(*groups)
+    found |= {plain for plain in map(unquote, found) if len(plain) >= _UNMISTAKABLE}
     found |= {quote(secret, "", errors="replace") for secret in found}
     for _ in ("a tool's JSON result", "the request that holds it"):
         found |= {json.dumps(s, ensure_ascii=a)[1:-1] for s in found for a in (False, True)}
@@ -261,8 +300,19 @@ def masked(text: str, secrets: Iterable[str | None] = (), mask: str = MASK) -> s
     return text
 
 
+def _texts(value: Any) -> Iterator[str]:
+    for item in chain(value, value.values()) if isinstance(value, dict) else value:
+        if isinstance(item, str):
+            yield item
+        elif isinstance(item, (dict, list, tuple)):
+            yield from _texts(item)
+
+
 def masked_data(value: Any) -> Any:
     """JSON data without any credential that is `known`."""
+    # One search for each credential, not one for each credential and text.
+    whole = "\0".join(_texts([value])) if known() else ""
+    secrets = [secret for secret in known() if secret in whole]
 
     def walk(value: Any) -> Any:
         if isinstance(value, dict):
@@ -272,7 +322,7 @@ def masked_data(value: Any) -> Any:
         is_long = isinstance(value, str) and len(value) >= _UNMISTAKABLE
         return masked(value) if is_long and any(map(value.__contains__, secrets)) else value
 
-    return walk(value) if (secrets := known()) else value
+    return walk(value) if secrets else value
 
 
 errors.masks.append(masked)

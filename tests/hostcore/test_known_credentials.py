@@ -25,6 +25,17 @@ HOLDERS = [
     {"mine": {"db_pass": KEY, "dsn": "Server=h"}},
     {"mine": {"dsn": f"Server=h;Pwd={KEY};Db=x"}},
     {"vault": {"unseal": KEY}},
+    {"providers": {"a": {"url": "http://127.0.0.1:1", "auth": f"${{UNSET:-{KEY}}}"}}},
+    {"forge": {"database_url": "postgresql://me:${ANY_NAME}@db/x"}},
+    {"forge": {"database_url": f"postgresql://me:%71{KEY[1:]}@db/x"}},
+    {"mcp": {"s": {"url": "http://x/?api_key=${ANY_NAME}"}}},
+    {"mcp": {"s": {"command": "x", "env": {"HEADERS": f'{{"Authorization":"Bearer {KEY}"}}'}}}},
+    {"mcp": {"s": {"command": "x", "args": [f"--header=Authorization: Basic {KEY}"]}}},
+    {"mcp": {"s": {"command": "x", "args": [f"--env=API_KEY={KEY}"]}}},
+    {"mcp": {"s": {"command": "sh", "args": ["-c", f"x --verbose --token {KEY}"]}}},
+    {"mcp": {"s": {"command": "x", "args": ["-u", f"bob:{KEY}"]}}},
+    {"mcp": {"s": {"command": "x", "args": ["-p", KEY]}}},
+    {"secrets": {"github": "${ANY_NAME}"}, "passwords": [KEY]},
 ]
 
 
@@ -47,7 +58,7 @@ def told(error):
 async def test_a_tools_exception_does_not_repeat_one(sandbox, monkeypatch, settings):
     own = f"{KEY}{HOLDERS.index(settings):02}"  # Other tests' Envs may not be collected yet.
     monkeypatch.setenv("ANY_NAME", own)
-    settings = json.loads(json.dumps(settings).replace(KEY, own))
+    settings = json.loads(json.dumps(settings).replace(KEY[1:], own[1:]))
     vault = plugin(settings_schema=[Setting("vault.unseal", secret=True)])
     async with sandbox.open(settings=settings, plugins=[vault], lazy=True) as env:
         env.tool_add("fail", failing(own))
@@ -107,6 +118,11 @@ async def test_it_follows_changes_and_other_spellings(sandbox, monkeypatch):
         ("MAX_TOKENS", "100000000"),
         ("COMMIT", "3f9a8b7c6d5e4f3a2b1c"),
         ("PWD", "/gone/project2024"),
+        ("GOOGLE_APPLICATION_CREDENTIALS", "keys/gcp2024prod.json"),
+        ("DB_PASSWORD", "prod/database/password"),
+        ("KUBE_TOKEN", "/var/run/secrets/kubernetes/serviceaccount/token"),
+        ("API_TOKEN", "$PRODUCTION_API_TOKEN"),
+        ("AZURE_AUTH", "service-principal"),
     ],
 )
 async def test_an_ordinary_value_stays(sandbox, monkeypatch, name, value):
@@ -114,6 +130,33 @@ async def test_an_ordinary_value_stays(sandbox, monkeypatch, name, value):
     server = {"command": "x", "args": ["-p", "my-package-2"], "env": {name: value}}
     async with sandbox.open(settings={"mcp": {"s": server}}, lazy=True):
         assert masking.masked(f"{value} my-package-2") == f"{value} my-package-2"
+
+
+@pytest.mark.parametrize(
+    ("setting", "text"),
+    [
+        ("postgresql://me:${DATABASE_PASSWORD}@db/x", "${DATABASE_PASSWORD}"),
+        ("--token=${GITHUB_ACCESS_TOKEN}", "${GITHUB_ACCESS_TOKEN}"),
+        ("Never repeat a password: confidentiality matters.", "confidentiality"),
+        (["--no-auth", "customer-database"], "customer-database"),
+        ("http://auth:8080/realms/master2", "8080/realms/master2"),
+    ],
+)
+async def test_text_that_only_stands_near_a_credentials_name_stays(sandbox, setting, text):
+    async with sandbox.open(settings={"mine": setting}):
+        assert masking.masked(text) == text
+
+
+async def test_a_vendors_key_is_known_under_any_name(sandbox):
+    async with sandbox.open(settings={"remote": f"https://ghp_{KEY}Vq83LmZp@git.example/x"}):
+        assert masking.masked(f"ghp_{KEY}Vq83LmZp") == "********"
+
+
+def test_data_is_masked_at_any_depth_and_copied_only_then(monkeypatch):
+    monkeypatch.setenv("ACME_API_KEY", KEY)
+    clean = {"rows": [{"id": 1, "name": KEY[:8]}, (KEY[8:],)]}
+    assert masking.masked_data(clean) is clean
+    assert masking.masked_data([{KEY: (1, f"a {KEY}")}]) == [{"********": [1, "a ********"]}]
 
 
 async def test_a_project_cannot_have_text_masked(sandbox):
