@@ -118,7 +118,7 @@ class Entry:
                 getattr(verdict, "close", lambda: None)()
                 raise TypeError("its read_only is async. Make it a plain function.")
             return bool(verdict)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise failure(tool.name, error) from error
 
     @cached_property

@@ -63,13 +63,15 @@ def _parts(value: Any) -> Any:
 
 
 def _fields(value: Any) -> list[str]:
-    """The attributes of a dataclass, of a pydantic or attrs model, or of a namespace."""
+    """The attributes that a dataclass, a pydantic or attrs model, or a namespace shows."""
     kind = type(value)
     if dataclasses.is_dataclass(kind):
         return [field.name for field in dataclasses.fields(kind)]
-    if kind is SimpleNamespace or hasattr(kind, "__pydantic_fields_set__"):
+    if kind is SimpleNamespace:
         return list(vars(value))
-    return [field.name for field in getattr(kind, "__attrs_attrs__", ())]
+    if fields := getattr(kind, "__pydantic_fields__", None):
+        return [name for name, field in fields.items() if not field.exclude]
+    return [field.name for field in getattr(kind, "__attrs_attrs__", ()) if field.repr]
 
 
 def _with_parts(value: Any, parts: list[Any]) -> Any:

@@ -158,7 +158,7 @@ def _converting() -> Iterator[None]:
         yield
     except HostcoreError:
         raise
-    except Exception as error:  # Also from the value's own code, such as its `__str__`.
+    except (Exception, SystemExit) as error:  # Also from the value's own `__str__`.
         why = _described(error)
         if isinstance(error, RecursionError):
             why = "it contains itself, or is nested too deeply."

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from hostcore import ToolArgumentsError, ToolContext, ToolRefusedError, tool
+from hostcore import ToolArgumentsError, ToolContext, ToolFailedError, ToolRefusedError, tool
 from support.plugins import plugin
 
 
@@ -108,3 +108,15 @@ async def test_a_check_that_exits_refuses_the_call(sandbox):
         env.tool_add("read", lambda: pytest.fail("it ran"))
         with pytest.raises(ToolRefusedError):
             await env.tool_call("read")
+
+
+async def test_an_exit_in_a_tools_other_code_fails_only_its_call(env):
+    class Exiting:
+        def __str__(self):
+            sys.exit(0)
+
+    env.tool_add("judged", lambda: 1, safe=True, read_only=lambda args: sys.exit(0))
+    env.tool_add("written", lambda: Exiting(), safe=True)
+    for name in ("judged", "written"):
+        with pytest.raises(ToolFailedError, match="SystemExit"):
+            await env.tool_call(name, {}, ToolContext(safe=True), as_result=True)

@@ -106,11 +106,13 @@ async def test_a_cursor_is_read_in_the_thread_that_made_it(env, is_async):
 
 class Model(pydantic.BaseModel, frozen=True):
     rows: Iterable[int]
+    ids: object = pydantic.Field(default_factory=itertools.count, exclude=True)
 
 
 @attrs.frozen
 class Record:
     rows: object
+    ids: object = attrs.field(factory=itertools.count, repr=False)
 
 
 @pytest.mark.filterwarnings("error")
