@@ -17,8 +17,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from .changes import CONFLICT, Changes, Step, status_of
-from .layer import PARTIAL, Layer
+from .changes import CONFLICT, Changes, Step
+from .layer import PARTIAL, Layer, status_of
 from .protection import defused
 
 _CHUNK = 16 * 1024 * 1024

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from .layer import Entry, Layer
+from .layer import Entry, Layer, status_of
 from .protection import Protection
 
 _SECOND = 10**9
@@ -27,13 +27,6 @@ class Step(NamedTuple):
     path: str
     old: os.stat_result | None = None
     mode: int = 0
-
-
-def status_of(path: str) -> os.stat_result | None:
-    try:
-        return os.lstat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
 
 
 def _is_folder(status: os.stat_result | None) -> bool:
@@ -76,8 +69,11 @@ class Changes:
         slack = 0 if status.st_ctime_ns % _SECOND else _SECOND
         return status.st_ctime_ns + slack > self._layer.started
 
-    def _was_moved(self, folder: os.stat_result) -> bool:
-        """A folder moved into place brings other files, with old times. New entries set both."""
+    def _was_moved(self, path: str, folder: os.stat_result) -> bool:
+        """Whether a folder was moved into place, and so brings other files, with old times."""
+        if self._layer.folder_inodes.get(path, folder.st_ino) != folder.st_ino:
+            return True
+        # A move sets only its change time, and a new entry both.
         return self._is_recent(folder) and folder.st_ctime_ns != folder.st_mtime_ns
 
     def _entry(
@@ -92,7 +88,8 @@ class Changes:
         elif not entry.is_folder:
             self._file(path, entry, old, moved)
         elif old and _is_folder(old):
-            self._folder(path, entry, old, opaque or entry.opaque, moved or self._was_moved(old))
+            moved = moved or self._was_moved(path, old)
+            self._folder(path, entry, old, opaque or entry.opaque, moved)
         elif entry.copied or (old and not self._remove(path, old, moved)):
             self._hold(path, entry, CONFLICT)
         else:
@@ -149,7 +146,7 @@ class Changes:
         self._replaced.add(old.st_ino)
         if self._protection.covers(path, None):
             self.held[path] = PROTECTED
-        elif moved or (self._was_moved(old) if _is_folder(old) else self._is_recent(old)):
+        elif moved or (self._was_moved(path, old) if _is_folder(old) else self._is_recent(old)):
             self.held[path] = CONFLICT
         elif not _is_folder(old):
             self.steps.append(Step("remove", path, old))

@@ -62,6 +62,7 @@ class Layer:
 
     def __init__(self, project: Path, store: Path | None, may_write: bool) -> None:
         self.covered: set[str] = set()
+        self.folder_inodes: dict[str, int] = {}
         self._project, self._store, self._next_look = project, store, 0.0
         self._descriptors: list[int] = []
         self._made: list[Path] = []
@@ -122,10 +123,10 @@ class Layer:
         return size
 
     def note_covered(self) -> None:
-        """Add to `covered` the project's files that the layer stands over.
+        """Note the project's files and folders that the layer stands over.
 
-        A file that was renamed over another bears no mark of it, so only this tells, later, that
-        the user has removed the other. It takes at most a tenth of the time.
+        Only this tells, later, that the user has removed a file over which the tool renamed one,
+        or has swapped a folder and then added to it. It takes at most a tenth of the time.
         """
         began, folders = time.monotonic(), [""]
         if began < self._next_look:
@@ -134,8 +135,10 @@ class Layer:
             with suppress(OSError), os.scandir(f"{self.upper}/{folder}") as entries:
                 for entry in entries:
                     path, is_folder = folder + entry.name, entry.is_dir(follow_symlinks=False)
-                    if path in self.covered or not os.path.lexists(f"{self._project}/{path}"):
+                    if path in self.covered or not (old := status_of(f"{self._project}/{path}")):
                         continue
+                    if stat.S_ISDIR(old.st_mode):
+                        self.folder_inodes.setdefault(path, old.st_ino)
                     if is_folder:
                         folders.append(f"{path}/")
                     else:
@@ -154,6 +157,13 @@ class Layer:
             os.close(self._descriptors.pop())
         for folder in self._made:
             _remove(folder)
+
+
+def status_of(path: str) -> os.stat_result | None:
+    try:
+        return os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
 
 
 def _entry(path: str) -> Entry:

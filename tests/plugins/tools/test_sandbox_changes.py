@@ -335,3 +335,16 @@ async def test_a_copy_to_another_file_system_that_fails_leaves_the_old_file(
     assert (sandbox.project / "fails").read_text() == "old"
     assert contents(sandbox.project)["works"] == ("-rwxr-x---", b"new")
     assert (kept(error) / "fails").read_text() == "new"
+
+
+@pytest.mark.parametrize("script", ["echo tool >> d/f", "sed -i s/old/tool/ d/f", "rm -r d"])
+async def test_a_folder_that_the_user_swaps_and_adds_to_is_not_overwritten(sandbox, env, script):
+    sandbox.write("project/d/f", "old")
+    sandbox.write("project/other/f", "the only copy")
+
+    def swap():
+        subprocess.run("mv d old; mv other d; touch d/x", shell=True, cwd=sandbox.project)
+
+    with pytest.raises(ToolFailedError, match="also changed outside"):
+        await during(env, f"{script}; sleep 0.5", swap)
+    assert (sandbox.project / "d/f").read_text() == "the only copy"
