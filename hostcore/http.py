@@ -54,14 +54,28 @@ def client(url: str, *, one_origin: bool = False, **options: Any) -> AsyncClient
     A proxy has another loopback, and would read the credentials that are meant for this one.
     """
     import httpx2
+    from httpx2._utils import get_environment_proxies
 
     is_direct = one_origin and is_loopback(url)
     if is_direct and urlsplit(url).scheme == "http":
         return httpx2.AsyncClient(trust_env=False, verify=False, **options)
-    hosts = ["localhost", "127.0.0.1", "::1", urlsplit(url).hostname if is_loopback(url) else None]
-    direct = {f"all://{f'[{host}]' if ':' in host else host}": None for host in hosts if host}
     trust = _certificates(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
-    return httpx2.AsyncClient(mounts=direct, verify=trust, trust_env=not is_direct, **options)
+    limits = {key: options[key] for key in options.keys() & {"limits"}}
+
+    def through(proxy: str) -> httpx2.AsyncBaseTransport:
+        def refuse(request: httpx2.Request) -> httpx2.Response:
+            raise httpx2.ProxyError("a proxy variable is not an http, https or socks5 address")
+
+        with suppress(ValueError, ImportError, httpx2.InvalidURL):  # Only its own requests fail.
+            address = proxy.replace("socks://", "socks5://", 1)  # As GNOME writes it.
+            return httpx2.AsyncHTTPTransport(proxy=address, verify=trust, **limits)
+        return httpx2.MockTransport(refuse)
+
+    proxies = {} if is_direct else get_environment_proxies()
+    mounts = {pattern: through(proxy) if proxy else None for pattern, proxy in proxies.items()}
+    hosts = ["localhost", "127.0.0.1", "::1", urlsplit(url).hostname if is_loopback(url) else None]
+    mounts |= {f"all://{f'[{host}]' if ':' in host else host}": None for host in hosts if host}
+    return httpx2.AsyncClient(mounts=mounts, verify=trust, trust_env=False, **options)
 
 
 @cache

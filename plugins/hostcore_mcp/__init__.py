@@ -116,7 +116,7 @@ def hostcore_checks() -> list[Check]:
 @hookimpl
 @static
 def hostcore_commands() -> list[Callable[..., Any]]:
-    from .cli import mcp
+    from .cli_server import mcp
 
     return [mcp]
 

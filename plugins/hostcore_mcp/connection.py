@@ -27,8 +27,11 @@ from hostcore import HostcoreError, McpError, ToolContext, ToolResult
 from hostcore.text import one_line
 
 from . import server_pool
-from .errors import BadRequestError, NoAnswerError, SessionLostError
+from .errors import LOST_SESSION, BadRequestError, NoAnswerError, SessionLostError
 from .launch import Launch, loop_error
+from .replies import NOTES
+from .streams import tolerant
+from .tools import LEFT_OUT, Listed
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -127,7 +130,7 @@ class Connection:
 
     async def _open_session(self) -> None:
         async with Client(
-            self.transport.streams(self),
+            tolerant(self.transport.streams(self)),
             client_info=Implementation(name="hostcore", version=hostcore.__version__),
             elicitation_callback=self._requests.elicit,
             message_handler=self._on_message,
@@ -157,6 +160,8 @@ class Connection:
         await asyncio.wait([self._session], timeout=_CLOSING_SECONDS if self._ready.is_set() else 0)
         self._session.cancel()
         await asyncio.wait([self._session])
+        if self._fault:
+            self.launch.log.note(str(self._fault))
         ending = await self.transport.end(politely=self._fault is None and self._ready.is_set())
         if self._fault is None:
             return McpError(f"{self._subject} was stopped by hostcore.")
@@ -213,10 +218,7 @@ class Connection:
                     f"have done part of the work.{self.transport.diagnostics()}"
                 ) from None
             except SessionNotFoundError:
-                self._ending.set()
-                raise SessionLostError(
-                    f"{self._subject} has lost the session. Try again."
-                ) from None
+                raise self._session_lost() from None
             except ConnectionClosedError as error:
                 lost = await self._explained(error, "stopped answering")
                 # Over Streamable HTTP each request has its own socket, and the others may be well.
@@ -229,7 +231,39 @@ class Connection:
                 self.fail(lost)
                 raise McpError(str(await self.close())) from None
             except Exception as error:
-                raise await self._explained(error, "failed") from None
+                explained = await self._explained(error, "failed")
+                if type(error) is MCPError and await self._refuses_everything(error):
+                    if LOST_SESSION.search(error.message):
+                        raise self._session_lost() from None
+                    self.fail(McpError(str(explained), error.code))
+                raise explained from None
+
+    def _session_lost(self) -> SessionLostError:
+        self._ending.set()
+        return SessionLostError(f"{self._subject} has lost the session. Try again.")
+
+    async def _refuses_everything(self, error: MCPError) -> bool:
+        """Whether a remote server's `error` is about the session: it gives the same for a list.
+
+        The words alone do not tell, since a tool that has run may have lost a session of its own.
+        """
+        if self.transport.name == "stdio" or self.protocol in MODERN_PROTOCOL_VERSIONS:
+            return False
+        # Ending the connection would end others' calls, which may be well.
+        is_alone = len(self._requests.active) == 1
+        if not (LOST_SESSION.search(error.message) or (is_alone and self.transport.diagnostics())):
+            return False
+        session = self._client.session
+        try:
+            async with asyncio.timeout(_PROBE_SECONDS):
+                await (
+                    session.list_tools() if "tools" in self.capabilities else session.send_ping()
+                )
+        except MCPError as again:
+            return (again.code, again.message) == (error.code, error.message)
+        except Exception:
+            return False
+        return False
 
     async def _explained(self, error: BaseException, what: str) -> HostcoreError:
         while isinstance(error, BaseExceptionGroup):
@@ -260,11 +294,15 @@ class Connection:
         self._inflight_at_timeout = None
         return self.is_open
 
-    async def list_tools(self, seconds: float) -> tuple[list[dict[str, Any]], float | None]:
-        """Every tool, and the seconds for which the server calls the list fresh."""
-        if "tools" not in self.capabilities:
-            return [], None
-        return await self.request(lambda client: every_page(client.list_tools, "tools"), seconds)
+    async def list_tools(self, seconds: float) -> Listed:
+        if "tools" in self.capabilities:
+            return await self.request(lambda c: every_page(c.list_tools, "tools"), seconds)
+        # A server that declares nothing at all may have forgotten to.
+        if not {"prompts", "resources"} & {*self.capabilities}:
+            with suppress(Exception):
+                async with asyncio.timeout(_PROBE_SECONDS):
+                    return await every_page(self._client.list_tools, "tools")
+        return Listed([], None, [])
 
 
 class Requests:
@@ -368,23 +406,36 @@ def plain(model: BaseModel) -> dict[str, Any]:
     return model.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
-async def every_page(
-    fetch: Callable[..., Awaitable[Any]], field: str
-) -> tuple[list[dict[str, Any]], float | None]:
-    """All items, and the shortest freshness hint of any page, in seconds."""
-    items: list[dict[str, Any]] = []
+async def every_page(fetch: Callable[..., Awaitable[Any]], field: str) -> Listed:
+    """A whole list, or as much of it as the server gives before its pages go wrong."""
+    items: dict[str, dict[str, Any]] = {}
     hints: list[float] = []
-    cursor, cursors = None, set[str]()
+    notes: dict[str, None] = {}
+    cursor, cursors, kind = None, set[str](), field.replace("_", " ")
+    key = {"resources": "uri", "resource_templates": "uriTemplate"}.get(field, "name")
     while True:
-        page = await fetch(cursor=cursor)
-        items += map(plain, getattr(page, field))
+        try:
+            page = await fetch(cursor=cursor)
+        except MCPError as error:
+            # Its next page may be an error at each try, but a lost session is worth another.
+            if cursor is None or type(error) is not MCPError or LOST_SESSION.search(error.message):
+                raise
+            notes[f"{LEFT_OUT} any further {kind}: a page failed ({described(error)})"] = None
+            break
+        notes |= dict.fromkeys((page.meta or {}).get(NOTES, ()))
+        for item in map(plain, getattr(page, field)):
+            if items.setdefault(item[key], item) != item:
+                name = one_line(item[key])[:100]
+                notes[f"{LEFT_OUT} the second of its {kind} named {name!r}"] = None
         if "ttl_ms" in page.model_fields_set and page.ttl_ms is not None:
             hints.append(max(page.ttl_ms, 0) / 1000)
         if not (cursor := page.next_cursor):
-            return items, min(hints, default=None)
+            break
         if cursor in cursors or len(cursors) + 1 >= _MOST_PAGES:
-            raise ValueError(f"the pages of its list of {field.replace('_', ' ')} never end")
+            notes[f"{LEFT_OUT} any further {kind}: the pages of that list never end"] = None
+            break
         cursors.add(cursor)
+    return Listed(list(items.values()), min(hints, default=None), list(notes))
 
 
 def tool_result(answer: CallToolResult) -> ToolResult:

@@ -13,12 +13,16 @@ from hostcore.text import count
 from hostcore.tree import format_key
 
 from . import server_pool
+from .tools import LEFT_OUT
 
 if TYPE_CHECKING:
     from hostcore import Env
 
+    from .server import ManagedServer
+
 # Less than `doctor` gives a check, so that a silent server costs only its own line.
-_CHECK_SECONDS = 20
+_CHECK_SECONDS, _LIST_SECONDS = 20, 5
+_LISTS = {"prompts": "prompts", "resources": "resources", "resource_templates": "resources"}
 
 
 async def _connect(env: Env, name: str, seconds: float | None = None) -> McpServer:
@@ -33,15 +37,35 @@ async def connect_all(env: Env) -> list[McpServer]:
     )
 
 
+async def _examine(env: Env, server: ManagedServer) -> list[Finding]:
+    """Start a server and read all of its lists."""
+    seconds = None if "start_timeout" in server.entry else _CHECK_SECONDS
+    found = [_finding(status := await _connect(env, server.name, seconds))]
+    if status.state != "connected":
+        return found
+    offered = server.cache.listing.capabilities
+    kinds = [kind for kind, capability in _LISTS.items() if capability in offered]
+    reads = (asyncio.wait_for(server.listed(kind), _LIST_SECONDS) for kind in kinds)
+    outcomes = await asyncio.gather(*reads, return_exceptions=True)
+    fix = "Tell the server's author."
+    for kind, outcome in zip(kinds, outcomes, strict=True):
+        if isinstance(outcome, HostcoreError):
+            unread = f"The {kind.replace('_', ' ')} of {server.name} cannot be listed. {outcome}"
+            found.append(Finding(unread, fix, "warning"))
+    for note in server.notes:
+        text = f"Of {server.name}, hostcore {note}."
+        is_lost = note.startswith(LEFT_OUT)
+        found.append(Finding(text, fix, "warning") if is_lost else Finding(text, level="ok"))
+    return found
+
+
 async def findings(env: Env) -> AsyncIterator[Finding]:
-    """A finding for each server as soon as it is known, so that a timeout loses no other."""
-    attempts = [
-        _connect(env, name, None if "start_timeout" in server.entry else _CHECK_SECONDS)
-        for name, server in env.service(server_pool).current().items()
-        if server.enabled
-    ]
-    for attempt in asyncio.as_completed(map(env.create_task, attempts)):
-        yield _finding(await attempt)
+    """Each server's findings as soon as they are known, so that a timeout loses no other."""
+    servers = env.service(server_pool).current().values()
+    attempts = [env.create_task(_examine(env, server)) for server in servers if server.enabled]
+    for attempt in asyncio.as_completed(attempts):
+        for finding in await attempt:
+            yield finding
 
 
 def _finding(server: McpServer) -> Finding:
@@ -60,5 +84,5 @@ def _finding(server: McpServer) -> Finding:
     key = format_key(("mcp", server.name, "start_timeout"))
     return Finding(
         f"The MCP server {server.name!r} did not answer within {_CHECK_SECONDS} s.",
-        f"`hostcore mcp list --refresh` waits longer, and says why. If it is only slow, set {key}.",
+        f"`hostcore mcp refresh {name}` waits longer, and says why. If it is only slow, set {key}.",
     )

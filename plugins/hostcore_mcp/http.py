@@ -18,7 +18,7 @@ from hostcore import HostcoreError, McpError, SettingsError
 
 from . import http_client, oauth
 from .connection import Connection, described
-from .errors import NoAnswerError
+from .errors import LOST_SESSION, NoAnswerError
 from .launch import Launch, shown_origin
 from .settings import transport_of
 
@@ -29,6 +29,7 @@ _CONNECT_SECONDS = 30
 _ENDPOINT_SECONDS = 5
 _NOT_STREAMABLE = (400, 404, 405)
 _NOT_ALLOWED = (401, 403)
+_GONE = (400, 410)
 
 
 async def _relay(events: Any, session: Any, connection: Connection) -> None:
@@ -75,6 +76,7 @@ class HttpTransport:
         return http_client.client_for(
             self._launch.url,
             self._note_status,
+            self._reinterpret,
             headers=self._headers,
             auth=self._auth,
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
@@ -92,6 +94,16 @@ class HttpTransport:
             # The SDK would log it, stop sending, and leave the call waiting.
             if is_message and response.is_error and not is_for_oauth:
                 self._connection.fail(self._refusal() or f"answered HTTP {self._status}")
+
+    async def _reinterpret(self, response: httpx2.Response) -> None:
+        """Mend an answer, and turn each way to say that the session is gone into the SDK's 404."""
+        request, status = response.request, response.status_code
+        if status == 200 and "text/event-stream" in request.headers.get("accept", ""):
+            http_client.mend(response, is_whole_session=self.name == "sse")
+        elif response.is_client_error and "mcp-session-id" in request.headers:
+            said = (await response.aread())[:2000].decode(errors="replace")
+            if LOST_SESSION.search(said) or (status in _GONE and '"jsonrpc"' not in said):
+                response.status_code = 404
 
     async def _expect_endpoint(self) -> None:
         """Fail if no endpoint comes. The SDK ignores one at another origin, and waits for ever."""
@@ -161,6 +173,9 @@ class HttpTransport:
             message = f"{where} cannot be reached ({reason}). Start it, or check {launch.key}.url."
             kind = NoAnswerError if isinstance(cause, httpx2.ConnectTimeout) else McpError
             return kind(launch.masked(message))
+        if isinstance(cause, httpx2.ProxyError) or type(cause).__module__.startswith("socksio"):
+            message = f"{where} cannot be reached through the proxy ({described(cause)})."
+            return McpError(launch.masked(f"{message} Check the proxy variables, and NO_PROXY."))
         if refusal := self._refusal():
             return refusal
         if isinstance(error, httpx2.HTTPStatusError) or (self._status == 404 and self._is_new):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing
 from typing import Any
@@ -13,8 +14,10 @@ from hostcore import http
 from hostcore.masking import masked, secrets_in
 
 from .launch import MASK
+from .messages import parsed
 
 LARGEST_MESSAGE = 256 * 1024 * 1024
+_DOUBTFUL = re.compile(rb'^\xef\xbb\xbf|"error"|"result": ?[^{ ]')
 
 
 def _without_secrets(record: logging.LogRecord) -> bool:
@@ -33,7 +36,7 @@ logging.getLogger("httpx2").addFilter(_without_secrets)
 def client_for(
     url: str, *hooks: Callable[[httpx2.Response], Awaitable[None]], **options: Any
 ) -> httpx2.AsyncClient:
-    return http.client(url, event_hooks={"response": [*hooks, _limit_size]}, **options)
+    return http.client(url, event_hooks={"response": [_limit_size, *hooks]}, **options)
 
 
 async def _limit_size(response: httpx2.Response) -> None:
@@ -61,3 +64,50 @@ class _LimitedStream(httpx2.AsyncByteStream):
 
     async def aclose(self) -> None:
         await self._answer.aclose()
+
+
+def mend(response: httpx2.Response, is_whole_session: bool) -> None:
+    """Have the SDK read a successful answer as leniently as a program's output is read."""
+    kind = response.headers.get("content-type", "").lower()
+    if response.request.method == "POST" and (not kind or kind.startswith("text/plain")):
+        response.headers["content-type"] = "application/json"
+    # Checking every message would slow calls, and a list has most to lose.
+    is_listing = is_whole_session or b'/list"' in response.request.content[:200]
+    response.stream = _MendedStream(response, kind.startswith("text/event-stream"), is_listing)
+    response.headers.pop("content-encoding", None)
+
+
+class _MendedStream(_LimitedStream):
+    """A body in which the messages that the SDK might not parse are written anew."""
+
+    def __init__(self, response: httpx2.Response, has_events: bool, is_listing: bool) -> None:
+        super().__init__(response)
+        self._has_events = has_events
+        self._is_listing = is_listing
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        held = bytearray()
+        async with aclosing(self._answer.aiter_bytes()) as chunks:
+            async for chunk in chunks:
+                end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1 if self._has_events else 0
+                if end:
+                    lines, held = bytes(held) + chunk[:end], bytearray()
+                    yield b"".join(map(self._event_line, lines.splitlines(keepends=True)))
+                held += chunk[end:]
+                if len(held) > LARGEST_MESSAGE:
+                    yield bytes(held)  # For the SDK to refuse.
+                    held.clear()
+        yield bytes(held) if self._has_events else self._message(bytes(held))
+
+    def _event_line(self, line: bytes) -> bytes:
+        if not line.startswith(b"data:"):
+            return line
+        end = len(line.rstrip(b"\r\n"))
+        return b"data:" + self._message(line[5:end]) + line[end:]
+
+    def _message(self, data: bytes) -> bytes:
+        is_doubtful = self._is_listing or _DOUBTFUL.search(data[:100] + data[-100:])
+        if is_doubtful or b"\\ud" in data or b"\\uD" in data:
+            message = parsed(data.decode("utf-8-sig", "replace"))
+            return message.model_dump_json(exclude_unset=True).encode() if message else data
+        return data

@@ -24,6 +24,8 @@ from .settings import check_entry
 if TYPE_CHECKING:
     from hostcore import ChildProcess, Env
 
+    from .logs import ServerLog
+
 MASK = "***"
 # Masking every short value, such as `info`, would leave no message readable.
 _SHORTEST_SECRET, _SHORTEST_NAMED_SECRET = 8, 4
@@ -188,6 +190,8 @@ class Launch:
         """A message without anything of this server's settings that may be a credential."""
         given = (*self.variables.values(), *self.headers.values())
         secrets = [*self._credentials, *self._variable_values(), *filter(_may_be_secret, given)]
+        # A log may get a key of several lines in parts.
+        secrets += [line for s in secrets if "\n" in s for line in s.split("\n") if line[7:]]
         return masking.masked(text, secrets, MASK)
 
     @cached_property
@@ -200,6 +204,12 @@ class Launch:
             for word in (self.command, self.url.partition("#")[0], *self.args)
         )
         return Server(self.name, url=url) if url else Server(self.name, command=(command, *args))
+
+    @cached_property
+    def log(self) -> ServerLog:
+        from .logs import ServerLog
+
+        return ServerLog(self._env, self.name, self.masked)
 
     async def spawn(self) -> ChildProcess:
         """Start a local server's program."""
@@ -219,6 +229,7 @@ class Launch:
                 cwd=self.cwd or _neutral_folder(env),
                 env={**self.variables, _PARENTS: parents},
                 allow=["HOSTCORE_HOME"],
+                on_stderr=self.log.write,
             )
         except HostcoreError as error:
             hint = f" Arguments go in {self.key}.args." if " " in self.command else ""

@@ -45,6 +45,9 @@ if TYPE_CHECKING:
 
 _PART = re.compile(r"/[^/?#]*|\?[^#]*|#.*")
 _LONGEST_KEPT_SEGMENT = 7
+_REDIRECT = re.compile(
+    r"(?P<host>http://(?:localhost|127\.0\.0\.1))(?::(?P<port>\d{1,5}))?(?P<path>/[^?#\s]*)?"
+)
 # JSON text cannot hold this character, so no issuer can write a gap for us to fill with the key.
 _EDGE = "\x1f"
 
@@ -75,7 +78,7 @@ class LastChallenge:
 
 def _has_fixed_redirect(launch: Launch) -> bool:
     """Whether the user registered the client, which then has one redirect for every issuer."""
-    return bool(launch.oauth.keys() & {"client_id", "client_metadata_url"})
+    return bool(launch.oauth.keys() & {"client_id", "client_metadata_url", "redirect_uri"})
 
 
 def user_auth(launch: Launch, tokens: TokenStore) -> UserAuth:
@@ -120,8 +123,8 @@ async def explained(error: OAuthError, launch: Launch, tokens: TokenStore) -> Ho
     if isinstance(error, PreRegistrationRequiredError):
         return McpError(
             f"{subject} takes only registered clients. Register one at {one_line(error.issuer)}, "
-            f"redirecting to http://127.0.0.1:PORT/callback, and set client_id, issuer and port "
-            f"under {launch.key}.oauth."
+            f"redirecting to http://127.0.0.1:PORT/callback, and set client_id, issuer and "
+            f"redirect_uri under {launch.key}.oauth."
         )
     # The SDK's advice is about its own classes, which no user of hostcore can reach.
     sentences = one_line(str(error)).rstrip(".").split(". ")
@@ -184,6 +187,20 @@ async def sign_in(
     await asked.set(None)
 
 
+async def _redirect_uri(flows: OAuthFlows, launch: Launch) -> str:
+    """The registered redirect exactly as it is spelt, with a free port if it names none."""
+    # Unless it is fixed, the path depends on the issuer, which the SDK has yet to discover.
+    path = "/callback" if _has_fixed_redirect(launch) else "/{issuer_hash}/callback"
+    given = _REDIRECT.fullmatch(launch.oauth.get("redirect_uri", f"http://127.0.0.1{path}"))
+    if not given or (port := int(given["port"] or launch.oauth.get("port", 0))) > 65535:
+        raise LoginError(
+            f"{launch.key}.oauth.redirect_uri must lead to this machine, as "
+            "http://localhost:8080/callback and http://127.0.0.1:8080/callback do. Correct it."
+        )
+    async with flows.callback(path, port) as reserved:
+        return f"{given['host']}:{urlsplit(reserved.uri).port}{given['path'] or ''}"
+
+
 async def _authorise(
     flows: OAuthFlows,
     launch: Launch,
@@ -197,21 +214,18 @@ async def _authorise(
             f"{launch.key}.oauth.client_id needs the issuer that it is registered with. The server "
             f"names {issuer}; if that is right, set {launch.key}.oauth.issuer to it."
         )
-    # The path depends on the issuer, which the SDK discovers once it has been given a port.
-    path = "/callback" if _has_fixed_redirect(launch) else "/{issuer_hash}/callback"
     session = secrets.token_hex(16)
-    async with flows.callback(path, int(launch.oauth.get("port", 0))) as reserved:
-        request = await auth.start_authorization(
-            challenge, session_id=session, redirect_uri=reserved.uri
-        )
-    redirect = urlsplit(parse_qs(urlsplit(request.url).query)["redirect_uri"][0])
-    async with flows.callback(redirect.path, redirect.port or 0) as callback:
+    uri = await _redirect_uri(flows, launch)
+    request = await auth.start_authorization(challenge, session_id=session, redirect_uri=uri)
+    uri = parse_qs(urlsplit(request.url).query)["redirect_uri"][0]
+    redirect = urlsplit(uri)
+    async with flows.callback(redirect.path or "/", redirect.port or 0) as callback:
         callback.state = request.state
         if inspect.isawaitable(opening := open_url(request.url)):
             await opening
         answer = await callback.wait()
     query = urlencode(answer, errors="replace")  # A paste can hold bytes that are not text.
-    await auth.finish_authorization(f"{callback.uri}?{query}", session_id=session)
+    await auth.finish_authorization(f"{uri}?{query}", session_id=session)
 
 
 async def revoke(launch: Launch, tokens: TokenStore) -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 import math
 import re
+import shlex
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -28,7 +29,7 @@ from hostcore import (
     ToolNotFoundError,
     ToolTimeoutError,
 )
-from hostcore.tree import format_key
+from hostcore.text import one_line
 from hostcore_hookspecs.api.mcp import McpState
 from hostcore_hookspecs.api.tools import ToolOutdatedError
 
@@ -36,6 +37,7 @@ from . import EVENTS, server_pool
 from .errors import (
     INVALID_PARAMS,
     METHOD_NOT_FOUND,
+    RESOURCE_NOT_FOUND,
     BadRequestError,
     NoAnswerError,
     SessionLostError,
@@ -43,7 +45,7 @@ from .errors import (
 from .launch import Launch, target_of
 from .names import prefix
 from .settings import START_SECONDS, layers_with, transport_of
-from .tools import Declaration, ToolListCache, Toolset
+from .tools import LEFT_OUT, Declaration, ToolListCache, Toolset
 
 if TYPE_CHECKING:
     from mcp.client import Client
@@ -57,6 +59,7 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 
 _LISTING_WAIT_SECONDS = 10
+REQUEST_SECONDS = 60
 _RECHECK_SECONDS = 5
 _NOTICE_SECONDS = 0.05
 # Ending just before the catalog's own deadline lets the error quote the server.
@@ -84,6 +87,9 @@ class ManagedServer:
         self._loaded: Launch | None = None
         self._dropped_tools: set[str] = set()
         self._is_withdrawn = False
+        self._notes: dict[str, list[str]] = {}
+        self._output_checks: dict[str, tuple[Declaration, Any]] = {}
+        self._errors_in_a_row: list[McpError] = []
 
     @property
     def start_seconds(self) -> float:
@@ -92,10 +98,8 @@ class ManagedServer:
 
     def launch(self) -> Launch:
         if not self.enabled:
-            key = format_key(("mcp", self.name, "enabled"))
-            raise BadRequestError(
-                f"The MCP server {self.name!r} is disabled. Run: hostcore config set {key} true"
-            )
+            command = f"hostcore mcp enable {shlex.quote(self.name)}"
+            raise BadRequestError(f"The MCP server {self.name!r} is disabled. Run: {command}")
         return Launch(self._env, self.name, self.entry)
 
     def record(self) -> Server:
@@ -179,9 +183,43 @@ class ManagedServer:
 
     async def read_list(self, connection: Connection, seconds: float | None = None) -> None:
         await self.cache.refresh(connection, seconds or self.start_seconds)
+        self._report(self.cache.listing.notes)
         before = self._toolset.tools
         self._publish(self.cache.listing.tools)
         self._dropped_tools = before.keys() - self._toolset.tools or self._dropped_tools
+
+    async def listed(self, kind: str) -> list[dict[str, Any]]:
+        """Its `prompts`, `resources` or `resource_templates`."""
+        await self.supervisor.connection()  # First, so that it boots while the SDK is imported.
+        from .connection import every_page
+
+        try:
+            items, _, self._notes[kind] = await self.request(
+                lambda client: every_page(getattr(client, f"list_{kind}"), kind),
+                self.entry.get("timeout", REQUEST_SECONDS),
+            )
+        except McpError as error:
+            if error.code == METHOD_NOT_FOUND:
+                return []
+            raise
+        self._report(self._notes[kind])
+        return items
+
+    @property
+    def notes(self) -> list[str]:
+        """What was repaired or left out of the lists that have been read."""
+        return [
+            note for notes in (self.cache.listing.notes, *self._notes.values()) for note in notes
+        ]
+
+    def _report(self, notes: list[str]) -> None:
+        if missing := [note for note in notes if note.startswith(LEFT_OUT)]:
+            more = f", and {len(missing) - 1} more: see `hostcore doctor`" if missing[1:] else ""
+            self._env.report(f"Of the MCP server {self.name!r}, hostcore {missing[0]}{more}.")
+
+    def tool_names(self) -> list[str]:
+        """The tools that it last listed, and that the settings include."""
+        return self._toolset.names(self.cache.listing.tools or [], self.entry)
 
     async def recheck(self) -> None:
         """Refresh after a refused call, since the server may have changed without notice."""
@@ -250,6 +288,12 @@ class ManagedServer:
         except McpLoginRequiredError as error:
             self.cache.note_failure(error)
             raise
+        except McpError as error:
+            if error.code not in (INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE_NOT_FOUND):
+                self._errors_in_a_row = [*self._errors_in_a_row[-1:], error]
+            raise
+        if context:  # A list that works says nothing of the calls.
+            self._errors_in_a_row = []
         self.supervisor.reset_backoff()
         self.cache.note_success()
         return answer
@@ -291,7 +335,32 @@ class ManagedServer:
             if re.search(_REJECTION, result.text[:500]):
                 await self._after_rejection(name)
             raise ToolFailedError(f"The tool {name!r} failed: {result.text}", result)
+        if "outputSchema" in declaration:
+            self._check_output(name, declaration, result.structured)
         return result
+
+    def _check_output(self, name: str, declaration: Declaration, data: object) -> None:
+        """Report a result that does not fit the schema. The tool has run, so the caller gets it."""
+        known, check = self._output_checks.get(name, (None, None))
+        if known is not declaration:
+            from jsonschema_rs import validator_for
+
+            schema, check = declaration["outputSchema"], None
+            with suppress(Exception):
+                check = validator_for(schema, validate_formats=False, offline=True)
+            self._output_checks[name] = declaration, check
+        with suppress(ValueError):
+            if check and not check.is_valid(data):
+                # The schema's rule, and no part of the result, which filters have yet to see.
+                rule = "/".join(map(str, next(check.iter_errors(data)).schema_path))
+                fault = "has no structured content" if data is None else f"breaks its {rule}"
+                problem = (
+                    f"A result of the tool {name!r} does not fit its outputSchema: it "
+                    f"{one_line(fault)[:200]}. It was passed on as it is. Tell the server's author."
+                )
+                if problem not in self._env.problems and self._loaded:
+                    self._loaded.log.note(problem)
+                self._env.report(problem)
 
     async def _after_rejection(self, name: str) -> None:
         """See whether the tool has gone. The call is not repeated, since it may have run."""
@@ -312,7 +381,7 @@ class ManagedServer:
             target_of(self.entry),
             layers[-1] if layers else "",
             reason,
-            self._toolset.count(listing.tools or [], self.entry) if is_known else None,
+            len(self.tool_names()) if is_known else None,
             listing.protocol,
             self._logged_in(),
         )
@@ -328,6 +397,8 @@ class ManagedServer:
         listing = self.cache.listing
         if listing.needs_login:
             return "login-required", listing.failure
+        if len(self._errors_in_a_row) > 1:
+            return "failed", str(self._errors_in_a_row[-1])
         if self.supervisor.live:
             return "connected", None
         if self.supervisor.is_starting:
@@ -346,6 +417,7 @@ class ManagedServer:
         """Stop the server and forget its tools, which depend on who is logged in."""
         await self.supervisor.stop()
         self.supervisor.reset_backoff()
+        self._errors_in_a_row = []
         self.cache.clear()
         self._publish(None)
 
@@ -441,6 +513,7 @@ class Supervisor:
     async def _start(self, launch: Launch, legacy: bool) -> Connection:
         """`legacy` is SSE for a URL, and `initialize` with no probe before it for a program."""
         server = self._server
+        launch.log.note("Starting.")
         # The program starts first, and boots while the SDK is imported.
         child = None if launch.url else await launch.spawn()
         from .connection import Connection

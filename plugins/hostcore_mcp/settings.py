@@ -28,6 +28,7 @@ _OAUTH = {
     "type": ["object", "boolean"],
     "properties": {
         **dict.fromkeys(("client_id", "client_secret", "issuer", "client_metadata_url"), _TEXT),
+        "redirect_uri": _TEXT,
         "scopes": _TEXTS,
         "port": {"type": "integer", "minimum": 1, "maximum": 65535},
     },
@@ -39,7 +40,10 @@ KEYS: dict[str, tuple[str, dict[str, Any]]] = {
     "args": ("Its arguments.", {"type": "array", "items": {"type": ["string", "number"]}}),
     "env": ("Its variables, beyond the few that every child gets.", _VALUES),
     "cwd": ("Its folder, such as ${project}; by default a neutral one.", _TEXT),
-    "ignore_junk": ("Skip whatever it writes to stdout that is not MCP.", _FLAG),
+    "ignore_junk": (
+        "False stops it if it writes other text to stdout in place of an answer.",
+        _FLAG,
+    ),
     "url": ("The address of a remote server.", _TEXT),
     "headers": ("More headers for its requests.", _VALUES),
     "oauth": ("A registered OAuth client, or false for no OAuth.", _OAUTH),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import re
+import shlex
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
@@ -17,33 +18,29 @@ from mcp_types import (
     JSONRPCError,
     JSONRPCMessage,
     JSONRPCRequest,
-    jsonrpc_message_adapter,
+    JSONRPCResponse,
 )
 
 from hostcore import ChildProcess, McpError, ProcessError
-from hostcore.text import inert, one_line
+from hostcore.text import one_line
 
 from .errors import NoAnswerError
+from .logs import excerpt, without_tokens
+from .messages import parsed
+from .streams import Pacer
 
 if TYPE_CHECKING:
     from .connection import Connection
     from .launch import Launch
 
-# A stray log line is forgiven if a real message follows it within this time.
+# With `ignore_junk: false`, a stray line is forgiven if a real message follows it within this time.
 _JUNK_SECONDS, _BANNER_SECONDS = 2, 5
 _PROBE, _PROBE_SECONDS = "server/discover", 3
 _LAST_OUTPUT_SECONDS = 0.2
 _EXIT_SECONDS = 1
-_TAIL_CHARACTERS = 2000
-_ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f]..)|.)", re.IGNORECASE)
-
-
-def _parsed(line: str) -> JSONRPCMessage | None:
-    with suppress(ValueError):
-        return jsonrpc_message_adapter.validate_json(line, by_name=False)
-    # JavaScript that cuts text inside an emoji writes half a surrogate pair, which the SDK refuses.
-    mended = _ESCAPE.sub(lambda escape: "\ufffd" if escape[1] else escape[0], line)
-    return _parsed(mended) if mended != line else None
+# Text with no line end of its own, such as a progress bar, before an answer. After a colon or a
+# space, the JSON is rather quoted by a log line.
+_GLUED = re.compile(r'[^{]*?(?:[^\s:={"\'>]|\r)(?=\{ ?"(?:jsonrpc|id|result|error)")')
 
 
 class StdioTransport(ObjectStream[SessionMessage]):
@@ -58,6 +55,8 @@ class StdioTransport(ObjectStream[SessionMessage]):
         self._launch = launch
         self._junk_timer: asyncio.TimerHandle | None = None
         self._has_spoken = False
+        self._last_junk = ""
+        self._pacer = Pacer()
         self._probe_id: int | str | None = None
         self._probe_deadline: float | None = None
         self._is_backed_up = asyncio.Event()
@@ -99,11 +98,11 @@ class StdioTransport(ObjectStream[SessionMessage]):
         try:
             while line := await self._child.readline():
                 text = line.decode(errors="replace").removeprefix("\ufeff")
-                if (message := _parsed(text)) is None:
+                if (message := parsed(text) or self._after_junk(text)) is None:
                     self._note_junk(text)
-                    await asyncio.sleep(0)  # A flood of it must not starve the other servers.
+                    await self._pacer.admits()
                     continue
-                self._has_spoken = True
+                self._has_spoken, self._last_junk = True, ""
                 if self._junk_timer:
                     self._junk_timer.cancel()
                     self._junk_timer = None
@@ -115,21 +114,36 @@ class StdioTransport(ObjectStream[SessionMessage]):
             self._connection.fail("stopped" if self._child.exit else "closed its output")
         raise anyio.EndOfStream
 
+    def _after_junk(self, line: str) -> JSONRPCMessage | None:
+        """The answer that follows other text on one line."""
+        if junk := _GLUED.match(line):
+            message = parsed(line[junk.end() :])
+            if isinstance(message, JSONRPCResponse | JSONRPCError):
+                self._launch.log.write(f"[stdout] {junk[0]}")
+                return message
+        return None
+
+    def _quoted(self, line: str) -> str:
+        return repr(one_line(without_tokens(self._launch.masked(line)).strip())[:200])
+
     def _note_junk(self, line: str) -> None:
-        connection = self._connection
+        if not line.strip():
+            return
+        connection, self._last_junk = self._connection, line
+        self._launch.log.write(f"[stdout] {line}")
 
         def fail_if_awaited() -> None:
             self._junk_timer = None
             if connection.is_busy:
-                quoted = one_line(self._launch.masked(line).strip())[:200]
                 message = (
-                    f"The MCP server {self._launch.name!r} wrote {quoted!r} to stdout in place of "
-                    f"an answer. Make it log to stderr, or set {self._launch.key}.ignore_junk."
+                    f"The MCP server {self._launch.name!r} wrote {self._quoted(line)} to stdout in "
+                    f"place of an answer. Make it log to stderr, or unset "
+                    f"{self._launch.key}.ignore_junk."
                 )
                 # At its start this is as slow as a hang, and listings should not wait twice.
                 connection.fail((McpError if connection.is_open else NoAnswerError)(message))
 
-        if line.strip() and not (self._junk_timer or self._launch.entry.get("ignore_junk")):
+        if not (self._junk_timer or self._launch.entry.get("ignore_junk", True)):
             seconds = _JUNK_SECONDS if self._has_spoken else _BANNER_SECONDS
             self._junk_timer = asyncio.get_running_loop().call_later(seconds, fail_if_awaited)
 
@@ -170,8 +184,11 @@ class StdioTransport(ObjectStream[SessionMessage]):
         """What a program's failure means is in its exit status and its stderr."""
 
     def diagnostics(self) -> str:
-        said = self._launch.masked(self._child.stderr_tail).strip()[-_TAIL_CHARACTERS:]
-        return f" Its stderr ended:\n{inert(said)}" if said else ""
+        said = without_tokens(self._launch.masked(self._child.stderr_tail)).strip()
+        junk = f" Its stdout ended: {self._quoted(self._last_junk)}." if self._last_junk else ""
+        if len(shown := excerpt(said)) < len(said):
+            shown += f"\nFor all of it: hostcore mcp logs {shlex.quote(self._launch.name)}"
+        return junk + (f" Its stderr ended:\n{shown}" if said else "")
 
     async def end(self, politely: bool) -> str:
         child = self._child
@@ -185,4 +202,5 @@ class StdioTransport(ObjectStream[SessionMessage]):
             exit = await child.kill(_EXIT_SECONDS)
         except ProcessError as error:
             return f" {error}"
+        self._launch.log.note(f"It {exit}.")
         return f" It {exit}{'' if own_exit else ' when hostcore stopped it'}.{self.diagnostics()}"

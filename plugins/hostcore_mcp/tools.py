@@ -25,7 +25,10 @@ if TYPE_CHECKING:
 Declaration: TypeAlias = dict[str, Any]
 Call: TypeAlias = Callable[[str, Declaration, dict[str, Any], ToolContext], Awaitable[Any]]
 
-_CACHE_VERSION = 2
+# How a note on a list starts if something is missing, and not only repaired.
+LEFT_OUT = "left out"
+
+_CACHE_VERSION = 3
 _FIRST_SKIP_SECONDS, _LONGEST_SKIP_SECONDS = 300, 3600
 _HOUR, _DAY = 3600, 24 * 3600
 # An upgrade behind a URL or a launcher changes no file that a fingerprint could notice.
@@ -33,6 +36,14 @@ _LAUNCHER_OR_URL = re.compile(r"\b(npx|bunx|pnpx|dlx|uvx|pipx|docker|podman)\b|h
 _SKIPPED = "\nListings leave it out for now. To try it again: hostcore mcp list --refresh"
 _RECORD_KEYS = ("trust_hints", "timeout", "start_timeout")
 _CARRIED_FIELDS = ("title", "annotations", "icons", "_meta")
+
+
+class Listed(NamedTuple):
+    """A list's items, the seconds for which it is fresh, and what was repaired or left out."""
+
+    items: list[dict[str, Any]]
+    ttl: float | None
+    notes: list[str]
 
 
 class CachedList(NamedTuple):
@@ -47,6 +58,7 @@ class CachedList(NamedTuple):
     ttl: float | None = None
     protocol: str | None = None
     capabilities: list[str] = []
+    notes: list[str] = []
     failure: str | None = None
     needs_login: bool = False
     skips: int = 0
@@ -117,13 +129,19 @@ class ToolListCache:
             # Many servers add tools just after the handshake, while the first list is on its way.
             for _ in range(3):
                 notices = self.notices
-                tools, ttl = await connection.list_tools(seconds)
+                tools, ttl, notes = await connection.list_tools(seconds)
                 if notices == self.notices:
                     break
             self.has_changed = notices != self.notices
             before, now = self.listing, 0 if self.has_changed else time.time()
             listing = CachedList(
-                before.fingerprint, tools, now, ttl, connection.protocol, connection.capabilities
+                before.fingerprint,
+                tools,
+                now,
+                ttl,
+                connection.protocol,
+                connection.capabilities,
+                notes,
             )
             # A server that is asked at every listing would be written to disk as often.
             if 0 <= now - before.listed_at < 1 and listing == before._replace(listed_at=now):
@@ -185,8 +203,10 @@ class Toolset:
             [tool for name, tool in before.items() if self.tools.get(name) is not tool],
         )
 
-    def count(self, declarations: list[Declaration], entry: Mapping[str, Any]) -> int:
-        return sum(self._is_included(declaration["name"], entry) for declaration in declarations)
+    def names(self, declarations: list[Declaration], entry: Mapping[str, Any]) -> list[str]:
+        """The qualified names of those that the settings include."""
+        originals = (declaration["name"] for declaration in declarations)
+        return [qualified(self._prefix, n) for n in originals if self._is_included(n, entry)]
 
     def _is_included(self, original: str, entry: Mapping[str, Any]) -> bool:
         def listed(globs: list[str], *others: str) -> bool:

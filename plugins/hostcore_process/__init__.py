@@ -21,7 +21,8 @@ def hostcore_extend() -> Extension:
 @hookimpl
 @static
 def hostcore_settings_schema() -> list[Setting]:
-    names = {"type": "array", "items": {"type": "string", "pattern": r"^[^=\s]+$"}}
+    name = {"pattern": r"^[^=\s]+$", "patternErrorMessage": "is not a variable's name"}
+    names = {"type": "array", "items": {"type": "string", **name}}
     return [
         Setting(
             "child_env.allow",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import signal
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Self, cast
 
@@ -17,6 +17,7 @@ from .tree import Tree
 TAIL_BYTES = 64 * 1024
 MAX_OUTPUT_BYTES = 256 * 1024 * 1024
 _SHORTEST_CREDENTIAL = 8
+_STDERR_PAUSE_SECONDS = 0.002
 
 
 class Stdout(asyncio.StreamReaderProtocol):
@@ -42,22 +43,46 @@ class Stdout(asyncio.StreamReaderProtocol):
 
 
 class Stderr(asyncio.Protocol):
-    """The tail of a child's stderr, with credentials masked. It never blocks the child."""
+    """The tail of a child's stderr, with credentials masked. `on_lines` gets all, line by line."""
 
-    def __init__(self, credentials: Iterable[str]) -> None:
-        self.ended = asyncio.get_running_loop().create_future()
+    def __init__(
+        self, credentials: Iterable[str], on_lines: Callable[[str], object] | None = None
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.ended = self._loop.create_future()
         self._kept = bytearray()
-        self._credentials = [each for each in credentials if len(each) >= _SHORTEST_CREDENTIAL]
+        self._unfinished = b""
+        self._on_lines = on_lines
+        parts = {part for whole in credentials for part in (whole, *whole.splitlines())}
+        self._credentials = [each for each in parts if len(each) >= _SHORTEST_CREDENTIAL]
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._pipe = cast(asyncio.ReadTransport, transport)
+
+    def _masked(self, data: bytes | bytearray) -> bytes:
+        if not self._credentials:
+            return bytes(data)
+        text = masked(data.decode(errors="surrogateescape"), self._credentials, "***")
+        return text.encode(errors="surrogateescape")
 
     def data_received(self, data: bytes) -> None:
-        self._kept += data
-        if self._credentials:  # Before the cut, which could leave the end of one.
-            text = masked(self._kept.decode(errors="surrogateescape"), self._credentials, "***")
-            self._kept[:] = text.encode(errors="surrogateescape")
+        self._kept[:] = self._masked(self._kept + data)  # Before the cut, which could split one.
         del self._kept[:-TAIL_BYTES]
+        if self._on_lines:
+            text = self._masked(self._unfinished + data)
+            end = text.rfind(b"\n") + 1
+            end = end if len(text) - end < 2 * TAIL_BYTES else len(text) - TAIL_BYTES
+            self._unfinished = text[end:]
+            if end:
+                self._on_lines(text[:end].decode(errors="replace"))
+        # A child that writes without end must not keep the loop busy.
+        self._pipe.pause_reading()
+        self._loop.call_later(_STDERR_PAUSE_SECONDS, self._pipe.resume_reading)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.ended.set_result(None)
+        if self._on_lines and self._unfinished:
+            self._on_lines(self._unfinished.decode(errors="replace"))
 
     @property
     def tail(self) -> str:
@@ -73,13 +98,13 @@ _EXIT_WAIT_SECONDS = 2.0
 class Child:
     """A running child. The `ChildProcess` Protocol documents its members."""
 
-    def __init__(self, name: str, tree: Tree, credentials: Iterable[str]) -> None:
+    def __init__(self, name: str, tree: Tree, stderr: Stderr) -> None:
         self.name = name
         self.pid = tree.pid
         self._tree = tree
         self._stdin: asyncio.StreamWriter | None = None
         self._stdout: Stdout | None = None
-        self._stderr = Stderr(credentials)
+        self._stderr = stderr
         self._line_start = bytearray()
 
     def __repr__(self) -> str:

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 from hostcore import EnvClosedError, Executable, ProcessError, UnsafeArgumentError
 from hostcore.masking import is_secret_name, secrets_in
 
-from .child import Child
+from .child import Child, Stderr
 from .executables import Resolver, cmd_line
 from .supervisor import GRACE_SECONDS
 from .tree import Launch, Tree
@@ -33,14 +33,43 @@ if TYPE_CHECKING:
     from hostcore import Env
 
 ALLOWED = (
-    *("PATH", "PATHEXT", "TMP", "TEMP", "TMPDIR"),
-    *("HOME", "USERPROFILE", "HOMEDRIVE", "HOMEPATH", "APPDATA", "LOCALAPPDATA", "PROGRAMDATA"),
-    *("XDG_*", "SystemRoot", "windir", "ComSpec", "SystemDrive"),
-    *("USERNAME", "USER", "LOGNAME", "SHELL"),
-    *("LANG", "LC_ALL", "LC_CTYPE", "TZ", "TERM", "COLORTERM"),
-    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy"),
-    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
-    "NODE_EXTRA_CA_CERTS",
+    *("PATH", "TMP", "TEMP", "TMPDIR", "HOME", "USER", "LOGNAME", "SHELL", "XDG_*"),
+    *("LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "LC_COLLATE", "LC_MESSAGES", "LC_MONETARY"),
+    *("LC_NUMERIC", "LC_TIME", "LOCALE_ARCHIVE", "TZ", "TZDIR", "TERM", "COLORTERM", "NO_COLOR"),
+    *("PYTHONUTF8", "PYTHONIOENCODING"),
+    # Windows, and Linux inside it.
+    *("PATHEXT", "USERPROFILE", "HOMEDRIVE", "HOMEPATH", "APPDATA", "LOCALAPPDATA", "PROGRAMDATA"),
+    *("SystemRoot", "windir", "ComSpec", "SystemDrive", "USERNAME", "USERDOMAIN", "COMPUTERNAME"),
+    *("PROGRAMFILES", "PROGRAMFILES(X86)", "PROGRAMW6432", "ALLUSERSPROFILE", "PUBLIC", "OS"),
+    *("COMMONPROGRAMFILES", "COMMONPROGRAMFILES(X86)", "COMMONPROGRAMW6432", "PSModulePath"),
+    *("PROCESSOR_ARCHITECTURE", "PROCESSOR_ARCHITEW6432", "PROCESSOR_IDENTIFIER"),
+    *("NUMBER_OF_PROCESSORS", "WSL_DISTRO_NAME", "WSL_INTEROP"),
+    # macOS, and desktops.
+    *("__CF_USER_TEXT_ENCODING", "DEVELOPER_DIR", "SDKROOT", "HOMEBREW_PREFIX"),
+    *("DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "DBUS_SESSION_BUS_ADDRESS", "DESKTOP_SESSION"),
+    *("PULSE_SERVER", "BROWSER"),
+    # Proxies and certificates.
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "NODE_USE_ENV_PROXY"),
+    *("http_proxy", "https_proxy", "all_proxy", "no_proxy"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"),
+    *("NODE_EXTRA_CA_CERTS", "NODE_USE_SYSTEM_CA", "NIX_SSL_CERT_FILE", "AWS_CA_BUNDLE"),
+    *("PIP_CERT", "UV_NATIVE_TLS"),
+    # Where runtimes and their caches are.
+    *("JAVA_HOME", "ANDROID_HOME", "DOTNET_ROOT", "GOROOT", "GOPATH", "CARGO_HOME", "RUSTUP_HOME"),
+    *("NVM_DIR", "NVM_HOME", "NVM_SYMLINK", "FNM_DIR", "VOLTA_HOME", "PNPM_HOME", "BUN_INSTALL"),
+    *("DENO_DIR", "PYENV_ROOT", "ASDF_DIR", "ASDF_DATA_DIR", "MISE_DATA_DIR", "CONDA_PREFIX"),
+    *("VIRTUAL_ENV", "UV_CACHE_DIR", "UV_TOOL_DIR", "UV_PYTHON_INSTALL_DIR", "PIPX_HOME"),
+    *("NPM_CONFIG_PREFIX", "NPM_CONFIG_CACHE", "PLAYWRIGHT_BROWSERS_PATH", "HF_HOME"),
+    *("CUDA_HOME", "CUDA_PATH", "CUDA_VISIBLE_DEVICES"),
+    # Which daemon, cluster or region is meant.
+    *("DOCKER_CONTEXT", "DOCKER_CONFIG", "DOCKER_CERT_PATH", "DOCKER_TLS_VERIFY", "KUBECONFIG"),
+    *("AWS_PROFILE", "AWS_REGION", "AWS_DEFAULT_REGION"),
+)
+# Each is allowed while its value holds no credential.
+ADDRESSES = (
+    *("DOCKER_HOST", "CONTAINER_HOST", "GOPROXY", "NPM_CONFIG_REGISTRY", "npm_config_registry"),
+    *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL"),
+    "UV_EXTRA_INDEX_URL",
 )
 BLOCKED = (
     "ANTHROPIC_API_KEY",
@@ -70,6 +99,11 @@ def _names(given: Iterable[str]) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given)
 
 
+def _is_plain_address(value: str) -> bool:
+    """Whether it holds no credential. Before an SSH host stands only a user's name."""
+    return not secrets_in(re.sub(r"^ssh://[\w.-]+@", "ssh://", value))
+
+
 def _check_variable(name: object, value: object) -> None:
     if not isinstance(name, str) or not name or "=" in name or "\0" in name:
         shown = str(name).partition("=")[0]
@@ -97,12 +131,14 @@ class VariableRules:
         windows = is_windows(platform)
         fold = str.upper if windows else str
         asked, configured = _names(allow), self._configured("allow")
-        allowed = _any_of(("*",) if inherit else (*ALLOWED, *configured, *asked), windows)
+        host = os.environ if base is None else base
+        is_address = _any_of(ADDRESSES, windows).match
+        plain = [name for name in host if is_address(name) and _is_plain_address(host[name])]
+        allowed = _any_of(("*",) if inherit else (*ALLOWED, *plain, *configured, *asked), windows)
         blocked = _any_of(self._blocklist(blocklist), windows)
         loads_code = _any_of(LOAD_CODE, windows)
         # To name a variable in the call is as explicit as to give its value.
         named = set(map(fold, asked))
-        host = os.environ if base is None else base
         passed = {
             fold(name): (name, value)
             for name, value in host.items()
@@ -256,6 +292,7 @@ class Processes(VariableRules):
         inherit: bool = False,
         interactive: bool = False,
         pass_fds: Sequence[int] = (),
+        on_stderr: Callable[[str], object] | None = None,
     ) -> Child:
         program, words = _program_and_arguments(command, args)
         folder = self._folder(cwd)
@@ -274,9 +311,11 @@ class Processes(VariableRules):
             raise ProcessError(f"{program.command} is a batch file, which only Windows runs.")
         variables = dict(sorted({**variables, **program.env, **(env or {})}.items()))
         launch = Launch(line, variables, folder, interactive, pass_fds)
-        return await self._start(program.path or program.command, launch)
+        return await self._start(program.path or program.command, launch, on_stderr)
 
-    async def _start(self, path: str, launch: Launch) -> Child:
+    async def _start(
+        self, path: str, launch: Launch, on_stderr: Callable[[str], object] | None
+    ) -> Child:
         if self._env.closed:
             raise EnvClosedError("This Env is closed, and starts no process. Open a new one.")
         tree = PlatformTree()
@@ -284,7 +323,8 @@ class Processes(VariableRules):
         self._starting.add(settled)
         try:
             await tree.start(launch)
-            child = Child(os.path.basename(path), tree, self.credentials(launch.variables))
+            stderr = Stderr(self.credentials(launch.variables), on_stderr)
+            child = Child(os.path.basename(path), tree, stderr)
             self._children[tree] = child
             tree.gone.add_done_callback(lambda _: self._children.pop(tree))
             await asyncio.shield(child.connect())

@@ -178,12 +178,13 @@ class ProcessMembers(Protocol):
         inherit: bool = False,
         interactive: bool = False,
         pass_fds: Sequence[int] = (),
+        on_stderr: Callable[[str], object] | None = None,
     ) -> ChildProcess:
         """Start a program, never through a shell, in `cwd` (by default the project).
 
         Its variables are `child_env(env, allow=, inherit=)`. An `interactive` one shares the
         host's standard streams and terminal, and has no pipes. Its tree ends at the latest when
-        the Env closes or the host dies.
+        the Env closes or the host dies. `on_stderr` gets whole lines, masked as `stderr_tail` is.
         """
 
     def forward_signals(self, signals: Iterable[int] | None = None) -> Callable[[], None]:
