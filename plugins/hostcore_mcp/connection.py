@@ -296,12 +296,12 @@ class Connection:
 
     async def list_tools(self, seconds: float) -> Listed:
         if "tools" in self.capabilities:
-            return await self.request(lambda c: every_page(c.list_tools, "tools"), seconds)
+            return await self.request(lambda c: read_pages(c.list_tools, "tools"), seconds)
         # A server that declares nothing at all may have forgotten to.
         if not {"prompts", "resources"} & {*self.capabilities}:
             with suppress(Exception):
                 async with asyncio.timeout(_PROBE_SECONDS):
-                    return await every_page(self._client.list_tools, "tools")
+                    return await read_pages(self._client.list_tools, "tools")
         return Listed([], None, [])
 
 
@@ -406,7 +406,7 @@ def plain(model: BaseModel) -> dict[str, Any]:
     return model.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
-async def every_page(fetch: Callable[..., Awaitable[Any]], field: str) -> Listed:
+async def read_pages(fetch: Callable[..., Awaitable[Any]], field: str) -> Listed:
     """A whole list, or as much of it as the server gives before its pages go wrong."""
     items: dict[str, dict[str, Any]] = {}
     hints: list[float] = []
@@ -436,6 +436,12 @@ async def every_page(fetch: Callable[..., Awaitable[Any]], field: str) -> Listed
             break
         cursors.add(cursor)
     return Listed(list(items.values()), min(hints, default=None), list(notes))
+
+
+async def every_page(
+    fetch: Callable[..., Awaitable[Any]], field: str
+) -> tuple[list[dict[str, Any]], float | None]:
+    return (await read_pages(fetch, field))[:2]
 
 
 def tool_result(answer: CallToolResult) -> ToolResult:

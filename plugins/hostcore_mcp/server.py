@@ -191,11 +191,11 @@ class ManagedServer:
     async def listed(self, kind: str) -> list[dict[str, Any]]:
         """Its `prompts`, `resources` or `resource_templates`."""
         await self.supervisor.connection()  # First, so that it boots while the SDK is imported.
-        from .connection import every_page
+        from .connection import read_pages
 
         try:
             items, _, self._notes[kind] = await self.request(
-                lambda client: every_page(getattr(client, f"list_{kind}"), kind),
+                lambda client: read_pages(getattr(client, f"list_{kind}"), kind),
                 self.entry.get("timeout", REQUEST_SECONDS),
             )
         except McpError as error:
@@ -289,7 +289,8 @@ class ManagedServer:
             self.cache.note_failure(error)
             raise
         except McpError as error:
-            if error.code not in (INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE_NOT_FOUND):
+            is_callers = error.code in (INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE_NOT_FOUND)
+            if context and self.supervisor.live and not is_callers:
                 self._errors_in_a_row = [*self._errors_in_a_row[-1:], error]
             raise
         if context:  # A list that works says nothing of the calls.
@@ -397,7 +398,7 @@ class ManagedServer:
         listing = self.cache.listing
         if listing.needs_login:
             return "login-required", listing.failure
-        if len(self._errors_in_a_row) > 1:
+        if self.supervisor.live and len(self._errors_in_a_row) > 1:
             return "failed", str(self._errors_in_a_row[-1])
         if self.supervisor.live:
             return "connected", None

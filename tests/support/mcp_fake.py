@@ -67,6 +67,12 @@ def call(name, arguments, meta):
             for piece in arguments["pieces"]:
                 os.write(1, bytes.fromhex(piece))
                 time.sleep(0.001)
+        case "say":
+            print(arguments["text"], file=sys.stderr, flush=True)
+        case "notices":
+            line = json.dumps({"jsonrpc": "2.0", **arguments["notice"]})
+            for _ in range(arguments["hundreds"]):
+                write("\n".join([line] * 100))
         case "deaf":
             os.close(0)
         case "flood":
@@ -111,6 +117,12 @@ def page(field, items, params):
 
 def answer(request):
     params = request.get("params", {})
+    if line := params.get("arguments", {}).get("reply"):
+        return write(line.replace("ID", json.dumps(request["id"])))
+    if file := OPTIONS.get("results_file"):
+        with open(file) as results:  # As text, which need not be sound JSON.
+            if result := json.load(results).get(request["method"]):
+                return write(f'{{"jsonrpc":"2.0","id":{request["id"]},"result":{result}}}')
     match request["method"]:
         case "initialize":
             result = {
@@ -141,7 +153,7 @@ def answer(request):
 
 note("start")
 if OPTIONS.get("crash") and not os.path.exists(OPTIONS["crash"]):
-    sys.exit("cannot open the database")
+    sys.exit(OPTIONS.get("last_words", "cannot open the database"))
 if OPTIONS.get("banner"):
     write(OPTIONS["banner"])
 while len(os.listdir(OPTIONS.get("meeting", "/"))) < OPTIONS.get("quorum", 0):

@@ -155,14 +155,15 @@ async def test_awkward_names_become_unique_stable_and_deniable(sandbox):
                 await env.tool_call(denied)
 
 
-async def test_every_page_is_read_and_endless_paging_is_an_error(sandbox):
+async def test_every_page_is_read_and_endless_paging_gives_what_was_seen(sandbox):
     paged, endless = Fake(sandbox, page=2), Fake(sandbox, page=2, endless=True)
     async with opened(sandbox, s=paged.entry(), endless=endless.entry()) as env:
-        assert len(await supplied(env)) == 13
-        assert [p["name"] for p in await env.mcp_prompts()] == [f"s__p{n}" for n in range(5)]
+        names = await supplied(env)
+        assert len(names) == 13 + 2 and {"endless__echo", "endless__environment"} < {*names}
+        assert [p["name"] for p in await env.mcp_prompts("s")] == [f"s__p{n}" for n in range(5)]
         assert [r["uri"] for r in await env.mcp_resources("s")] == [f"fake://{n}" for n in range(5)]
         assert await env.mcp_resource_templates("s") == []
-        assert "never end" in status(env, "endless").reason
+        assert any("'endless'" in each and "never end" in each for each in env.problems)
         with pytest.raises(NotFoundError):
             await env.mcp_prompt("s__missing")
 
@@ -171,8 +172,8 @@ async def test_a_list_has_a_limit_of_pages(sandbox, monkeypatch):
     monkeypatch.setattr(connection, "_MOST_PAGES", 3)
     fits, longer = (Fake(sandbox, tools=list(names), page=1).entry() for names in ("abc", "abcd"))
     async with opened(sandbox, fits=fits, longer=longer) as env:
-        assert len(await supplied(env)) == 3
-        assert "never end" in status(env, "longer").reason
+        assert len(await supplied(env)) == 3 + 3
+        assert ["'longer'" in each for each in env.problems if "never end" in each] == [True]
 
 
 async def test_a_server_gets_the_proxy_no_key_and_a_neutral_folder(sandbox, monkeypatch):

@@ -59,11 +59,11 @@ async def test_after_a_timeout_only_a_stuck_server_is_restarted(sandbox, tool, s
     assert (fake.count(f"call {tool}"), fake.count("start")) == (1, starts)
 
 
-async def test_junk_in_place_of_an_answer_is_an_error_and_a_log_line_is_not(sandbox):
+async def test_junk_is_forgiven_unless_the_settings_say_otherwise(sandbox):
     fake = Fake(sandbox, banner="Listening on stdio")
-    async with opened(sandbox, s=fake.entry(), lax=fake.entry(ignore_junk=True)) as env:
+    async with opened(sandbox, s=fake.entry(ignore_junk=False), lax=fake.entry()) as env:
         assert (await env.tool_call("s__chatty")).text == "chatty"
-        slow = asyncio.create_task(env.tool_call("lax__chatty", {"seconds": 2.3}))
+        slow = asyncio.create_task(env.tool_call("lax__chatty", {"seconds": 3}))
         with pytest.raises(ToolFailedError, match=r"<html>not json.*SIGTERM") as error:
             await env.tool_call("s__junk")
         assert "\x1b" not in str(error.value)
