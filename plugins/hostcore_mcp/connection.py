@@ -236,6 +236,7 @@ class Connection:
                     if LOST_SESSION.search(error.message):
                         raise self._session_lost() from None
                     self.fail(McpError(str(explained), error.code))
+                    await self.close()
                 raise explained from None
 
     def _session_lost(self) -> SessionLostError:

@@ -100,9 +100,11 @@ class HttpTransport:
         request, status = response.request, response.status_code
         if status == 200 and "text/event-stream" in request.headers.get("accept", ""):
             http_client.mend(response, is_whole_session=self.name == "sse")
-        elif response.is_client_error and "mcp-session-id" in request.headers:
-            said = (await response.aread())[:2000].decode(errors="replace")
-            if LOST_SESSION.search(said) or (status in _GONE and '"jsonrpc"' not in said):
+        elif response.is_error and "mcp-session-id" in request.headers:
+            said = await http_client.explain(response)
+            # A status from 500 up may come after the work, so there the connection asks again.
+            is_named = response.is_client_error and LOST_SESSION.search(said)
+            if is_named or (status in _GONE and '"jsonrpc"' not in said):
                 response.status_code = 404
 
     async def _expect_endpoint(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import logging
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -9,6 +10,7 @@ from contextlib import aclosing
 from typing import Any
 
 import httpx2
+from mcp_types import INTERNAL_ERROR
 
 from hostcore import http
 from hostcore.masking import masked, secrets_in
@@ -75,6 +77,20 @@ def mend(response: httpx2.Response, is_whole_session: bool) -> None:
     is_listing = is_whole_session or b'/list"' in response.request.content[:200]
     response.stream = _MendedStream(response, kind.startswith("text/event-stream"), is_listing)
     response.headers.pop("content-encoding", None)
+
+
+async def explain(response: httpx2.Response) -> str:
+    """An error's words. If they are plain text, the SDK gets them as a JSON-RPC error."""
+    async with aclosing(_LimitedStream(response)) as stream:
+        body = b"".join([chunk async for chunk in stream])
+    said = body[:2000].decode(errors="replace").strip()
+    if said and '"jsonrpc"' not in said and not said.startswith("<"):
+        error = {"code": INTERNAL_ERROR, "message": said[:300]}
+        body = json.dumps({"jsonrpc": "2.0", "id": None, "error": error}).encode()
+        response.headers["content-type"] = "application/json"
+    response.stream = httpx2.ByteStream(body)
+    response.headers.pop("content-encoding", None)
+    return said
 
 
 class _MendedStream(_LimitedStream):

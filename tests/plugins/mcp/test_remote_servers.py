@@ -184,7 +184,8 @@ async def test_a_proxy_of_no_known_kind_fails_only_what_it_should_carry(sandbox,
 
 
 @pytest.mark.parametrize(
-    "redirect", ["http://localhost:{}/callback", "http://127.0.0.1:{}/oauth/cb", "http://localhost:{}"]
+    "redirect",
+    ["http://localhost:{}/callback", "http://127.0.0.1:{}/oauth/cb", "http://localhost:{}"],
 )
 async def test_the_registered_redirect_is_the_one_that_is_sent(sandbox, issuer, redirect):
     redirect, sent = redirect.format(free_port()), []

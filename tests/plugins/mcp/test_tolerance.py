@@ -129,7 +129,15 @@ WORDS += ["exclusiveMinimum", "minLength", "multipleOf", "nullable", "default", 
 FIELDS = ["name", "uri", "uriTemplate", "arguments", "annotations", "icons", "_meta", "size"]
 FIELDS += ["inputSchema", "outputSchema", "title", "description", "required", "src", "execution"]
 ATOMS = [None, True, False, 0, -1, 1.5, 10**30, float("nan"), "", "a", "object", "string", "(", "#"]
-ATOMS += ["#/properties/a", "#/$defs/a", "\ud83d", "\0", "DEEP", *DRAFT_4.values(), *DRAFT_7.values()]
+ATOMS += [
+    "#/properties/a",
+    "#/$defs/a",
+    "\ud83d",
+    "\0",
+    "DEEP",
+    *DRAFT_4.values(),
+    *DRAFT_7.values(),
+]
 
 
 def anything(chance, keys, depth=4):

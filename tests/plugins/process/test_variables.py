@@ -9,7 +9,9 @@ USUAL = """PATH PATHEXT HOME USERPROFILE HOMEDRIVE HOMEPATH APPDATA LOCALAPPDATA
 XDG_CONFIG_HOME XDG_RUNTIME_DIR TMP TEMP TMPDIR SystemRoot windir ComSpec SystemDrive USERNAME USER
 LOGNAME SHELL LANG LC_ALL LC_CTYPE TZ TERM COLORTERM HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy
 https_proxy no_proxy SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE
-NODE_EXTRA_CA_CERTS""".split()  # noqa: SIM905
+NODE_EXTRA_CA_CERTS ALL_PROXY all_proxy PROGRAMFILES PROGRAMFILES(X86) PROCESSOR_ARCHITECTURE
+DISPLAY WAYLAND_DISPLAY XAUTHORITY DBUS_SESSION_BUS_ADDRESS __CF_USER_TEXT_ENCODING JAVA_HOME
+DOCKER_HOST PLAYWRIGHT_BROWSERS_PATH""".split()  # noqa: SIM905
 BLOCKED = [
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_AUTH_TOKEN",
@@ -159,3 +161,18 @@ async def test_an_allowed_name_that_is_held_back_gets_a_warning(sandbox):
             "PYTHONPATH",
             "ANTHROPIC_API_KEY",
         ]
+
+
+async def test_a_windows_program_gets_its_folders_in_any_case(env):
+    base = valued("ProgramFiles", "ProgramFiles(x86)", "ProgramW6432", "PSMODULEPATH")
+    assert env.child_env(base=base, platform="win32") == base
+
+
+async def test_an_address_passes_only_without_a_credential(env):
+    plain = {"PIP_INDEX_URL": "https://pypi.example/simple", "DOCKER_HOST": "ssh://ada@box"}
+    secret = {
+        "UV_INDEX_URL": "https://ada:hunter22@pypi.example/simple",
+        "NPM_CONFIG_REGISTRY": "https://npm.example/?token=hunter22hunter",
+        **valued("SSH_AUTH_SOCK", "AWS_SECRET_ACCESS_KEY", "NPM_CONFIG__AUTH", "UV_PUBLISH_TOKEN"),
+    }
+    assert env.child_env(base=plain | secret) == plain
