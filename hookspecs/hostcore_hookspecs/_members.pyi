@@ -283,6 +283,7 @@ class SyncProcessMembers:
         inherit: bool = False,
         interactive: bool = False,
         pass_fds: Sequence[int] = (),
+        on_stderr: Callable[[str], object] | None = None,
     ) -> SyncChildProcess: ...
     def forward_signals(self, signals: Iterable[int] | None = None) -> Callable[[], None]: ...
 

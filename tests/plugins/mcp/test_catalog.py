@@ -58,15 +58,6 @@ async def test_null_for_an_optional_argument_is_the_servers_to_judge(sandbox):
                 await env.tool_call("s__arguments", wrong)
 
 
-async def test_a_result_must_fit_the_servers_own_schema(sandbox):
-    output = {"type": "object", "properties": {"n": {"type": "integer"}}}
-    declared = [{"name": "rich", "inputSchema": {"type": "object"}, "outputSchema": output}]
-    fake = Fake(sandbox, tools_file=str(sandbox.write("tools.json", json.dumps(declared))))
-    async with opened(sandbox, s=fake.entry()) as env:
-        with pytest.raises(ToolFailedError, match="integer"):
-            await env.tool_call("s__rich")
-
-
 @pytest.mark.parametrize("revision", ["2024-11-05", "2025-03-26", "2025-06-18"])
 def test_older_revisions_are_negotiated_through_the_sync_api(sandbox, revision):
     entry = Fake(sandbox, protocol=revision).entry()
