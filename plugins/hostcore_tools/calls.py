@@ -27,6 +27,7 @@ from hostcore_hookspecs.api.serve import check_session
 from hostcore_hookspecs.hooks import Deferred
 
 from .catalog import Availability, Catalog, Entry
+from .freeing import free_gradually
 from .iterators import IsStopped, drained_off_loop, is_small, never
 from .results import as_result, fitting_result, length, masked_result
 from .running import NO_LIMITS, Clock, Limits, Runner, inherited_limits, step_timeout
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 
 # What the filters get for an error's text when the call's time is up.
 _LAST_FILTER_SECONDS = 0.25
+_LARGE_RESULT = 1_000_000  # Characters.
 
 
 class _Timed:
@@ -204,12 +206,17 @@ class Calls:
             await use.result(value)
         if converted:
             convert = fitting_result if entry.output_check else as_result
+            original = value
             # A tool that passes a result on to another needs it whole.
             if context.from_model and context.call is None:
                 value = await aside(lambda given, stop: masked_result(convert(given, stop)))
             else:
                 value = await aside(convert)
-            use.size = length(value) if use.is_heard else None
+            size = length(value)
+            use.size = size if use.is_heard else None
+            if size > _LARGE_RESULT:
+                free_gradually(original)
+                free_gradually(value.structured)
         elif use.is_heard and not is_measured:
             with suppress(ToolFailedError):  # It has no JSON form, and may need none.
                 use.size = length(await aside(as_result))

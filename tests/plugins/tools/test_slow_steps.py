@@ -151,6 +151,22 @@ async def test_the_loop_runs_while_a_large_result_is_converted(env):
     assert turns > 5 and call.result().structured == {"rows": rows}
 
 
+async def test_a_large_result_is_freed_over_many_turns_of_the_loop(env):
+    freed, seen = [], set()
+
+    class Row(str):
+        def __del__(self):
+            freed.append(None)
+
+    env.tool_add("table", lambda: {"rows": [Row("a row of some length") for _ in range(60_000)]})
+    result = await env.tool_call("table", as_result=True)
+    async with asyncio.timeout(LONG):
+        while len(freed) < 60_000:
+            seen.add(len(freed))
+            await asyncio.sleep(0)
+    assert len(seen) > 10 and len(result.structured["rows"]) == 60_000
+
+
 async def test_a_check_that_blocks_ends_with_the_call(sandbox, gate, times_out):
     async with sandbox.open(plugins=[plugin(tool_check=lambda: gate.wait(LONG))]) as env:
         assert "did not run" in await times_out(env, lambda: pytest.fail("it ran"))
