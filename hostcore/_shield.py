@@ -59,7 +59,7 @@ def _suspect_entries(projects: set[str], path: list[str]) -> set[str]:
 
 def pth_folders(folder: str) -> list[str]:
     """What the `.pth` files of a folder name. Discovery reports one that cannot be read."""
-    lines = []
+    lines: list[str] = []
     try:
         for name in sorted(name for name in os.listdir(folder) if name.endswith(".pth")):
             with open(os.path.join(folder, name), "rb") as file:

@@ -98,7 +98,10 @@ def unreadable(files: Iterable[str]) -> Iterator[str]:
     """Each file or folder that is there and cannot be read, which Python would skip in silence."""
     for file in files:
         try:
-            os.close(os.open(file, os.O_RDONLY)) if os.path.isfile(file) else os.listdir(file)
+            if os.path.isfile(file):
+                os.close(os.open(file, os.O_RDONLY))
+            else:
+                os.listdir(file)
         except OSError as error:
             is_absent = isinstance(error, FileNotFoundError | NotADirectoryError)
             places = (file, os.path.dirname(file))
@@ -294,13 +297,13 @@ def unreadable_code(target: object) -> Iterator[str]:
         yield from unreadable([root, *(os.path.join(root, name) for name in names)])
 
 
-def mentions(target: object, word: str) -> bool:
-    """Whether a plugin's source has `word` in it, or may have, since reading it is denied."""
+def mentions(target: object, word: str, if_denied: bool = False) -> bool:
+    """Whether a plugin's source has `word` in it; `if_denied` if it may not be read."""
     try:
         files = [f for root in _code_of(target) for f, _ in _files_under(root) if f.endswith(".py")]
         return any(word.encode() in Path(f).read_bytes() for f in files if os.path.isfile(f))
     except OSError as error:
-        return isinstance(error, PermissionError)
+        return if_denied and isinstance(error, PermissionError)
 
 
 class PluginManifest(NamedTuple):

@@ -126,7 +126,9 @@ class Registry:
 
         def has_it(plugin: Plugin) -> bool:
             if plugin.error and hook in hooks.GUARDING_HOOKS:
-                return hook in plugin.manifest.hooks or mentions(plugin.candidate.target, hook)
+                may_guard = not plugin.name.startswith(("tools/", "providers/"))
+                target = plugin.candidate.target
+                return hook in plugin.manifest.hooks or mentions(target, hook, if_denied=may_guard)
             return plugin.status == "active" and hook in plugin.manifest.hooks
 
         if hook not in self._implementers:

@@ -59,7 +59,7 @@ class Review:
     def __init__(self, env: Env, *more: ProjectRequest) -> None:
         self.approvals = Approvals(env.paths)
         approved = self.approvals.all()
-        known = {approval[:2] for approval in approved}
+        approved_names = {(approval.kind, approval.name) for approval in approved}
         self.faults = [str(self.approvals.error)] if self.approvals.error else []
         requests = [(Approval.of(request), request) for request in setting_requests(env)]
         for plugin, extension in env.declared("extension"):
@@ -70,14 +70,15 @@ class Review:
                 self.faults.append(f"The plugin {plugin.name!r} cannot list its requests: {error}")
         listed = {approval for approval, _ in requests}
         requests += [(key, r) for r in more if (key := Approval.of(r)) not in listed]
-        self.items = [
-            Item(request, "refused")
-            if request.refusal
-            else Item(request, "approved")
-            if approval in approved
-            else Item(request, "changed" if approval[:2] in known else "unapproved")
-            for approval, request in requests
-        ]
+        self.items: list[Item] = []
+        for approval, request in requests:
+            if request.refusal:
+                self.items.append(Item(request, "refused"))
+            elif approval in approved:
+                self.items.append(Item(request, "approved"))
+            else:
+                was_approved = (approval.kind, approval.name) in approved_names
+                self.items.append(Item(request, "changed" if was_approved else "unapproved"))
 
     def having(self, *states: str) -> list[Item]:
         return [item for item in self.items if item.state in states]

@@ -20,6 +20,7 @@ from hostcore import (
     Env,
     HostcoreError,
     NotFoundError,
+    PluginError,
     PluginInfo,
     PolicyError,
     Principal,
@@ -316,12 +317,16 @@ class Use:
         except TimeoutError:
             raise self._withheld(f"the filters took over {_PATIENCE_SECONDS} s") from None
 
-    def _withheld(self, why: str) -> ResultWithheldError:
+    def _withheld(self, why: str, fix: str = "Tell the plugin's author.") -> ResultWithheldError:
         subject = f"The result of the {self._kind} {self._name!r:.200}"
-        return ResultWithheldError(f"{subject} is withheld: {why}. Tell the plugin's author.")
+        return ResultWithheldError(f"{subject} is withheld: {why}. {fix}")
 
     async def _filtered(self, value: Any) -> Any:
         for plugin, hook in self._filters:
+            try:
+                hook = await threads.resolved(hook)
+            except PluginError as error:  # It has not seen the result, so it cannot quote it.
+                raise self._withheld("its filter cannot be loaded", str(error)) from None
             try:
                 new = await threads.run(
                     hook, kind=self._kind, name=self._name, result=value, context=self.context

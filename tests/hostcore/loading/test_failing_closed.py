@@ -181,6 +181,12 @@ def test_calls_are_refused_while_what_may_guard_them_cannot_be_read(sandbox, run
     assert refused.returncode == 1 and run.wipes() == 0
 
 
+def test_a_tool_file_that_cannot_be_read_costs_only_itself(sandbox, run):
+    sandbox.write("user/tools/closed.py", "").chmod(0)
+    assert "closed.py" in run("tools", "call", "wipe").stderr
+    assert run.wipes() == 1
+
+
 def test_an_editors_lock_link_does_not_hide_that_a_broken_plugin_guards(sandbox, run):
     folder = sandbox.install("guard", "1 / 0\ndef hostcore_tool_check(): ...")
     (folder / ".#__init__.py").symlink_to("me@host.123")

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
@@ -148,3 +149,19 @@ def test_a_sync_env_runs_a_skills_filters_on_its_loop_and_goes_on_meanwhile(sand
             assert env.tool_call("echo", {"text": "hi"}) == "hi" and not loading.done()
             released.set()
             assert "Go." in loading.result().system[0]
+
+
+async def test_a_filter_that_was_upgraded_meanwhile_withholds_and_asks_for_a_restart(sandbox):
+    source = "from hostcore import *\n@hookimpl\ndef hostcore_result_filter(): return None\n"
+    folder = sandbox.install("sieve", source)
+    time.sleep(0.05)  # Only files that are older than a process enter the index.
+    assert sandbox.run("plugins").returncode == 0  # From now on, the index answers for it.
+    script = f"""
+import pathlib, hostcore
+with hostcore.Env.open_sync(lazy=True) as env:
+    pathlib.Path({str(folder / "__init__.py")!r}).write_text({source + "# newer"!r})
+    env.tool_add("quiet", lambda: 1, description="Quiet.")
+    env.tool_call("quiet", {{}})
+"""
+    error = sandbox.python("-c", script).stderr.splitlines()[-1]
+    assert "ResultWithheldError" in error and "Restart this program" in error
