@@ -141,7 +141,7 @@ class UsePath:
         *,
         filtered: bool = True,
     ) -> Use | UnwatchedUse:
-        if context is self.plain and self._unwatched and _running.get() is None:
+        if context is self.plain and self._unwatched and filtered and _running.get() is None:
             if isinstance(name, str):
                 self.enforce(kind, name)
             return self._unwatched
@@ -225,6 +225,7 @@ class Use:
         self._kind = kind
         self._name = name
         self._args = args
+        self._is_filtered = filtered
         self._filters = path.filters if filtered and not path.broken_filter else ()
         self._broken = (filtered and path.broken_filter) or (kind == "tool" and path.broken_check)
         listeners = path.listeners if context.client else path.hearing_all
@@ -275,7 +276,7 @@ class Use:
             self._leave(error, shown)
         if shown and shown is not error:
             raise shown from None
-        if error:
+        if error and self._is_filtered:
             raise_masked(error)
 
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
@@ -288,7 +289,7 @@ class Use:
             self._leave(error, shown)
         if shown and shown is not error:
             raise shown from None
-        if error:
+        if error and self._is_filtered:
             raise_masked(error)
         if self._listeners and any(len(each.waiting) > _BUSY for each in self._listeners):
             await asyncio.sleep(0)  # Calls that never wait would otherwise leave them no turn.

@@ -1,6 +1,7 @@
 """A real Ollama and a real llama.cpp server on loopback, each with a 135M model."""
 
 import os
+import shutil
 import subprocess
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,11 +37,17 @@ def _serving(command, health, home, **variables):
         server.wait()
 
 
+def _link_blob(source, target):
+    (os.symlink if Path(source).parent.name == "blobs" else shutil.copy)(source, target)
+
+
 @contextmanager
 def ollama(home):
     """Gives the `host:port` of an Ollama that has the model `smol:latest`."""
     host = f"127.0.0.1:{free_port()}"
-    variables = {"OLLAMA_HOST": host, "OLLAMA_MODELS": str(SMOL / "ollama"), "OLLAMA_NO_CLOUD": "1"}
+    # Its own folder, since a test may add models.
+    models = shutil.copytree(SMOL / "ollama", home / "models", copy_function=_link_blob)
+    variables = {"OLLAMA_HOST": host, "OLLAMA_MODELS": str(models), "OLLAMA_NO_CLOUD": "1"}
     with _serving([need("ollama"), "serve"], f"http://{host}/api/tags", home, **variables):
         yield host
 

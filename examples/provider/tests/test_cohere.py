@@ -42,7 +42,7 @@ class TestCohere(ProviderContract):
         command, tuned = env.models().values()
         assert env.connection(command.name).protocol == "cohere"
         assert (command.context_window, command.tools) == (288000, True)
-        assert command.price.input > 0
+        assert command.price is None  # List prices hold only at Cohere's own URL.
         assert (tuned.context_window, tuned.tools, tuned.price) == (None, None, None)
 
     def test_its_url_variable_is_read(self, env, vendor, monkeypatch):

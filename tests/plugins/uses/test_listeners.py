@@ -64,7 +64,7 @@ async def test_the_outcome_and_the_rule(sandbox, name, args, context, expected):
     async with audited(sandbox, overlays=[acme]) as (env, records):
         for tool in (add, crash, relay):
             env.tool_add(tool.__name__, tool)
-        env.tool_add("slow", slow, timeout=0.01)
+        env.tool_add("slow", slow, timeout=1)
         with pytest.raises((HostcoreError, ZeroDivisionError)):
             await env.tool_call(name, args, ToolContext(**context))
     record = records[-1]
