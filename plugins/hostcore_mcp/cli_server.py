@@ -122,12 +122,15 @@ def _switch(env: Env, name: str, scope: str | None, is_on: bool) -> Output:
     # A project's files are shared, and what is approved of them must not change.
     own = [layer for layer in ("local", "user") if layer in layers]
     target = scope or (own[0] if own else "local" if "project" in layers else "user")
-    if is_on and all(entry == _OFF for entry in layers.values()):
-        for layer in [scope] if scope else own:  # They hide a project's server, and are none.
+    for layer in own if is_on else ():
+        if layers[layer] == _OFF and scope in (None, layer):  # It only hides another's server.
             store.unset(key[:2], scope=layer)
-    elif not (is_on and "project" in layers):
-        store.set(key, is_on, scope=target)
     server = pool.current().get(name)
+    # A switch alone is no server, and would take the name of the project's.
+    is_defined = any(entry != _OFF for entry in layers_with(env, name).values())
+    if server and (not is_on or (is_defined and not server.enabled)):
+        store.set(key, is_on, scope=target)
+        server = pool.current().get(name)
     if server and server.enabled != is_on:
         raise SettingsError(
             f"{name} is still not {word}, since {store.giver(key).label} says otherwise. Change "

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # Less than `doctor` gives a check, so that a silent server costs only its own line.
 _CHECK_SECONDS, _LIST_SECONDS = 20, 5
+_MOST_REPAIRS = 20
 _LISTS = {"prompts": "prompts", "resources": "resources", "resource_templates": "resources"}
 
 
@@ -52,10 +53,14 @@ async def _examine(env: Env, server: ManagedServer) -> list[Finding]:
         if isinstance(outcome, HostcoreError):
             unread = f"The {kind.replace('_', ' ')} of {server.name} cannot be listed. {outcome}"
             found.append(Finding(unread, fix, "warning"))
-    for note in server.notes:
-        text = f"Of {server.name}, hostcore {note}."
-        is_lost = note.startswith(LEFT_OUT)
-        found.append(Finding(text, fix, "warning") if is_lost else Finding(text, level="ok"))
+    repairs = [note for note in server.notes if not note.startswith(LEFT_OUT)]
+    if more := len(repairs[_MOST_REPAIRS:]):
+        show = f"hostcore mcp show {shlex.quote(server.name)}"
+        repairs[_MOST_REPAIRS:] = [f"repaired {more} more. `{show}` names those of its tools"]
+    subject = f"Of {server.name}, hostcore"
+    found += [Finding(f"{subject} {note}.", level="ok") for note in repairs]
+    lost = (note for note in server.notes if note.startswith(LEFT_OUT))
+    found += [Finding(f"{subject} {note}.", fix, "warning") for note in lost]
     return found
 
 

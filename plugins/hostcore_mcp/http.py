@@ -99,7 +99,7 @@ class HttpTransport:
         """Mend an answer, and turn each way to say that the session is gone into the SDK's 404."""
         request, status = response.request, response.status_code
         if status == 200 and "text/event-stream" in request.headers.get("accept", ""):
-            http_client.mend(response, is_whole_session=self.name == "sse")
+            http_client.mend(response)
         elif response.is_error and "mcp-session-id" in request.headers:
             said = await http_client.explain(response)
             # A status from 500 up may come after the work, so there the connection asks again.

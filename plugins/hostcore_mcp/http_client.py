@@ -19,6 +19,8 @@ from .launch import MASK
 from .messages import parsed
 
 LARGEST_MESSAGE = 256 * 1024 * 1024
+# Surrogates, and a list of tools on the older transport's one stream.
+_MARKS = (b"\\ud", b"\\uD", b'"inputSchema"')
 _DOUBTFUL = re.compile(rb'^\xef\xbb\xbf|"error"|"result": ?[^{ ]')
 
 
@@ -68,13 +70,13 @@ class _LimitedStream(httpx2.AsyncByteStream):
         await self._answer.aclose()
 
 
-def mend(response: httpx2.Response, is_whole_session: bool) -> None:
+def mend(response: httpx2.Response) -> None:
     """Have the SDK read a successful answer as leniently as a program's output is read."""
     kind = response.headers.get("content-type", "").lower()
     if response.request.method == "POST" and (not kind or kind.startswith("text/plain")):
         response.headers["content-type"] = "application/json"
     # Checking every message would slow calls, and a list has most to lose.
-    is_listing = is_whole_session or b'/list"' in response.request.content[:200]
+    is_listing = b'/list"' in response.request.content[:200]
     response.stream = _MendedStream(response, kind.startswith("text/event-stream"), is_listing)
     response.headers.pop("content-encoding", None)
 
@@ -123,7 +125,7 @@ class _MendedStream(_LimitedStream):
 
     def _message(self, data: bytes) -> bytes:
         is_doubtful = self._is_listing or _DOUBTFUL.search(data[:100] + data[-100:])
-        if is_doubtful or b"\\ud" in data or b"\\uD" in data:
+        if is_doubtful or any(mark in data for mark in _MARKS):
             message = parsed(data.decode("utf-8-sig", "replace"))
             return message.model_dump_json(exclude_unset=True).encode() if message else data
         return data

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -73,6 +74,7 @@ class Validator:
         self._name = name
         self._schema = schema
         self._takes_null = takes_null
+        self._is_remote = is_remote
         self._compiled = (
             _compiled_in_part(schema) if is_remote else _compiled(name, "schema", schema)
         )
@@ -88,11 +90,20 @@ class Validator:
                 args = {k: v for k, v in args.items() if v is not None or k not in optional}
                 if self._compiled.is_valid(args):
                     return
+            if self._is_remote and self._fits_in_ascii(args):
+                return
             errors = islice(self._compiled.iter_errors(args), MOST_FAULTS)
             faults = [fault for error in errors for fault in self._faults(error)]
         except ValueError as error:
             faults = [f"they must be JSON data ({error})"]
         raise wrong_arguments(self._name, faults[:MOST_FAULTS], self._usage())
+
+    def _fits_in_ascii(self, args: dict[str, Any]) -> bool:
+        """Whether only letters such as é are at fault, which a server's own `\\w` may take."""
+        with suppress(TypeError):
+            text = re.sub(r"[^\W\0-\x7f]", "a", json.dumps(args, ensure_ascii=False))
+            return "\\w" in str(self._schema) and self._compiled.is_valid(json.loads(text))
+        return False
 
     def _faults(self, error: Any) -> Iterator[str]:
         if branches := getattr(error.kind, "context", None):

@@ -13,6 +13,7 @@ from starlette.responses import Response
 
 from hostcore import LoginError, McpError, ToolFailedError, http
 from support import eventually, free_port, need
+from support.chat import OpenAIChat
 from support.mcp_issuer import browser
 from support.mcp_servers import listening, opened, status
 
@@ -169,6 +170,18 @@ async def test_a_socks_proxy_carries_only_what_is_remote(sandbox, monkeypatch, s
             assert asked == []
             assert (await env.tool_call("far__echo")).text == "hi"
             assert set(asked) == {b"remote.invalid"}
+
+
+async def test_a_socks_proxy_carries_a_remote_models_requests_too(sandbox, monkeypatch):
+    chat = OpenAIChat("near", "far")
+    async with socks_proxy() as (port, asked):
+        monkeypatch.setenv("ALL_PROXY", f"socks5://127.0.0.1:{port}")
+        for name, url in (("near", chat.url), ("far", far(chat.url))):
+            settings = {"providers": {"ai": chat.endpoint(url=url)}, "model": "ai/m"}
+            async with sandbox.open(settings=settings) as env:
+                assert (await (await env.agent_create()).run("Hi")).text == name
+            assert bool(asked) == (name == "far")
+    chat.stop()
 
 
 async def test_a_proxy_of_no_known_kind_fails_only_what_it_should_carry(sandbox, monkeypatch):

@@ -105,3 +105,28 @@ def test_a_projects_server_is_switched_here_alone_and_stays_approved(sandbox):
     assert sandbox.json("-C", str(sandbox.write("other/a", "").parent), "mcp", "list") == []
     sandbox.json("mcp", "enable", "s")
     assert states(sandbox) == {"s": "idle"} and file.read_text() == declared
+
+
+def test_an_overlays_server_can_be_switched_unless_it_is_locked(sandbox):
+    entry = Fake(sandbox).entry()
+    locked = {"mcp": {"on": {**entry, "enabled": True}, "off": {**entry, "enabled": False}}}
+    source = f"""
+        from hostcore import Policy, hookimpl
+
+        @hookimpl
+        def hostcore_settings():
+            return {{"mcp": {{"free": {entry!r}}}}}
+
+        @hookimpl
+        def hostcore_policy():
+            return Policy(locked={locked!r})
+        """
+    sandbox.install("corp", source, overlay=True)
+    sandbox.json("mcp", "disable", "free")
+    for words in (("disable", "on"), ("enable", "off")):
+        refused = sandbox.run("mcp", *words)
+        assert refused.returncode and "locked" in refused.stderr and "corp" in refused.stderr
+    assert states(sandbox) == {"free": "disabled", "on": "idle", "off": "disabled"}
+    sandbox.json("mcp", "enable", "free")
+    assert sandbox.json("mcp", "show", "free")["origin"] == "overlay corp"
+    assert states(sandbox)["free"] == "idle"

@@ -62,6 +62,7 @@ SCHEMAS = [
     (field({"pattern": r"^[.-\w\-]+[\d-]$"}), "a-b.1", "a b1"),
     (field({"pattern": r"^a[^]b$"}), "a\nb", "ab"),
     (field({"pattern": r"^(?<!x)\p{L}+$"}), "é", "1"),
+    (field({"pattern": r"^\w+$"}), "Zoë", "Zoë!"),
     (field({"pattern": "(unclosed"}), "x", ANY),
     ({"type": "object", "properties": {"a": {"type": "string"}, "b": {"pattern": "("}}}, "x", 1),
     (field({"type": "string", "format": "date-time"}, **DRAFT_7), "2025-01-01", 1),
