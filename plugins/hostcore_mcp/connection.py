@@ -99,6 +99,7 @@ class Connection:
         self._requests = Requests()
         self._ready, self._ending = asyncio.Event(), asyncio.Event()
         self._fault: HostcoreError | None = None
+        self._has_lost_session = False
         self._inflight_at_timeout: set[object] | None = None
         self._session = env.create_task(self._run_session())
         self._ended = env.create_task(self._run_to_end())
@@ -148,6 +149,10 @@ class Connection:
             async with _follow_changes(client, lambda method: self._notified(self, method, {})):
                 self._ready.set()
                 await self._ending.wait()
+                # The others in flight are being turned away too, and may then be sent again.
+                with anyio.move_on_after(_PROBE_SECONDS):
+                    while self._has_lost_session and self._requests.active:
+                        await asyncio.sleep(0.01)
         return None
 
     async def _on_message(self, message: Any) -> None:
@@ -240,6 +245,7 @@ class Connection:
                 raise explained from None
 
     def _session_lost(self) -> SessionLostError:
+        self._has_lost_session = True
         self._ending.set()
         return SessionLostError(f"{self._subject} has lost the session. Try again.")
 

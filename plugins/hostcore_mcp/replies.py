@@ -128,7 +128,9 @@ def _item(method: str, given: object, is_modern: bool) -> tuple[Data, list[str]]
     if not isinstance(given, dict):
         raise _UnusableError("it is not an object")
     field = _LISTS[method][0]
-    item, schemas, repairs = dict(given), {}, []
+    item = dict(given)
+    schemas: Data = {}
+    repairs: list[str] = []
     if field == "tools":
         schemas, repairs = _schemas(item, is_modern)
         item["inputSchema"] = {"type": "object"}

@@ -87,6 +87,7 @@ class ManagedServer:
         self._loaded: Launch | None = None
         self._dropped_tools: set[str] = set()
         self._is_withdrawn = False
+        self._followed: Connection | None = None
         self._notes: dict[str, list[str]] = {}
         self._output_checks: dict[str, tuple[Declaration, Any]] = {}
         self._errors_in_a_row: list[McpError] = []
@@ -231,15 +232,20 @@ class ManagedServer:
             return
         if method == "notifications/tools/list_changed":
             self.cache.note_change()
-            self._env.create_task(self._follow_change(connection))
+            if self._followed is not connection:
+                self._followed = connection
+                self._env.create_task(self._follow_change(connection))
         payload = {"server": self.name, "method": method, "params": params}
         EVENTS.emit(self._env, "MCP_NOTIFIED", payload)
 
     async def _follow_change(self, connection: Connection) -> None:
         """Read the list after the last notice of a burst."""
-        notices = self.cache.notices
-        await asyncio.sleep(_NOTICE_SECONDS)
-        if connection.is_open and self.cache.has_changed and notices == self.cache.notices:
+        notices = -1
+        while notices != self.cache.notices:
+            notices = self.cache.notices
+            await asyncio.sleep(_NOTICE_SECONDS)
+        self._followed = None
+        if connection.is_open and self.cache.has_changed:
             try:
                 await self.read_list(connection)
             except HostcoreError as error:
@@ -514,9 +520,9 @@ class Supervisor:
     async def _start(self, launch: Launch, legacy: bool) -> Connection:
         """`legacy` is SSE for a URL, and `initialize` with no probe before it for a program."""
         server = self._server
-        launch.log.note("Starting.")
         # The program starts first, and boots while the SDK is imported.
         child = None if launch.url else await launch.spawn()
+        launch.log.note("Starting.")
         from .connection import Connection
 
         transport: Transport

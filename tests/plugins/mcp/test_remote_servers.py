@@ -34,6 +34,8 @@ class Remote:
     async def answer(self, request):
         if request.method != "POST":
             return Response(status_code=405)
+        if request.url.path == "/old":
+            return Response(status_code=307, headers={"location": "/old/"})
         message, headers = await request.json(), {}
         number = json.dumps(message.get("id"))
 
@@ -50,7 +52,7 @@ class Remote:
         elif request.headers.get("mcp-session-id") not in self.sessions:
             return refuse(*self.refusal)
         elif "id" not in message:
-            return Response(status_code=202)
+            return Response("null", media_type="application/json")
         elif message["method"] == "tools/list":
             result = f'{{"tools":[{self.tools}]}}'
         else:
@@ -76,7 +78,9 @@ def error(message):
         (422, '{"detail": "Unknown session"}'),
         (500, "Invalid session ID"),
         (500, error("Session expired")),
+        (503, '{"error": "Service Unavailable: unknown or expired session"}'),
         (200, error("Session not found")),
+        (200, error("Invalid or expired session").replace("32000", "32602")),
     ],
 )
 async def test_a_lost_session_is_replaced_whatever_says_so(sandbox, refusal):
@@ -85,6 +89,9 @@ async def test_a_lost_session_is_replaced_whatever_says_so(sandbox, refusal):
         app.sessions.clear()
         assert (await env.tool_call("s__echo")).text == "hi"
         assert (app.calls, status(env, "s").state) == (2, "connected")
+        app.sessions.clear()
+        results = await asyncio.gather(*(env.tool_call("s__echo") for _ in range(6)))
+        assert ([result.text for result in results], app.calls) == (["hi"] * 6, 8)
 
 
 @pytest.mark.parametrize("refusal", [(500, ""), (400, error("Bad Request")), (409, "")])
@@ -111,7 +118,7 @@ async def test_a_call_that_ran_is_not_repeated_for_a_session_of_its_own(sandbox,
 async def test_a_body_that_the_sdk_cannot_parse_costs_no_tool(sandbox, kind):
     app, deep = Remote(kind=kind), '{"not":' * 500 + "{}" + "}" * 500
     app.tools, app.text = f'{{"name":"deep","inputSchema":{deep}}},null,{TOOL}', "cut \ud83d"
-    async with listening(app) as url, opened(sandbox, s={"url": url}) as env:
+    async with listening(app) as url, opened(sandbox, s={"url": f"{url}/old"}) as env:
         assert (await env.tool_call("s__echo")).text == "cut \ufffd"
 
 
