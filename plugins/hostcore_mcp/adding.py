@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,25 +14,21 @@ from hostcore.masking import masked
 from hostcore.text import one_line
 from hostcore.tree import format_key
 
-from .apps import (
-    AppServer,
-    Conversion,
-    NoServersError,
-    config_files,
-    is_this_hostcore,
-    left_in,
-    project_of,
-    rules_beside,
-    servers_in,
-)
+from .app_files import AppFile, AppServer, NoServersError
+from .apps import config_files, is_this_hostcore, project_of
+from .conversion import START_IN_PROJECT, Conversion, PlaceholderError
 from .launch import MASK, Launch, secrets_in_command
 from .settings import KEYS, check_entry, layers_with
+from .variables import escaped
 
 if TYPE_CHECKING:
     from hostcore import Env
 
 
-_ONLY_VARIABLES = re.compile(r"(\w+ )?(\$\{\w+\})+")
+_VARIABLE = r"\$\{\w+(?::-)?\}"
+_ONLY_VARIABLES = re.compile(rf"(\w+ )?({_VARIABLE})+")
+_PASS_ALL_VARIABLES = ("claude-code", "cursor", "gemini", "opencode", "vscode", "zed")
+_HAVE_WINDOWS = ("claude-desktop", "cursor", "vscode", "windsurf")
 
 
 class NameTakenError(SettingsError):
@@ -91,7 +86,7 @@ def described(entry: Mapping[str, Any]) -> str:
     hidden = [secret for secret in secrets if not _ONLY_VARIABLES.fullmatch(secret)]
     facts = [f"in {entry['cwd']}"] if "cwd" in entry else []
     for name, value in {**entry.get("env", {}), **entry.get("headers", {})}.items():
-        variables = "".join(re.findall(r"\$\{\w+\}", value))
+        variables = "".join(re.findall(_VARIABLE, value))
         facts.append(f"{name}={value if _ONLY_VARIABLES.fullmatch(value) else MASK + variables}")
     if entry.get("enabled") is False:
         facts.append("disabled")
@@ -99,12 +94,21 @@ def described(entry: Mapping[str, Any]) -> str:
     return masked(line, hidden, MASK) + (f" ({', '.join(facts)})" if facts else "")
 
 
+def approval_note(name: str | None = None) -> str:
+    """What a new server's tools need, and how to spare them that."""
+    key = shlex.quote(format_key(("mcp", name or "NAME", "trust_hints")))
+    return (
+        "Every tool needs approval, even one that only reads, until you trust what its server "
+        f"says of it: hostcore config set {key} true"
+    )
+
+
 def list_app_servers(env: Env) -> Listing:
     """The servers that other apps have in their usual places."""
     rows, faults = [], []
     for app, file in config_files(env.folder):
         try:
-            found = servers_in(file, env.folder)
+            found = AppFile(file, env.folder, beside=()).servers
             rows += [{"name": server.name, "origin": app, "file": str(file)} for server in found]
         except NoServersError:
             continue
@@ -113,46 +117,118 @@ def list_app_servers(env: Env) -> Listing:
     return Listing(
         rows,
         ["name", ("app", lambda row: row["origin"]), "file"],
-        note="\n".join([*faults, "To take a file's servers: hostcore mcp import FILE"]),
+        note="\n".join([*faults, "To take them: hostcore mcp import FILE, or --all"]),
         when_empty="\n".join([*faults, "No app has MCP servers in its usual places."]),
     )
 
 
-async def import_file(env: Env, file: Path, scope: str, replace: bool, dry_run: bool) -> Output:
-    """Add the servers in another app's file, and say what became of each."""
-    file = Path(os.path.abspath(file))
-    servers = servers_in(file, env.folder)
-    rules = rules_beside(file, project_of(file) or env.folder)
+class Import:
+    """One run of `mcp import`, which gathers what becomes of each server."""
 
-    async def take(server: AppServer) -> dict[str, Any]:
-        folder = server.project or project_of(file)
+    def __init__(self, env: Env, scope: str, replace: bool, dry_run: bool) -> None:
+        self._env, self._scope, self._replace, self._dry_run = env, scope, replace, dry_run
+        self._rows: list[dict[str, Any]] = []
+        self._notes: list[str] = []
+        self._taken: dict[str, tuple[dict[str, Any], Path]] = {}
+        self._has_failed = False
+
+    async def take_all(self) -> None:
+        """Add the servers in the user's own files. A project's may be a stranger's."""
+        for _, file in config_files(self._env.folder):
+            try:
+                if not project_of(file):
+                    await self.take(file)
+                    continue
+                names = ", ".join(s.name for s in AppFile(file, self._env.folder, ()).servers)
+                how = (
+                    "trust" if file.name == ".mcp.json" else f"mcp import {shlex.quote(str(file))}"
+                )
+                self._notes.append(
+                    f"Not taken, since they come with the project: {names}. Use: hostcore {how}"
+                )
+            except NoServersError:
+                continue
+            except FileError as error:
+                self._notes.append(str(error))
+                self._has_failed = True
+        if not (self._rows or self._notes):
+            self._notes.append("No app has MCP servers in its usual places.")
+
+    async def take(self, file: Path) -> None:
+        """Add the servers in one file."""
+        read = AppFile(file, self._env.folder)
+        for server in read.servers:
+            row = {"name": server.name, "origin": str(file), "runs": "", "dropped": []}
+            try:
+                action, notes = await self._add(server, file, row)
+            except PlaceholderError as error:
+                action, notes = "skipped", [str(error)]
+            except NameTakenError as error:
+                action, notes = "kept", [str(error)]
+            except (SettingsError, PolicyError) as error:
+                action, notes, self._has_failed = "refused", [str(error)], True
+            self._rows.append({**row, "action": action, "notes": notes})
+        self._notes += read.notes
+
+    async def _add(
+        self, server: AppServer, file: Path, row: dict[str, Any]
+    ) -> tuple[str, list[str]]:
+        env, is_local = self._env, self._scope == "local"
+        folder = server.project
+        if not folder and is_local and server.app in START_IN_PROJECT:
+            folder = env.folder
         # A project's server trusts that project alone, and `${project}` in user settings means any.
-        is_pinned = folder and not (scope == "local" and folder.resolve() == env.folder)
-        workspace = str(folder).replace("${", "$${") if is_pinned else "${project}"
-        row = {"name": server.name, "origin": str(file), "runs": "", "dropped": []}
-        try:
-            done = Conversion(server._replace(rules=[*server.rules, *rules]), folder, workspace)
-            row |= {"runs": described(done.entry), "dropped": done.dropped}
-            if is_this_hostcore(done.entry):
-                return {**row, "action": "skipped", "notes": ["it is hostcore itself"]}
-            action, notes = await add_server(env, server.name, done.entry, scope, replace, dry_run)
-        except NameTakenError as error:
-            return {**row, "action": "kept", "notes": [str(error)]}
-        except (SettingsError, PolicyError) as error:
-            return {**row, "action": "refused", "notes": [str(error)]}
-        return {**row, "action": action, "notes": [*done.notes, *notes]}
+        is_pinned = folder and not (is_local and folder.resolve() == env.folder)
+        done = Conversion(server, folder, escaped(str(folder)) if is_pinned else "${project}")
+        row |= {"runs": described(done.entry), "dropped": done.dropped}
+        if is_this_hostcore(done.entry):
+            raise PlaceholderError("it is hostcore itself")
+        if earlier := self._taken.get(server.name):
+            if earlier[0] == done.entry:
+                return "unchanged", []
+            raise NameTakenError(
+                f"{earlier[1]} has another server of this name. To have this one instead, import "
+                "its file with --replace."
+            )
+        action, notes = await add_server(
+            env, server.name, done.entry, self._scope, self._replace, self._dry_run
+        )
+        self._taken[server.name] = (done.entry, file)
+        self._notes += _differences(server.app, done.entry)
+        return action, [*done.notes, *notes]
 
-    rows = [await take(server) for server in servers]
-    lines = []
-    for row in rows:
-        lines.append(one_line(f"{row['action']:9} {row['name']}: {row['runs']}".rstrip(": ")))
-        lines += [f"{'':9} {one_line(note)}" for note in row["notes"]]
-    is_changed = any(row["action"] in ("added", "replaced") for row in rows)
-    note = f"Saved in your {scope} settings. To try them: hostcore mcp list --refresh"
-    note = note if is_changed and not dry_run else "Nothing was saved."
-    return Output(
-        rows,
-        "\n".join(lines),
-        note="\n".join([*map(one_line, left_in(file, env.folder)), note]),
-        status=int(any(row["action"] == "refused" for row in rows)),
-    )
+    def output(self) -> Output:
+        lines, origin = [], None
+        is_from_several = len({row["origin"] for row in self._rows}) > 1
+        for row in self._rows:
+            if is_from_several and origin != (origin := row["origin"]):
+                lines.append(one_line(f"{origin}:"))
+            lines.append(one_line(f"{row['action']:9} {row['name']}: {row['runs']}".rstrip(": ")))
+            lines += [f"{'':9} {one_line(note)}" for note in row["notes"]]
+        notes = list(map(one_line, dict.fromkeys(self._notes)))
+        new = [row["name"] for row in self._rows if row["action"] in ("added", "replaced")]
+        if new:
+            notes.append(one_line(approval_note(None if new[1:] else new[0])))
+        saved = f"Saved in your {self._scope} settings. To try them: hostcore mcp list --refresh"
+        notes.append(saved if new and not self._dry_run else "Nothing was saved.")
+        status = int(self._has_failed)
+        return Output(self._rows, "\n".join(lines), note="\n".join(notes), status=status)
+
+
+def _differences(app: str | None, entry: Mapping[str, Any]) -> Iterator[str]:
+    """How all such servers differ here from what they were in their app."""
+    if "command" in entry and "cwd" not in entry and app in START_IN_PROJECT:
+        yield (
+            "A server for all projects starts in a neutral folder, not in the project. For one "
+            "that needs the project: hostcore config set mcp.NAME.cwd '${project}'"
+        )
+    if "command" in entry and app in _PASS_ALL_VARIABLES:
+        yield (
+            "A server gets the ordinary variables and its own `env`, not all of yours. To pass "
+            "one on: hostcore config set mcp.NAME.env.KEY '${KEY}'"
+        )
+    if app in _HAVE_WINDOWS:
+        yield (
+            "Switches that an app keeps only in its own windows cannot be seen, so a server or "
+            "tool that is off there may be on here."
+        )

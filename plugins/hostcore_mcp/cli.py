@@ -6,21 +6,23 @@ import os
 import re
 import shlex
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from hostcore import NotFoundError, SettingsError
 from hostcore.cli import CatalogGroup, Listing, Output, env_command, waiting
+from hostcore.paths import absolute
 from hostcore.text import count
-from hostcore.tree import format_key
 from hostcore_hookspecs.api.devkit import SettingsAdvice
 
 if TYPE_CHECKING:
     from hostcore import Env
 
-_APPS = ("claude-code", "claude-desktop", "codex", "cursor", "gemini", "opencode", "vscode")
+_APPS = (
+    *("claude-code", "claude-desktop", "cline", "codex", "cursor"),
+    *("gemini", "opencode", "vscode", "windsurf", "zed"),
+)
 _ADDRESS = re.compile(r"\S*://|[\w.-]+:\d+(/|$)")
 _NO_SERVERS = (
     "No MCP servers. Add one with `hostcore mcp add`, or find your other apps' with "
@@ -129,7 +131,7 @@ async def add(
 
     Write a credential as '${VARIABLE}' to keep it out of the settings file.
     """
-    from .adding import add_server, described
+    from .adding import add_server, approval_note, described
 
     entry: dict[str, Any] = {"url": target[0], "args": list(target[1:])}
     guesses = list(click.get_current_context().meta[_NOTES])
@@ -144,17 +146,18 @@ async def add(
     entry |= {
         "env": _once_each(map(_variable, variables), "--env"),
         "headers": _once_each(map(_header, headers), "--header"),
-        "cwd": cwd and (cwd if cwd[0] in "~$" else os.path.abspath(cwd)),
+        "cwd": cwd and (cwd if cwd.startswith("${") else str(absolute(cwd))),
         "type": transport,
         "trust_hints": trust_hints,
     }
     entry = {key: value for key, value in entry.items() if value}
     action, notes = await add_server(env, name, entry, scope, replace)
     notes = [*guesses, *notes]
+    approval = [] if trust_hints else [approval_note(name)]
     return Output(
         {"name": name, "origin": scope, "action": action, "notes": notes},
         f"{action.capitalize()} {name}: {described(entry)}",
-        note="\n".join([*notes, "To try it: hostcore mcp list --refresh"]),
+        note="\n".join([*notes, *approval, "To try it: hostcore mcp list --refresh"]),
     )
 
 
@@ -201,10 +204,9 @@ async def remove(env: Env, name: str, scope: str | None) -> Output:
     if scope and not chosen:
         raise NotFoundError(f"The {scope} settings have no server {name!r}. Leave out --scope.")
     others = [layer for layer in layers if layer not in chosen]
-    key = format_key(("mcp", name, "enabled"))
     rest = (
         f"The {' and '.join(others)} settings have a server {name!r}. To switch it off: "
-        f"hostcore config set {shlex.quote(key)} false"
+        f"hostcore mcp disable {shlex.quote(name)}"
     )
     if not chosen:
         raise SettingsError(rest)
@@ -216,20 +218,25 @@ async def remove(env: Env, name: str, scope: str | None) -> Output:
 
 
 @mcp.command("import")
-@click.argument("file", required=False, type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("file", required=False, type=click.Path(dir_okay=False))
+@click.option("--all", "is_all", is_flag=True, help="Take those in all your apps' usual places.")
 @_scope_option
 @_replace_option
 @click.option("--dry-run", is_flag=True, help="Show what would be added, and save nothing.")
 @env_command
 async def import_servers(
-    env: Env, file: Path | None, scope: str, replace: bool, dry_run: bool
+    env: Env, file: str | None, is_all: bool, scope: str, replace: bool, dry_run: bool
 ) -> Output:
     """Take the servers in another app's FILE. Without one, list those in the usual places."""
-    from .adding import import_file, list_app_servers
+    from .adding import Import, list_app_servers
 
-    if file is None:
+    if file is None and not is_all:
         return list_app_servers(env)
-    return await import_file(env, file, scope, replace, dry_run)
+    if file is not None and is_all:
+        raise click.UsageError("Give a FILE or --all, not both.")
+    run = Import(env, scope, replace, dry_run)
+    await (run.take_all() if file is None else run.take(absolute(file)))
+    return run.output()
 
 
 @mcp.command()
@@ -238,7 +245,8 @@ async def import_servers(
 def export(env: Env, app: str) -> Output:
     """Print the entry that serves this catalog to an app.
 
-    APP is claude-code, claude-desktop, codex, cursor, gemini, opencode or vscode.
+    APP is claude-code, claude-desktop, cline, codex, cursor, gemini, opencode, vscode, windsurf
+    or zed.
     """
     from . import apps, server_pool
 

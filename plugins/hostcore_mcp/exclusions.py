@@ -7,9 +7,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
+from .loose import flag, items, mapping, texts
 from .names import cleaned
 
 _ACTIONS = {False: "deny", True: "allow"}
+_CONDITIONS = {"argsPattern", "interactive", "modes", "subagent", "toolAnnotations"}
+_NOT_CARRIED = {
+    "ask": "asks before a call",
+    "agent": "holds for one agent",
+    "conditional": "holds for some calls",
+}
 
 
 class Rule(NamedTuple):
@@ -57,28 +64,29 @@ class RuleList(NamedTuple):
 
 def rules_in(document: Mapping[str, Any], source: str = "") -> list[RuleList]:
     """The rules in an app's settings. `source` names the file, if the servers are in another."""
-    lists = list(_opencode(document))
-    for agent, settings in _mapping(document.get("agent")).items():
-        for place, rules in _opencode(_mapping(settings)):
+    lists = [*_opencode(document), *_gemini_policy(document)]
+    lists += _zed(mapping(document.get("agent")))
+    for agent, settings in mapping(document.get("agent")).items():
+        for place, rules in _opencode(mapping(settings)):
             limits = [rule._replace(action="agent") for rule in rules if rule.action != "allow"]
             lists.append((f"agent.{agent}.{place}", limits))
     for action in ("deny", "ask"):
-        written = _texts(_mapping(document.get("permissions")).get(action))
+        written = texts(mapping(document.get("permissions")).get(action))
         lists.append((f"permissions.{action}", [_permission(text, action) for text in written]))
-    gemini = {"excludeTools": document, "tools.exclude": _mapping(document.get("tools"))}
+    gemini = {"excludeTools": document, "tools.exclude": mapping(document.get("tools"))}
     for place, holder in gemini.items():
-        written = _texts(holder.get(place.rpartition(".")[2]))
+        written = texts(holder.get(place.rpartition(".")[2]))
         lists.append((place, [_gemini(text) for text in written if "(" not in text]))
     return [RuleList(f"{place} in {source}" if source else place, r) for place, r in lists if r]
 
 
 def _opencode(settings: Mapping[str, Any]) -> Iterator[tuple[str, list[Rule]]]:
-    given = _mapping(settings.get("tools")).items()
-    switches = [(k, on) for k, v in given if type(on := getattr(v, "value", v)) is bool]
+    given = mapping(settings.get("tools")).items()
+    switches = [(glob, on) for glob, value in given if (on := flag(value)) is not None]
     switches.sort(key=lambda item: len(item[0]))  # The longest pattern decides.
     yield "tools", [Rule(glob, _ACTIONS[is_on], glob, ("{}_",)) for glob, is_on in switches]
     actions, rules = settings.get("permission"), []
-    for glob, action in ({"*": actions} if isinstance(actions, str) else _mapping(actions)).items():
+    for glob, action in ({"*": actions} if isinstance(actions, str) else mapping(actions)).items():
         action = action.get("*") if isinstance(action, dict) else action
         if action in ("allow", "ask", "deny"):
             rules.append(Rule(glob, action, glob, ("{}_",)))
@@ -97,22 +105,50 @@ def _gemini(text: str) -> Rule:
     return Rule(text, "deny", text, ("{}__", "mcp_{}_") if is_qualified else ("",))
 
 
-def _mapping(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
+def _gemini_policy(document: Mapping[str, Any]) -> Iterator[tuple[str, list[Rule]]]:
+    """The rules of a policy file. One that allows is passed over, so a denied tool stays off."""
+    rules = []
+    for rule in map(mapping, items(document.get("rule"))):
+        action = {"deny": "deny", "ask_user": "ask"}.get(str(rule.get("decision")))
+        if action and rule.keys() & _CONDITIONS:
+            action = "conditional"
+        for tool in texts(rule.get("toolName", "*")) if action else ():
+            if server := rule.get("mcpName"):
+                rules.append(Rule(f"{server}: {tool}", str(action), f"{server}:{tool}", ("{}:",)))
+            else:
+                rules.append(Rule(tool, str(action), tool, ("mcp_{}_",)))
+    yield "the policy", rules
 
 
-def _texts(value: object) -> list[str]:
-    return [item for item in value if isinstance(item, str)] if isinstance(value, list) else []
+def _zed(agent: Mapping[str, Any]) -> Iterator[tuple[str, list[Rule]]]:
+    permissions, rules = mapping(agent.get("tool_permissions")), []
+    for name, rule in {"*": permissions, **mapping(permissions.get("tools"))}.items():
+        action = mapping(rule).get("default")
+        # That Zed asks before every call is its default, and hostcore's.
+        if action in ("allow", "deny") or (action == "confirm" and name != "*"):
+            rules.append(Rule(name, "ask" if action == "confirm" else action, name, ("mcp:{}:",)))
+    yield "agent.tool_permissions", rules
+    chosen = str(agent.get("default_profile", "write"))
+    profile = mapping(mapping(agent.get("profiles")).get(chosen))
+    is_closed = flag(profile.get("enable_all_context_servers")) is False
+    rules = [Rule("*", "deny", "*", ("{}:",))] if is_closed else []
+    for server, preset in mapping(profile.get("context_servers")).items():
+        for tool, is_on in mapping(mapping(preset).get("tools")).items():
+            rules.append(Rule(tool, _ACTIONS[bool(flag(is_on))], f"{server}:{tool}", ("{}:",)))
+    yield f"agent.profiles.{chosen}", rules
 
 
 class Selection:
-    """A server's `include` and `exclude`, which each list of rules can only narrow."""
+    """A server's `include` and `exclude`, which each list of rules can only narrow.
 
-    def __init__(self, server: str, include: list[str] | None, exclude: list[str]) -> None:
+    `names` are all that a rule may know the server by.
+    """
+
+    def __init__(self, names: list[str], include: list[str] | None, exclude: list[str]) -> None:
         self.include = include
         self.exclude = exclude
         self.notes: list[str] = []
-        self._server = server
+        self._names = names
 
     def limit_to(self, include: list[str] | None) -> None:
         if include is not None and "*" not in include:
@@ -133,13 +169,13 @@ class Selection:
         include: list[str] | None = None
         exclude: list[str] = []
         for rule in rules:
-            globs, subject = rule.globs_for(self._server), f"{rule.written!r} of {place}"
-            if globs and rule.action in ("ask", "agent"):
-                why = "asks before a call" if rule.action == "ask" else "holds for one agent"
+            globs = list(dict.fromkeys(g for name in self._names for g in rule.globs_for(name)))
+            subject = f"{rule.written!r} of {place}"
+            if globs and (why := _NOT_CARRIED.get(rule.action)):
                 self.notes.append(f"not carried over: {subject}, which {why}")
-            if not globs or rule.action == "agent":
+            if not globs or rule.action in ("agent", "conditional"):
                 continue
-            if globs == ["*"]:
+            if "*" in globs:
                 include, exclude = [] if rule.action == "deny" else None, []
             elif rule.action == "deny":
                 exclude += globs

@@ -11,6 +11,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -21,6 +22,7 @@ from hostcore.tree import format_key
 from hostcore_hookspecs.api.trust import Trust
 
 from . import PROJECT_FILE
+from .loose import spelling
 from .names import prefix
 from .settings import check_entry, entries_in
 
@@ -52,7 +54,8 @@ def _content(entry: Mapping[str, Any]) -> dict[str, Any]:
     """All of an entry, with its command line in one piece, and the variables that it reads."""
     content = dict(entry)
     if "command" in content:
-        content["command"] = shlex.join(map(str, [entry["command"], *content.pop("args", ())]))
+        words = [entry["command"], *content.pop("args", ())]
+        content["command"] = shlex.join(map(spelling, words))
     found = re.findall(r"\$\$\{|\$\{(\w+)(?=\}|:-)", json.dumps(entry, ensure_ascii=False))
     if variables := sorted(set(found) - {"", "project"}):
         content["variables"] = " ".join(f"${{{name}}}" for name in variables)
@@ -67,6 +70,14 @@ def _in_project(entry: dict[str, Any]) -> dict[str, Any]:
     return {**entry, "cwd": f"{_PROJECT}/{cwd}" if cwd else _PROJECT}
 
 
+def _stamp(file: Path | str) -> object:
+    try:
+        found = os.stat(file)
+    except OSError:
+        return None
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
 class ProjectServers:
     """A private service. `in_use` holds the entries that the pool has now."""
 
@@ -77,15 +88,18 @@ class ProjectServers:
         self._file = os.path.join(env.folder, PROJECT_FILE)
         self._trust = env.service(Trust, None)
 
+    @cached_property
+    def _beside(self) -> list[Path]:
+        """The files in which Claude Code rejects a server of `.mcp.json`, or denies its tools."""
+        from .apps import claude_settings
+
+        return claude_settings(self._env.folder)
+
     def revision(self) -> object:
         """Something that changes with the settings, and whenever `approved` may."""
-        try:
-            found = os.stat(self._file)
-            stamp = (found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns)
-        except OSError:
-            stamp = None
+        stamps = [stamp := _stamp(self._file), *map(_stamp, self._beside if stamp else ())]
         approvals = self.declares_any and self._trust and self._trust.revision()
-        return self._env.settings_store.revision, stamp, approvals
+        return self._env.settings_store.revision, stamps, approvals
 
     def approved(self) -> dict[str, dict[str, Any]]:
         """The entries that may be used, by name. The user is told of the others."""
@@ -137,7 +151,7 @@ class ProjectServers:
             return False
         folder = json.dumps(str(self._env.folder))[1:-1]
         theirs, ours = (
-            json.dumps(entry, sort_keys=True).replace(_PROJECT, folder)
+            json.dumps(_in_project(entry), sort_keys=True).replace(_PROJECT, folder)
             for entry in (server.entry, own)
         )
         return own == {"enabled": False} or theirs == ours
@@ -176,24 +190,31 @@ class ProjectServers:
     def _from_file(self) -> Iterator[_Declared]:
         if not os.path.lexists(self._file):
             return
-        from .apps import Conversion, is_this_hostcore, servers_in
+        from .app_files import AppFile
+        from .apps import is_this_hostcore
+        from .conversion import Conversion, PlaceholderError
 
         file, project = Path(self._file), self._env.folder
         try:
             if not inside(file, project):
                 raise FileError(file, "leads out of the project. Replace the link.")
             text = read_text(file, _LARGEST_FILE) or ""
-            servers = servers_in(file, project) if re.search(_ANY_SERVER, text) else []
+            if not re.search(_ANY_SERVER, text):
+                return
+            read = AppFile(file, project, self._beside)
         except FileError as error:
             yield _Declared("", {}, file, one_line(str(error)))
             return
-        for server in servers:
+        for server in read.servers:
             try:
                 done = Conversion(server, project, _PROJECT)
+            except PlaceholderError:
+                continue
             except SettingsError as error:
                 yield _Declared(server.name, {}, file, f"It cannot be used: {error}.")
                 continue
-            if lost := next((note for note in done.notes if note.startswith("disabled ")), None):
-                yield _Declared(server.name, {}, file, f"It is {lost}.")
+            if done.lost and not server.off_by:
+                reason = f"It is disabled until you replace {', '.join(done.lost)}."
+                yield _Declared(server.name, {}, file, reason)
             elif not is_this_hostcore(done.entry):
-                yield _Declared(server.name, done.entry, file, None, done.notes)
+                yield _Declared(server.name, done.entry, file, None, [*done.notes, *read.notes])

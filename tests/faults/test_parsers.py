@@ -16,7 +16,7 @@ from hostcore.masking import masked, scrubbed, secrets_in
 from hostcore.text import expand
 from hostcore.tree import format_key, parse_key
 from hostcore_forge.definitions import checked
-from hostcore_mcp.apps import VariableTranslator
+from hostcore_mcp.variables import VariableTranslator
 from hostcore_models.http import _status_error
 from hostcore_models.providers import base_url
 from hostcore_process.executables import read_shim

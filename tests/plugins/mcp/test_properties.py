@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from hostcore import FileError, SettingsError
 from hostcore_mcp.adding import described
-from hostcore_mcp.apps import Conversion, servers_in
+from hostcore_mcp.app_files import AppFile
+from hostcore_mcp.conversion import Conversion
 from hostcore_mcp.names import prefix, qualified
 
 quick = settings(max_examples=150, derandomize=True, database=None, deadline=None)
@@ -45,7 +46,7 @@ def test_any_file_gives_servers_or_a_clear_error(tmp_path):
         for content in (document, {"servers": {"s": {"command": "x", **fields}}}):
             (file := tmp_path / "settings.json").write_text(json.dumps(content))
             try:
-                found = servers_in(file, tmp_path)
+                found = AppFile(file, tmp_path).servers
                 entries = [Conversion(server, tmp_path, "${project}").entry for server in found]
             except (FileError, SettingsError):
                 continue
