@@ -17,6 +17,8 @@ from hostcore.formats import Document
 from hostcore.text import did_you_mean
 from hostcore_hookspecs.api.layers import TextLayer, text_layers
 
+from .numbering import unfilled, with_numbering
+
 if TYPE_CHECKING:
     from hostcore import Env
 
@@ -53,7 +55,7 @@ def first_line(body: str) -> str:
 def _prompt_from(document: Document, name: str, file: Path, source: str) -> Prompt:
     if not document.body:
         raise FileError(file, "has no text to send. Write some.", document.body_line)
-    return Prompt(
+    prompt = Prompt(
         name,
         document.text("description") or first_line(document.body),
         document.body,
@@ -62,6 +64,7 @@ def _prompt_from(document: Document, name: str, file: Path, source: str) -> Prom
         file,
         source,
     )
+    return with_numbering(prompt, file)
 
 
 def _arguments(document: Document) -> tuple[PromptArgument, ...]:
@@ -108,6 +111,7 @@ class Library:
     def __init__(self, env: Env) -> None:
         self._latest: dict[str, Prompt | FileError] = {}
         self._unread: list[FileError] = []
+        self._empty: list[FileError] = []
         self._depths: dict[str, int] = {}
         for layer in text_layers(env, "prompt"):
             if isinstance(content := layer.content, Prompt):
@@ -129,6 +133,12 @@ class Library:
         """The errors of the files and folders that are left out."""
         return [*self._unread, *(e for e in self._latest.values() if isinstance(e, FileError))]
 
+    @property
+    def notes(self) -> list[FileError]:
+        """What the user should hear of, though no prompt is left out for it."""
+        hinted = (p for p in self._latest.values() if isinstance(p, Prompt) and p.argument_hint)
+        return [*self._empty, *filter(None, map(unfilled, hinted))]
+
     def get(self, name: str) -> Prompt:
         """One prompt, or the error that says why it cannot be had."""
         if (found := self._latest.get(name)) is None:
@@ -139,8 +149,13 @@ class Library:
         return found
 
     def _read_root(self, layer: TextLayer, root: Path, memo: Memo) -> None:
-        size = 0
-        for entry, name in self._files(layer, root):
+        size, faults = 0, len(self._unread)
+        is_new = layer.is_named and os.path.realpath(root) not in self._depths
+        files = list(self._files(layer, root))
+        if is_new and not files and faults == len(self._unread):
+            reason = "holds no prompt. Each is a .md file, other than README.md, and not hidden."
+            self._empty.append(FileError(root, reason))
+        for entry, name in files:
             file = Path(entry)
             try:
                 text = read_markdown(file, layer.within if entry.is_symlink() else None)

@@ -24,6 +24,7 @@ from hostcore_hookspecs.api.layers import Level
 from hostcore_hookspecs.blocking import blocks
 
 from .library import ALL_ARGUMENTS, Library, read_markdown
+from .numbering import NUMBER, numbers_in, unfilled
 
 if TYPE_CHECKING:
     from hostcore import Env, ProjectRequest, ToolContext
@@ -109,6 +110,16 @@ def render(prompt: Prompt, arguments: Mapping[str, str], words: Sequence[str] | 
     names: set[str] = set()
     positions: set[int] = set()
 
+    last = max(numbers_in(prompt.body), default=0) if prompt.numbering == "from-1-rest" else None
+
+    def numbered(number: int, written: str) -> str:
+        start = number if prompt.numbering == "from-0" else number - 1
+        if start < 0 or (prompt.numbering == "from-0" and start >= len(given.positions)):
+            return written
+        end = len(given.positions) if number == last else start + 1
+        positions.update(range(start, end))
+        return " ".join(given.positions[start:end])
+
     def fill(match: re.Match[str]) -> str:
         nonlocal size
         if match["escape"]:
@@ -116,6 +127,8 @@ def render(prompt: Prompt, arguments: Mapping[str, str], words: Sequence[str] | 
         if name := match["name"]:
             names.add(name)
             value = given.values[name]
+        elif match["number"]:
+            value = numbered(int(match["number"]), match[0])
         else:
             positions.add(index := int(match["index"]))
             value = given.positions[index] if index < len(given.positions) else ""
@@ -128,7 +141,9 @@ def render(prompt: Prompt, arguments: Mapping[str, str], words: Sequence[str] | 
 
     known = "|".join(map(re.escape, sorted(given.values, key=len, reverse=True)))
     indexed = rf"{ALL_ARGUMENTS}\[(?P<index>[0-9]{{1,9}})\]"
-    text = re.sub(rf"(?P<escape>\\)?\$(?:{indexed}|(?P<name>{known})(?!\w))", fill, prompt.body)
+    digit = NUMBER if prompt.numbering else "(?P<number>(?!))"
+    pattern = rf"(?P<escape>\\)?\$(?:{indexed}|{digit}|(?P<name>{known})(?!\w))"
+    text = re.sub(pattern, fill, prompt.body)
     return "\n\n".join([text, *given.left_out(names, positions)])
 
 
@@ -227,6 +242,9 @@ def using(
             if context and context.from_model:  # It must not learn where files are.
                 raise FileError(f"The prompt {name!r}", error.reason, error.line) from None
             raise
+        is_meant = prompt.argument_hint or (any(arguments.values()) and "$ARG" not in prompt.body)
+        if is_meant and (note := unfilled(prompt)):
+            env.report(one_line(str(note)))
         yield prompt, lambda text: str(use.result_sync(text))
 
 
@@ -240,6 +258,8 @@ class PromptCatalog:
         library = Library(self._env)
         for problem in library.problems:
             self._leave_out(problem)
+        for note in library.notes:
+            self._env.report(one_line(str(note)))
         return library.all()
 
     def prompt_catalog(self, names: Iterable[str] | None = None) -> str:
@@ -283,4 +303,5 @@ def findings(env: Env) -> list[Finding]:
     system_layers(env, problems.append)
     fix = "It is left out until that file is corrected."
     good = Finding(f"{count(len(library.all()), 'prompt')}.", level="ok")
-    return [Finding(str(problem), fix) for problem in problems] or [good]
+    notes = [Finding(str(note), level="warning") for note in library.notes]
+    return [*([Finding(str(problem), fix) for problem in problems] or [good]), *notes]

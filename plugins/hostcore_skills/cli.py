@@ -16,12 +16,14 @@ import click
 from hostcore import FileError, NotFoundError, Skill, threads
 from hostcore.cli import CatalogGroup, Listing, Output, env_command
 from hostcore.formats import Document
-from hostcore.text import count, did_you_mean, one_line
+from hostcore.paths import absolute
+from hostcore.text import count, one_line
 from hostcore_hookspecs.api.devkit import SettingsAdvice
 from hostcore_hookspecs.api.layers import Level, TextLayer
 
-from .discovery import SKILL_FILE, Definition, Resources, Scan, layers_of, read_document
+from .discovery import SKILL_FILE, Definition, Scan, layers_of, read_document
 from .library import Library
+from .resources import Resources
 from .service import Reader
 
 if TYPE_CHECKING:
@@ -33,17 +35,12 @@ ADVISED_LINES = 500
 _LONGEST = {"name": 64, "description": 1024, "compatibility": 500}
 _FIELDS = (*_LONGEST, "license", "metadata", "allowed-tools")
 _VENDOR_FIELDS = (
-    "agent",
-    "argument-hint",
-    "arguments",
-    "context",
-    "disable-model-invocation",
-    "hooks",
-    "model",
-    "user-invocable",
+    *("agent", "argument-hint", "arguments", "background", "context", "disable-model-invocation"),
+    *("disallowed-tools", "effort", "hooks", "model", "paths", "shell", "user-invocable"),
+    "when_to_use",
 )
 _CODE = r"(?ms)^ *```.*?(?:^ *```|\Z)|`[^`\n]*`"
-_LINK = r"\]\((?![a-zA-Z][\w+.-]*:|[#/<])([^\s()#?{}]++)[^\s()]*+\)"
+_LINK = r"\]\((?![a-zA-Z][\w+.-]*:|[#/<$])([^\s()#?{}]++)[^\s()]*+\)"
 
 
 class Remark(NamedTuple):
@@ -62,7 +59,9 @@ def lint(env: Env, folders: Sequence[Path] = ()) -> tuple[int, list[Remark]]:
 
     Those are layered over the Env's skills, so that they can include them.
     """
-    given = [TextLayer(str(folder), folder, level=Level.PROJECT) for folder in folders]
+    given = [
+        TextLayer(str(folder), folder, level=Level.PROJECT, is_named=True) for folder in folders
+    ]
     own = Scan(env, given or layers_of(env))
     checked = list(own)
     files = {os.path.realpath(d.skill.file) for d in checked if d.skill.file} if given else ()
@@ -75,6 +74,7 @@ def lint(env: Env, folders: Sequence[Path] = ()) -> tuple[int, list[Remark]]:
     library.includes.approves = lambda _: True  # A lint gives out no text, and checks every range.
     allowed = set(library.definitions)
     remarks = [_remark(None, "error", problem) for problem in own.problems]
+    remarks += (_remark(None, "error" if given else "warning", note) for note in own.notes)
     for definition in checked:
         if definition in allowed:
             remarks += _remarks(library, definition)
@@ -91,17 +91,19 @@ def _remark(skill: Skill | None, level: Literal["error", "warning"], fault: File
 
 
 def _remarks(library: Library, definition: Definition) -> Iterator[Remark]:
-    skill, earlier = definition.skill, definition.previous
+    skill, namesake = definition.skill, definition.namesake
     if library.composer.body(definition) is None:
         yield _remark(skill, "error", library.composer.errors[definition])
     if definition.error or not skill.file or not skill.front_matter:
         return
     document = read_document(skill.file)
     errors = [*_file_errors(skill.file, document), *_field_errors(document)]
-    if earlier and earlier.skill.file and earlier.skill.file.parents[1] == skill.file.parents[1]:
-        errors.append(document.fault("name", f"has the name of {earlier.place}. Rename one."))
+    advice = [*_advice(skill.file, document), *_dead_links(library, definition, document)]
+    if namesake:
+        reason = f"has the name of {namesake.place}, and is {skill.name!r} here. Rename one."
+        is_beside = Path(namesake.place).parents[1] == skill.file.parents[1]
+        (errors if is_beside else advice).append(document.fault("name", reason))
     yield from (_remark(skill, "error", fault) for fault in errors)
-    advice = [*_advice(skill.file, document), *_dead_links(definition, document)]
     yield from (_remark(skill, "warning", fault) for fault in advice)
 
 
@@ -134,24 +136,37 @@ def _file_errors(file: Path, document: Document) -> Iterator[FileError]:
 def _field_errors(document: Document) -> Iterator[FileError]:
     for key, value in document.fields.items():
         if key == "metadata":
-            if not isinstance(value, dict) or any(
-                isinstance(v, dict | list) for v in value.values()
-            ):
-                yield document.fault(key, "has metadata that is not text by name. Flatten it.")
-        elif key in _FIELDS:
+            if not isinstance(value, dict):
+                yield document.fault(key, "has metadata that is not a mapping. Give names to it.")
+        elif key in _LONGEST or key == "license":
             if isinstance(value, dict | list):
                 yield document.fault(key, f"gives a collection as {key}. Write one quoted text.")
             elif key in _LONGEST and (size := len(document.text(key))) > _LONGEST[key]:
                 reason = f"has a {key} of {size:,} characters. Shorten it to {_LONGEST[key]:,}."
                 yield document.fault(key, reason)
-        elif key not in _VENDOR_FIELDS:
-            hint = did_you_mean(key, (*_FIELDS, *_VENDOR_FIELDS)) or " Move it under `metadata`."
-            yield document.fault(key, f"has the unknown field {key!r}.{hint}")
+        elif meant := _misspelt(key):
+            yield document.fault(key, f"has the unknown field {key!r}. Did you mean {meant!r}?")
+
+
+def _misspelt(key: str) -> str | None:
+    """The field of the specification that `key` was meant to be, and so does not act as."""
+    from difflib import get_close_matches
+
+    is_known = key in _FIELDS or key in _VENDOR_FIELDS
+    return None if is_known else next(iter(get_close_matches(key[:99], _FIELDS, 1, 0.85)), None)
 
 
 def _advice(file: Path, document: Document) -> Iterator[FileError]:
-    for key in (key for key in document.fields if key in _VENDOR_FIELDS):
-        yield document.fault(key, f"has {key}, which is not in the Agent Skills specification.")
+    for key, value in document.fields.items():
+        inner = value.values() if key == "metadata" and isinstance(value, dict) else ()
+        if key not in _FIELDS and not _misspelt(key):
+            reason = f"has {key}, which is not in the Agent Skills specification."
+            is_known = key in _VENDOR_FIELDS
+            yield document.fault(key, reason if is_known else f"{reason} Move it under `metadata`.")
+        elif key == "allowed-tools" and isinstance(value, dict | list):
+            yield document.fault(key, f"has {key} as a list, where the specification has one text.")
+        elif any(isinstance(item, dict | list) for item in inner):
+            yield document.fault(key, "has nested metadata, where the specification has only text.")
     if dropped := document.comment("description"):
         reason = f"loses {dropped!r} from its description in other agents, as a comment. Quote it."
         yield document.fault("description", reason)
@@ -164,17 +179,19 @@ def _advice(file: Path, document: Document) -> Iterator[FileError]:
         yield FileError(file, reason, document.body_line + ADVISED_LINES)
 
 
-def _dead_links(definition: Definition, document: Document) -> Iterator[FileError]:
+def _dead_links(
+    library: Library, definition: Definition, document: Document
+) -> Iterator[FileError]:
     folders = [folder for layer in definition.layers() for folder in layer.directories]
     prose = re.sub(_CODE, lambda code: "\n" * code[0].count("\n"), document.body)
     for number, line in enumerate(prose.split("\n"), document.body_line):
         for link in map(unquote, re.findall(_LINK, line)):
-            if os.path.normpath(link).split(os.sep)[0] == "..":
-                reason = (
-                    f"links to {link}, outside its folder, where no model can read. Move it in."
-                )
+            files = [folder / link for folder in folders if os.path.exists(folder / link)]
+            is_outside = os.path.normpath(link).split(os.sep)[0] == ".."
+            if is_outside and not any(map(library.holders, files)):
+                reason = f"links to {link}, outside any skill, where no model can read. Move it in."
                 yield FileError(definition.place, reason, number)
-            elif not any(os.path.exists(folder / link) for folder in folders):
+            elif not files:
                 reason = (
                     f"links to {link}, which does not exist. Add the file, or correct the link."
                 )
@@ -237,18 +254,21 @@ async def show(env: Env, name: str, resource: str | None) -> Output:
 
 
 @skills.command()
-@click.argument("paths", nargs=-1, type=click.Path(exists=True, path_type=Path))
+@click.argument("paths", nargs=-1, type=click.Path())
 @env_command
-def check(env: Env, paths: tuple[Path, ...]) -> Output:
+def check(env: Env, paths: tuple[str, ...]) -> Output:
     """Lint every skill, or those at PATHS.
 
     A path is a skill's folder, its SKILL.md, or a folder of skills. Exits with 1 if one breaks the
     Agent Skills rules.
     """
-    folders = [Path(os.path.abspath(path if path.is_dir() else path.parent)) for path in paths]
+    places = list(map(absolute, paths))
+    if missing := [place for place in places if not place.exists()]:
+        raise click.BadParameter(f"{missing[0]} does not exist.", param_hint="PATHS")
+    folders = [place if place.is_dir() else place.parent for place in places]
     checked, remarks = lint(env, folders)
-    if paths and not checked and not remarks:
-        raise NotFoundError(f"{', '.join(map(str, paths))}: no SKILL.md. Give a skill's folder.")
+    if paths and not checked and remarks:
+        raise NotFoundError(" ".join(f"{remark.file}: {remark.message}" for remark in remarks))
     errors = sum(remark.level == "error" for remark in remarks)
     here = os.path.join(os.getcwd(), "")
     lines = (

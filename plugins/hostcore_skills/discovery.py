@@ -1,21 +1,19 @@
-"""Skills on disk: finding each SKILL.md layer by layer, reading it, and the files beside it."""
+"""Skills on disk: finding each SKILL.md layer by layer, and reading it."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
 from operator import attrgetter
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from unicodedata import normalize
 from zlib import crc32
 
-from hostcore import FileError, NotFoundError, Skill, SkillError, __version__
+from hostcore import FileError, Skill, SkillError, __version__
 from hostcore.files import CacheFile, Memo, inside, read_text
 from hostcore.formats import Document
-from hostcore.text import did_you_mean
 from hostcore_hookspecs.api.layers import Level, TextLayer, text_layers
 
 if TYPE_CHECKING:
@@ -25,23 +23,28 @@ if TYPE_CHECKING:
 SKILL_FILE = "SKILL.md"
 MAX_FILE_BYTES = 1024 * 1024
 MAX_ROOT_CHARACTERS = 256_000_000
-MAX_LEVELS = 4
+MAX_LEVELS = 6
 MAX_OTHER_FOLDERS = 2000
-MAX_LISTED = 10_000
 MAX_CACHED = 100_000
 LEAVES_PROJECT = "is a link that leaves the project. Copy its content into the project."
 
 _HIDING_KEY = re.compile(r"disabled?[\W_]?model[\W_]?invo[ck]ations?", re.IGNORECASE)
 _FALSE = ("false", "no", "n", "off", "0", "none", "")
+# Hidden folders in which collections keep skills: their own groups, and those for an agent.
+_GROUPS = (".curated", ".experimental", ".system")
+_AGENTS_FOLDERS = (".agents", ".claude", ".codex", ".cursor", ".gemini", ".github", ".opencode")
+# A SKILL.md in one of these is a sample.
+_RESOURCE_FOLDERS = r"(asset|example|fixture|reference|script|template|test)s?"
 
 
 class Definition:
     """One layer's definition of a name: a `skill` that is not composed yet, or an `error`.
 
-    `names` are all that a deny rule may know it by, and `previous` is what it replaces.
+    `names` are all that a deny rule may know it by, and `previous` is what it replaces. `root` is
+    the folder whose search found it, and `namesake` one from there that took its name.
     """
 
-    __slots__ = ("body_line", "error", "level", "names", "previous", "skill")
+    __slots__ = ("body_line", "error", "level", "names", "namesake", "previous", "root", "skill")
 
     def __init__(
         self,
@@ -57,6 +60,8 @@ class Definition:
         self.body_line = body_line
         self.error = SkillError(error.path, error.reason, error.line) if error else None
         self.previous: Definition | None = None
+        self.namesake: Definition | None = None
+        self.root: str | None = None
 
     @property
     def place(self) -> Path | str:
@@ -147,14 +152,19 @@ class FrontMatterCache:
 
 
 class Scan:
-    """One pass over the layers. A folder that two of them reach counts in the first."""
+    """One pass over the layers. A folder that two of them reach counts in the first.
+
+    `notes` say why a folder gave no skill.
+    """
 
     def __init__(self, env: Env, layers: Iterable[TextLayer]) -> None:
         self.problems: list[FileError] = []
+        self.notes: list[FileError] = []
         self._cache = env.service(FrontMatterCache)
         self._layers = layers
         self._depths: dict[str, int] = {}
         self._folders_left = 0
+        self._has_repeats = False
 
     def __iter__(self) -> Iterator[Definition]:
         for layer in self._layers:
@@ -171,6 +181,8 @@ class Scan:
 
     def _root(self, layer: TextLayer, root: str, memo: Memo) -> Iterator[Definition]:
         self._folders_left, size = MAX_OTHER_FOLDERS, 0
+        is_silent, problems = True, len(self.problems)
+        self._has_repeats = False
         for file, real_name, level in self._files(layer, root):
             if level > MAX_LEVELS:
                 reason = f"lies over {MAX_LEVELS} folders deep. Move its folder up."
@@ -181,7 +193,13 @@ class Scan:
                 reason = f"holds over {MAX_ROOT_CHARACTERS:,} characters of skills. Remove some."
                 self.problems.append(SkillError(root, f"{reason} The rest were not read."))
                 return
+            definition.root, is_silent = root, False
             yield definition
+        if is_silent and problems == len(self.problems) and not self._has_repeats:
+            from .empty import why_empty
+
+            if reason := why_empty(root, layer.is_named):
+                self.notes.append(SkillError(root, f"holds no skill: {reason}"))
 
     def _files(self, layer: TextLayer, root: str) -> Iterator[tuple[str, str, int]]:
         """Each skill's file, its folder's real name and its depth, the shallowest first."""
@@ -189,6 +207,7 @@ class Scan:
         for folder, real, level, is_link in folders:
             # One that lay too deep gets another chance where it lies higher.
             if real in self._depths and self._depths[real] <= max(level, MAX_LEVELS):
+                self._has_repeats = True
                 continue
             if is_link and layer.within and not inside(real, layer.within):
                 self.problems.append(SkillError(folder, LEAVES_PROJECT))
@@ -198,19 +217,27 @@ class Scan:
             may_be_skill = level > 0 or os.path.basename(folder) != "skills"
             if may_be_skill and os.access(usual := f"{folder}/{SKILL_FILE}", os.F_OK):
                 yield usual, os.path.basename(real), level
-                continue
-            entries = self._entries(layer, folder)
-            if file := next((e.path for e in entries if e.name.lower() == "skill.md"), None):
-                if may_be_skill:
-                    yield file, os.path.basename(real), level
+                # A repository may be a skill at its top, and have more below.
+                if level and not os.access(f"{folder}/.git", os.F_OK):
                     continue
-                reason = "lies outside any skill's folder. Move it into one named after the skill."
-                self.problems.append(SkillError(file, reason))
+                inner_entries = self._entries(layer, folder)
+                entries = [e for e in inner_entries if not re.fullmatch(_RESOURCE_FOLDERS, e.name)]
+            else:
+                entries = self._entries(layer, folder)
+                if file := next((e.path for e in entries if e.name.lower() == "skill.md"), None):
+                    if may_be_skill:
+                        yield file, os.path.basename(real), level
+                        continue
+                    reason = "lies outside any skill's folder. Move it into one named after it."
+                    self.problems.append(SkillError(file, reason))
             for entry in entries:
                 is_link = entry.is_symlink()
                 if os.path.isdir(entry) if is_link else entry.is_dir():
                     inner = os.path.realpath(entry) if is_link else f"{real}{os.sep}{entry.name}"
                     folders.append((entry.path, inner, level + 1, is_link))
+                elif is_link and not (level or os.path.exists(entry)):
+                    reason = "is a link to nothing. Correct or remove it."
+                    self.notes.append(SkillError(entry.path, reason))
 
     def _entries(self, layer: TextLayer, folder: str) -> list[os.DirEntry[str]]:
         self._folders_left -= 1
@@ -224,69 +251,16 @@ class Scan:
             return []
         try:
             with os.scandir(folder) as found:
-                return sorted((e for e in found if not is_skipped(e.name)), key=attrgetter("name"))
+                entries = sorted(found, key=attrgetter("name"))
         except OSError as error:
             reason = f"cannot be read ({error.strerror}). Check its access."
             self.problems.append(SkillError(folder, reason))
             return []
-
-
-class Resources:
-    """The files in a skill's folders, by relative path. None of its errors names a folder."""
-
-    def __init__(self, env: Env, skill: Skill) -> None:
-        self._policy = env.policy
-        self._name = skill.name
-        self._roots = [Path(os.path.realpath(folder)) for folder in skill.directories]
-        self._denied: dict[Path, bool] = {}
-
-    def paths(self) -> list[str]:
-        """Every file's path, sorted."""
-        found = (islice(self._walk(root), MAX_LISTED) for root in self._roots)
-        return sorted({path for paths in found for path in paths})
-
-    def read(self, path: str) -> str:
-        """A file's text, from the last layer that has it."""
-        for root in reversed(self._roots):
-            if file := self._file(root, path):
-                try:
-                    text = read_text(file, MAX_FILE_BYTES)
-                except FileError as error:
-                    place = f"{path} of the skill {self._name!r}"
-                    raise SkillError(place, error.reason, error.line) from None
-                if text is not None:
-                    return text
-        hint = did_you_mean(path, self.paths()) or " Give a path from its list of files."
-        raise NotFoundError(f"The skill {self._name!r} has no file {path!r}.{hint}")
-
-    def _walk(self, root: Path) -> Iterator[str]:
-        for folder, folders, names in islice(os.walk(root), MAX_LISTED):
-            folders[:] = sorted(name for name in folders if not is_skipped(name))
-            above = Path(folder).relative_to(root)
-            paths = ((above / name).as_posix() for name in sorted(names))
-            yield from (path for path in paths if self._file(root, path))
-
-    def _file(self, root: Path, path: str) -> Path | None:
-        """The real file at `path`, if it is a resource. Hidden files are not: they hold keys."""
-        if "\0" in path or PurePath(path).anchor or ".." in PurePath(path).parts:
-            return None
-        if not os.path.isfile(root / path):
-            return None
-        file = Path(os.path.realpath(root / path))
-        if not file.is_relative_to(root):
-            return None
-        inner = file.relative_to(root)
-        if any(map(is_skipped, inner.parts)) or str(inner).lower() == SKILL_FILE.lower():
-            return None
-        return None if any(self._is_denied(root / up) for up in inner.parents[:-1]) else file
-
-    def _is_denied(self, folder: Path) -> bool:
-        """Whether a folder inside this skill is itself a skill, and a denied one."""
-        if folder not in self._denied:
-            files = (folder / name for name in (SKILL_FILE, SKILL_FILE.lower()))
-            self._denied[folder] = any(
-                self._policy.denial("skill", *read_definition(f, TextLayer("", f, folder)).names)
-                for f in files
-                if os.path.lexists(f)
-            )
-        return self._denied[folder]
+        hidden = [entry for entry in entries if is_skipped(entry.name)]
+        # Beside a `skills/`, an agent's folder holds copies of those, or the authors' own aids.
+        has_own = hidden and os.path.isdir(f"{folder}/skills")
+        searched = _GROUPS if has_own else (*_GROUPS, *_AGENTS_FOLDERS)
+        skipped = {entry.name for entry in hidden}.difference(searched)
+        if os.path.basename(folder) in _AGENTS_FOLDERS and folder != str(layer.content):
+            return [entry for entry in entries if entry.name == "skills"]
+        return [entry for entry in entries if entry.name not in skipped]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import islice
@@ -180,6 +181,27 @@ class Composer:
         return " -> ".join([start.skill.name, *gap, *names, start.skill.name])
 
 
+def _with_distinct_names(definitions: list[Definition]) -> list[Definition]:
+    """Of one folder's skills that share a name, one keeps it, and each other gets its group's."""
+    namesakes: dict[tuple[str | None, str], list[Definition]] = {}
+    for each in definitions:
+        namesakes.setdefault((each.root, each.skill.name), []).append(each)
+    for (root, name), same in list(namesakes.items()):
+        if not (root and same[1:]):
+            continue
+        folders = {each: Path(each.place).parent.relative_to(root) for each in same}
+        keeper = max(reversed(same), key=lambda each: folders[each].name == name)
+        for each in (each for each in same if each is not keeper):
+            parts = folders[each].parts
+            group = next((part for part in parts[::-1] if part not in ("skills", name)), "top")
+            if (root, new := f"{group.lstrip('.')}:{name}") in namesakes:
+                new = ":".join([*parts, name])
+            namesakes[root, new] = [each]
+            each.skill, each.namesake = each.skill._replace(name=new), keeper
+            each.names.add(new)
+    return definitions
+
+
 class Library:
     """The skills of one scan. A denied one is set aside, so nothing can include or read it."""
 
@@ -189,7 +211,8 @@ class Library:
         self._policy = env.policy
         self.denied: dict[str, Definition] = {}
         self._scan = Scan(env, layers_of(env))
-        for definition in self._scan if definitions is None else definitions:
+        found = list(self._scan if definitions is None else definitions)
+        for definition in _with_distinct_names(found):
             name = definition.skill.name
             if self._policy.denial("skill", *definition.names):
                 self.denied[name] = definition
@@ -209,6 +232,29 @@ class Library:
     def problems(self) -> list[FileError]:
         """What the scan could not read, and the skills asked for so far that failed."""
         return [*self._scan.problems, *self.composer.errors.values()]
+
+    @property
+    def notes(self) -> list[FileError]:
+        """What the user should hear of, though no skill is left out for it."""
+        renamed = [
+            SkillError(
+                d.place, f"has the name of {d.namesake.place}, and is {d.skill.name!r} here."
+            )
+            for d in self.definitions
+            if d.namesake
+        ]
+        return [*self._scan.notes, *renamed]
+
+    def holders(self, file: Path) -> list[tuple[str, str]]:
+        """The skills in whose folders `file` really lies, innermost first, with its path there."""
+        real = Path(os.path.realpath(file))
+        found = [
+            (name, real.relative_to(root).as_posix())
+            for name, latest in self.latest.items()
+            for folder in self.includes.directories(latest)
+            if real.is_relative_to(root := os.path.realpath(folder))
+        ]
+        return sorted(found, key=lambda holder: len(holder[1]))
 
     def get(self, name: str, offered: Callable[[Skill], bool] | None = None) -> Skill:
         """One skill, or the error that says why not. One that is not `offered` seems unknown."""

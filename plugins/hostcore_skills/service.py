@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
@@ -21,17 +22,21 @@ from hostcore import (
 from hostcore.catalogs import markdown_catalog
 from hostcore.text import count, one_line
 from hostcore_hookspecs.api.layers import Level
+from hostcore_hookspecs.api.skills import SkillImage
 from hostcore_hookspecs.blocking import blocks
 
-from .discovery import Definition, Resources, Scan, layers_of
+from .discovery import SKILL_FILE, Definition, Scan, layers_of
 from .library import Library
 from .placeholders import placeholders
+from .resources import Resources, image_type
 
 if TYPE_CHECKING:
     from hostcore import Env, ProjectRequest, ToolContext
 
 
 _NOTED = 3
+# How instructions name their own folder.
+_OWN_FOLDER = r"^(\$\{?CLAUDE_SKILL_DIR\}?|\{baseDir\})/"
 _PUBLISHED = "published_skills"
 
 
@@ -119,8 +124,32 @@ class Reader:
 
         `included` is the definition that a text includes, which need not be the latest.
         """
+        return str(self._use(name, path, included, is_image=False))
+
+    def content(self, name: str, path: str | None) -> str | SkillImage:
+        """As `text`, or an image. Filters see a line in an image's place, and may replace it."""
+        result: str | SkillImage = self._use(name, path, None, is_image=True)
+        return result
+
+    def located(self, name: str, path: str) -> tuple[str, str | None]:
+        """The skill and path that a link stands for, which may lead into another skill."""
+        if "\0" in path or not self.has(name) or Resources(self._env, self.skill(name)).find(path):
+            return name, path
+        link = re.sub(_OWN_FOLDER, "", path.replace("\\", "/")).partition("#")[0]
+        folders = () if os.path.isabs(link) or link == SKILL_FILE else self.skill(name).directories
+        for folder in reversed(folders):
+            # `..` from a linked folder may mean beside the link, or beside what it leads to.
+            for file in (folder / link, Path(os.path.normpath(folder / link))):
+                for holder, inner in self.library.holders(file)[:1]:
+                    if os.path.isfile(file) and self.has(holder):
+                        return holder, None if inner == SKILL_FILE else inner
+        return name, path
+
+    def _use(self, name: str, path: str | None, included: Definition | None, is_image: bool) -> Any:
         from hostcore import Uses
 
+        if isinstance(path, str):
+            name, path = self.located(name, path)
         args = None if path is None else {"path": path}
         with self._env.service(Uses).begin("skill", name, args, self._context) as use:
             if not (isinstance(name, str) and isinstance(path, str | None)):
@@ -132,13 +161,18 @@ class Reader:
             try:
                 skill = self.library.composed(included) if included else self.skill(name)
                 subject = f"The file {path!r}"
-                text = skill.body if path is None else Resources(self._env, skill).read(path)
+                image, kind = None, image_type(path)
+                if path and kind and is_image:
+                    image, text = Resources(self._env, skill).image(path), f"[image {kind} {path}]"
+                else:
+                    text = skill.body if path is None else Resources(self._env, skill).read(path)
             except SkillError as error:
                 # Reworded inside the use, so that the filters see what the model will.
                 if self._for_model:
                     raise HostcoreError(f"{subject} {error.reason}") from None
                 raise
-            return str(use.result_sync(text))
+            filtered = str(use.result_sync(text))
+            return SkillImage(image, str(kind)) if image and filtered == text else filtered
 
 
 class ModelAccess:
@@ -151,10 +185,18 @@ class ModelAccess:
         self._env = env
 
     def skill_named(self, tool: str, args: Mapping[str, Any]) -> str | None:
-        return str(args["name"]) if tool in self.tools and args.get("name") else None
+        if tool not in self.tools or not args.get("name"):
+            return None
+        name, path = str(args["name"]), args.get("path")
+        if tool == self.load_tool or not isinstance(path, str):
+            return name
+        return Reader(self._env, for_model=True).located(name, path)[0]
 
     def read(self, name: str, path: str | None, context: ToolContext) -> str:
         return Reader(self._env, context, for_model=True).text(name, path)
+
+    def content(self, name: str, path: str | None, context: ToolContext) -> str | SkillImage:
+        return Reader(self._env, context, for_model=True).content(name, path)
 
     def requests(self, text: str, file: Path) -> list[ProjectRequest]:
         return Library(self._env).includes.requests(text, file) if any(placeholders(text)) else []
@@ -174,6 +216,8 @@ class SkillCatalog:
         skills = library.all()
         for problem in library.problems:
             self._report(problem)
+        for note in library.notes:
+            self._env.report(one_line(str(note)))
         return skills
 
     def _report(self, problem: HostcoreError, outcome: str = "It is left out.") -> None:
@@ -290,4 +334,5 @@ def findings(env: Env) -> list[Finding]:
     library = Library(env)
     good = Finding(f"{count(len(library.all()), 'skill')}.", level="ok")
     fix = "`hostcore skills check` lists all that is wrong."
-    return [Finding(str(problem), fix) for problem in library.problems] or [good]
+    notes = [Finding(str(note), fix, level="warning") for note in library.notes]
+    return [*([Finding(str(problem), fix) for problem in library.problems] or [good]), *notes]

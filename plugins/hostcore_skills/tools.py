@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from hostcore import HostcoreError, SkillError, ToolContext, ToolFailedError, tool
+from hostcore import HostcoreError, SkillError, ToolContext, ToolFailedError, ToolResult, tool
 from hostcore.text import one_line
 
-from .discovery import Resources, Scan, layers_of
+from .discovery import Scan, layers_of
+from .resources import Resources
 from .service import Reader
 
 if TYPE_CHECKING:
@@ -58,12 +60,16 @@ def skill_load(context: ToolContext, name: str | None = None) -> str:
 
 
 @tool(safe=True, available=any_skill)
-def skill_read(context: ToolContext, name: str, path: str) -> str:
-    """Read a text file that comes with a skill.
+def skill_read(context: ToolContext, name: str, path: str) -> str | ToolResult:
+    """Read a text file or an image that comes with a skill.
 
     Args:
         name: The skill.
-        path: The file, relative to the skill, such as references/api.md.
+        path: The file, relative to the skill, such as references/api.md or ../other/api.md.
     """
     with _as_tool_failure():
-        return Reader(context.env, context, for_model=True).text(name, path)
+        content = Reader(context.env, context, for_model=True).content(name, path)
+    if isinstance(content, str):
+        return content
+    data = b64encode(content.data).decode()
+    return ToolResult([{"type": "image", "data": data, "mimeType": content.mime_type}])

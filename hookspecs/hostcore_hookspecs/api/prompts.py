@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 
 from ..errors import RefusedError
 
@@ -27,7 +27,11 @@ class PromptArgument(NamedTuple):
 
 
 class Prompt(NamedTuple):
-    """A message template that a user invokes by name. The Env fills in `source`, its layer."""
+    """A message template that a user invokes by name. The Env fills in `source`, its layer.
+
+    `numbering` says which word `$1` is: the second (`from-0`), the first (`from-1`), or the first,
+    with the highest number taking all that is left (`from-1-rest`). Without it, `$1` is text.
+    """
 
     name: str
     description: str
@@ -36,6 +40,7 @@ class Prompt(NamedTuple):
     argument_hint: str = ""
     file: Path | None = None
     source: str = ""
+    numbering: Literal["from-0", "from-1", "from-1-rest"] | None = None
 
 
 class PromptMembers(Protocol):

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from .tools import ToolContext
     from .trust import ProjectRequest
 
-__all__ = ["Skill", "SkillAccess", "SkillError", "SkillMembers", "SkillPayload"]
+__all__ = ["Skill", "SkillAccess", "SkillError", "SkillImage", "SkillMembers", "SkillPayload"]
 
 
 class SkillError(FileError):
@@ -44,6 +44,13 @@ class SkillPayload(NamedTuple):
 
     result: str
     system: list[str]
+
+
+class SkillImage(NamedTuple):
+    """An image that comes with a skill."""
+
+    data: bytes
+    mime_type: str
 
 
 class SkillMembers(Protocol):
@@ -105,10 +112,16 @@ class SkillAccess(Protocol):
     """The one of `tools` that loads a skill. A call of it that names none lists them all."""
 
     def skill_named(self, tool: str, args: Mapping[str, Any]) -> str | None:
-        """The skill that a call asks for; None if it names none, or is not of one of `tools`."""
+        """The skill that a call would read, also by a link from the one that it names.
+
+        None if it names none, or is not of one of `tools`.
+        """
 
     def read(self, name: str, path: str | None, context: ToolContext) -> str:
         """A skill's instructions, or its file at `path`, for a model. It blocks as `skill_read`."""
+
+    def content(self, name: str, path: str | None, context: ToolContext) -> str | SkillImage:
+        """As `read`, which refuses an image."""
 
     def requests(self, text: str, file: Path) -> list[ProjectRequest]:
         """The includes in a project's `text` that need approval."""

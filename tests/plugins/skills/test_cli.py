@@ -30,7 +30,6 @@ def test_check_is_stricter_than_loading(sandbox):
         "Upper": ("name: Upper\ndescription: D.", "error", 2, "lowercase"),
         "a--b": ("name: a--b\ndescription: D.", "error", 2, "single hyphens"),
         "moved": ("name: other\ndescription: D.", "error", 2, "in the folder 'moved'"),
-        "twin": ("name: twin\ndescription: D.", "error", 2, "has the name of"),
         "unnamed": ("description: D.", "error", 1, "no name"),
         "long": (f"name: long\ndescription: {'x' * 1025}", "error", 3, "1,025 characters"),
         "colon": ("name: colon\ndescription: a: b", "error", 3, "Quote"),
@@ -41,6 +40,7 @@ def test_check_is_stricter_than_loading(sandbox):
     }
     for folder, (header, *_) in headers.items():
         sandbox.write(f"{PROJECT}/{folder}/SKILL.md", f"---\n{header}\n---\nBody")
+    write_skill(sandbox, "twin")
     write_skill(sandbox, "twin", folder="copy")
     write_skill(sandbox, "links", "[a](https://a.test) `[b](b.md)` [c](SKILL.md#top)\n[d](d.md)")
     write_skill(sandbox, "range", "{{links[9]}}")
@@ -48,11 +48,11 @@ def test_check_is_stricter_than_loading(sandbox):
     remarks = {remark["file"].split("/")[-2]: remark for remark in json.loads(result.stdout)}
     expected = {
         **{folder: rest for folder, (_, *rest) in headers.items()},
-        "copy": ("error", 2, "in the folder 'copy'"),
+        "copy": ("error", 2, "has the name of"),
         "links": ("warning", 6, "d.md"),
         "range": ("error", 5, "bad range"),
     }
-    assert result.returncode == 1 and len(json.loads(result.stdout)) == len(expected)
+    assert result.returncode == 1 and len(json.loads(result.stdout)) == len(expected) + 1
     for folder, (level, line, words) in expected.items():
         assert (remarks[folder]["level"], remarks[folder]["line"]) == (level, line)
         assert words in remarks[folder]["message"]

@@ -72,7 +72,8 @@ async def test_what_a_search_finds(sandbox):
     (sandbox.root / PROJECT / "knot").symlink_to("knot")
     async with sandbox.open(settings={"skills": ["missing"]}) as env:
         assert list(env.skills()) == ["deep", "renamed", "unnamed"]
-        missing, stray = env.problems
+        missing, stray, knot = env.problems
+    assert "knot: is a link to nothing" in knot
     assert "missing, which is not a folder" in missing and "outside any skill's folder" in stray
 
 

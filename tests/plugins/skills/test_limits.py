@@ -40,14 +40,14 @@ async def test_a_malformed_record_fails_its_plugin(sandbox, fields):
 
 
 async def test_a_skill_that_lies_too_deep_is_reported(sandbox):
-    write_skill(sandbox, "deepest", root=f"{PROJECT}/a/b/c")
-    (sandbox.root / PROJECT / "a/b/c/d/e/no/skill").mkdir(parents=True)
+    write_skill(sandbox, "deepest", root=f"{PROJECT}/a/b/c/d/e")
+    (sandbox.root / PROJECT / "a/b/c/d/e/f/g/no/skill").mkdir(parents=True)
     async with sandbox.open() as env:
         assert (list(env.skills()), env.problems) == (["deepest"], [])
-        lost = [write_skill(sandbox, "x", root=f"{PROJECT}/a/b/c/{p}") for p in ("d", "d/e/f/g")]
+        lost = [write_skill(sandbox, "x", root=f"{PROJECT}/a/b/c/d/e/{p}") for p in ("f", "f/g/h")]
         assert list(env.skills()) == ["deepest"]
         for folder, problem in zip(lost, env.problems, strict=True):
-            assert problem.startswith(f"{folder}/SKILL.md: lies over 4 folders deep")
+            assert problem.startswith(f"{folder}/SKILL.md: lies over 6 folders deep")
     assert sandbox.run("skills", "check").returncode == 1
     async with sandbox.open(skill_dirs=[sandbox.root / PROJECT, lost[1].parent]) as env:
         assert env.skills()["x"].directories == (lost[1],)

@@ -67,12 +67,12 @@ async def test_reading_cannot_leave_the_skill(sandbox):
 
 async def test_failures_name_their_cause_and_no_folder(sandbox):
     folder = write_skill(sandbox, "x")
-    (folder / "logo.png").write_bytes(b"\x89PNG")
+    (folder / "old.txt").write_bytes(b"caf\xe9")
     os.truncate(sandbox.write(folder / "huge.txt", ""), 2**36)
     sandbox.write(f"{PROJECT}/bad/SKILL.md", "nothing")
     write_skill(sandbox, "user", "{{bad}}")
     async with sandbox.open(strict=True) as env:
-        assert "UTF-8" in await failure(sandbox, env, "skill_read", name="x", path="logo.png")
+        assert "UTF-8" in await failure(sandbox, env, "skill_read", name="x", path="old.txt")
         assert "limit" in await failure(sandbox, env, "skill_read", name="x", path="huge.txt")
         for args in ({"name": "bad"}, {"name": "user"}, {}):
             assert "no description" in await failure(sandbox, env, "skill_load", **args)
