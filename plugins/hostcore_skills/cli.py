@@ -74,7 +74,7 @@ def lint(env: Env, folders: Sequence[Path] = ()) -> tuple[int, list[Remark]]:
     library.includes.approves = lambda _: True  # A lint gives out no text, and checks every range.
     allowed = set(library.definitions)
     remarks = [_remark(None, "error", problem) for problem in own.problems]
-    remarks += (_remark(None, "error" if given else "warning", note) for note in own.notes)
+    remarks += (_remark(None, "warning", note) for note in own.notes)
     for definition in checked:
         if definition in allowed:
             remarks += _remarks(library, definition)

@@ -198,8 +198,8 @@ class Scan:
         if is_silent and problems == len(self.problems) and not self._has_repeats:
             from .empty import why_empty
 
-            if reason := why_empty(root, layer.is_named):
-                self.notes.append(SkillError(root, f"holds no skill: {reason}"))
+            if cause := why_empty(root, layer.is_named):
+                self.notes.append(SkillError(root, f"holds no skill: {cause}"))
 
     def _files(self, layer: TextLayer, root: str) -> Iterator[tuple[str, str, int]]:
         """Each skill's file, its folder's real name and its depth, the shallowest first."""

@@ -15,7 +15,7 @@ _SHAPE = "Each skill is a folder with a SKILL.md."
 
 def why_empty(root: str, is_named: bool) -> str | None:
     """The likeliest cause, with its fix. None for a usual folder in which nothing seems meant."""
-    files = []
+    files: list[str] = []
     for folder, folders, names in islice(os.walk(root), _MOST_FOLDERS):
         folders[:] = sorted(name for name in folders if name != ".git")
         files += (os.path.relpath(os.path.join(folder, name), root) for name in sorted(names))
