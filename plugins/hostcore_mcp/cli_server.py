@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 __all__ = ["mcp"]
 
-_OFF = {"enabled": False}
+_SWITCHES = ({"enabled": False}, {"disabled": True})
 _scope_option = click.option(
     "--scope",
     type=click.Choice(["user", "local"]),
@@ -123,17 +123,19 @@ def _switch(env: Env, name: str, scope: str | None, is_on: bool) -> Output:
     own = [layer for layer in ("local", "user") if layer in layers]
     target = scope or (own[0] if own else "local" if "project" in layers else "user")
     for layer in own if is_on else ():
-        if layers[layer] == _OFF and scope in (None, layer):  # It only hides another's server.
-            store.unset(key[:2], scope=layer)
+        is_switch = layers[layer] in _SWITCHES  # Then it only hides another's server.
+        if scope in (None, layer) and (is_switch or "disabled" in layers[layer]):
+            store.unset(key[:2] if is_switch else (*key[:2], "disabled"), scope=layer)
     server = pool.current().get(name)
     # A switch alone is no server, and would take the name of the project's.
-    is_defined = any(entry != _OFF for entry in layers_with(env, name).values())
+    is_defined = any(entry not in _SWITCHES for entry in layers_with(env, name).values())
     if server and (not is_on or (is_defined and not server.enabled)):
         store.set(key, is_on, scope=target)
         server = pool.current().get(name)
     if server and server.enabled != is_on:
+        cause = (*key[:2], "disabled") if store.get((*key[:2], "disabled")) else key
         raise SettingsError(
-            f"{name} is still not {word}, since {store.giver(key).label} says otherwise. Change "
+            f"{name} is still not {word}, since {store.giver(cause).label} says otherwise. Change "
             "it there, or leave out --scope."
         )
     if not server:

@@ -58,7 +58,7 @@ class HttpTransport:
         except Exception as error:  # The SDK is stricter about addresses than `urlsplit`.
             wrong = f"{launch.key}.url cannot be used ({described(error)}). Correct it."
             raise SettingsError(launch.masked(wrong)) from None
-        self._headers = {name: value.strip() for name, value in launch.headers.items()}
+        self._headers = launch.headers
         self._status = 0
         self._is_new = True
         self._ending = ""

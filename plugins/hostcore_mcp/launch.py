@@ -14,6 +14,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from hostcore import HostcoreError, McpError, Server, SettingsError, masking
 from hostcore.files import inside
+from hostcore.paths import typed
 from hostcore.tree import format_key
 from hostcore_hookspecs.api.placeholders import check_placeholders
 
@@ -79,6 +80,26 @@ def _may_be_secret(value: str) -> bool:
     return len(value) >= _SHORTEST_SECRET and not is_path
 
 
+def _with_home(value: object) -> object:
+    """A value whose leading `~` or `$HOME` is filled in, as a shell would do it."""
+    if not isinstance(value, str):
+        return value
+    home = r"^(--?[\w-]+=)?(?:~|\$HOME)(?=/|$)"
+    return re.sub(home, lambda found: (found[1] or "") + os.path.expanduser("~"), value)
+
+
+def _arguments(command: str, given: Sequence[object]) -> Iterator[object]:
+    """A shell fills in its own script, and a program that runs elsewhere has another home."""
+    is_elsewhere = Path(command).stem in ("ssh", "wsl", "kubectl")
+    for before, word in pairwise(["", *given]):
+        yield word if is_elsewhere or SHELL_FLAG.fullmatch(str(before)) else _with_home(word)
+
+
+def _variables(given: Mapping[str, object]) -> dict[str, object]:
+    """Without each `NAME: ${NAME:-}` that is not set, which passes on only what is there."""
+    return {n: _with_home(v) for n, v in given.items() if v != f"${{{n}:-}}" or n in os.environ}
+
+
 class Launch:
     """A server's settings with their variables filled in.
 
@@ -93,11 +114,14 @@ class Launch:
         self._filled: dict[str, str] = {}
         env.policy.enforce("mcp", name)
         check_entry(name, entry)
-        self.command = os.path.expanduser(self._text("command", entry.get("command", "")))
-        self.args = [self._text("args", argument) for argument in entry.get("args", ())]
-        self.cwd = os.path.expanduser(self._text("cwd", entry.get("cwd", "")))
+        self.command = typed(self._text("command", entry.get("command", "")))
+        self.args = [self._text("args", a) for a in _arguments(self.command, entry.get("args", ()))]
+        self.cwd = typed(self._text("cwd", entry.get("cwd", "")))
         self.url = self._text("url", entry.get("url", "")).strip()
-        self.variables, self.headers = self._values("env"), self._values("headers")
+        self.variables = self._values("env", _variables(entry.get("env", {})))
+        headers = self._values("headers", entry.get("headers", {})).items()
+        # An empty one stands for an optional key that is not set.
+        self.headers = {name: value.strip() for name, value in headers if value.strip()}
         oauth = entry["oauth"] if isinstance(entry.get("oauth"), dict) else {}
         self.oauth = {
             key: self._text(f"oauth.{key}", value) if isinstance(value, str) else value
@@ -121,9 +145,8 @@ class Launch:
             masking.remember(self._filled[variable], name=key.rpartition(".")[2])
         return self._env.expand(text, f"{self.key}.{key}")
 
-    def _values(self, key: str) -> dict[str, str]:
-        given = self.entry.get(key, {}).items()
-        return {n: self._text(f"{key}.{n}", value) for n, value in given if value is not None}
+    def _values(self, key: str, given: Mapping[str, object]) -> dict[str, str]:
+        return {n: self._text(f"{key}.{n}", v) for n, v in given.items() if v is not None}
 
     def _find_program(self) -> str | None:
         from shutil import which

@@ -37,7 +37,10 @@ _OAUTH = {
 
 KEYS: dict[str, tuple[str, dict[str, Any]]] = {
     "command": ("The program of a local server.", _TEXT),
-    "args": ("Its arguments.", {"type": "array", "items": {"type": ["string", "number"]}}),
+    "args": (
+        "Its arguments.",
+        {"type": "array", "items": {"type": ["string", "number", "boolean"]}},
+    ),
     "env": ("Its variables, beyond the few that every child gets.", _VALUES),
     "cwd": ("Its folder, such as ${project}; by default a neutral one.", _TEXT),
     "ignore_junk": (
@@ -52,6 +55,7 @@ KEYS: dict[str, tuple[str, dict[str, Any]]] = {
         {"enum": ["stdio", "http", "streamable-http", "sse"]},
     ),
     "enabled": ("False keeps the server off.", _FLAG),
+    "disabled": ("True keeps it off too, as other apps write it.", _FLAG),
     "include": ("Globs of the only tools to offer, by the server's own names.", _TEXTS),
     "exclude": ("Globs of tools to leave out.", _TEXTS),
     "trust_hints": ("Take the tools that the server calls read-only to be safe.", _FLAG),
@@ -87,10 +91,14 @@ SETTINGS = [
 
 def entries_in(setting: Mapping[str, Any] | None) -> dict[str, dict[str, Any]]:
     """The servers in a value of `mcp`, less their blank keys, which so have their defaults."""
-    return {
+    entries = {
         name: {key: value for key, value in entry.items() if value is not None}
         for name, entry in (setting or {}).items()
     }
+    for entry in entries.values():
+        if entry.pop("disabled", False):
+            entry["enabled"] = False
+    return entries
 
 
 def transport_of(entry: Mapping[str, Any]) -> str:

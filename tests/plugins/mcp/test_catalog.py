@@ -221,7 +221,7 @@ async def test_deny_mcp_matches_a_url_however_it_is_written(sandbox, rule):
     ("entry", "said"),
     [
         ({}, "needs a command or a url"),
-        ({"command": "x", "disabled": True}, "unknown key 'disabled'"),
+        ({"command": "x", "disable": True}, "unknown key 'disable'"),
         ({"command": "x", "headers": {"a": "b"}}, "headers does not go with a command"),
         ({"command": "x", "cwd": "."}, "must be an absolute path"),
         ({"url": "http://127.0.0.1:9/a\tb"}, "not an http or https address"),

@@ -82,7 +82,8 @@ def test_show_starts_nothing_and_refresh_starts_only_one(sandbox):
 
 
 def test_disable_and_enable_a_server_of_the_users(sandbox):
-    configure(sandbox, s=Fake(sandbox).entry())
+    configure(sandbox, s=Fake(sandbox).entry(disabled=True))
+    assert sandbox.run("mcp", "enable", "s").stdout == "Enabled s.\n"
     assert sandbox.run("mcp", "disable", "s").stdout == "Disabled s.\n"
     assert "hostcore mcp enable s" in sandbox.run("mcp", "refresh", "s").stderr
     assert "already" in sandbox.run("mcp", "disable", "s").stdout
