@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
@@ -37,6 +37,7 @@ from hostcore import (
 from hostcore_hookspecs.uses import UseKind
 
 from .catalog import Selection
+from .roots import Roots
 from .sessions import Client, Session, Sessions
 from .wire import Request, encodable, is_modern
 
@@ -93,7 +94,9 @@ class Caller:
         self.asked: dict[str, PendingRequest] = {}
         self.answers: dict[str, Any] = {}
         self.wakeup = asyncio.Event()
+        self.is_remote = request.request is not None
         self._first = request
+        self._roots: Roots | None = None
         self._client = client
         self._loop = asyncio.get_running_loop()
         self._keys: dict[str, int] = {}
@@ -104,6 +107,14 @@ class Caller:
         peer = self._first.session
         reachable = is_modern(self._first) or peer.can_send_request
         return reachable and getattr(peer.client_capabilities, capability, None) is not None
+
+    async def roots(self) -> Sequence[Mapping[str, Any]] | None:
+        if not self.supports("roots"):
+            return None
+        # From 2026-07-28 a client sends no notice of a change, so each call asks.
+        self._roots = self._roots or Roots()
+        kept = self._client.roots if self._client and not is_modern(self._first) else self._roots
+        return await kept.get(partial(self.request, "roots/list"))
 
     def progress(self, done: float, total: float | None, message: str | None) -> None:
         self._post(lambda to: to.session.report_progress(done, total, encodable(message)))

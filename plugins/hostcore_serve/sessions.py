@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from hostcore import FileError, ToolRefusedError, ToolSessions, files
 from hostcore_hookspecs.api.serve import served_sessions
 
+from .roots import Roots
 from .wire import Request
 
 if TYPE_CHECKING:
@@ -139,6 +140,7 @@ class Client:
         self.session = Session()
         self.log_level = "debug"
         self.subscriptions: set[str] = set()
+        self.roots = Roots()
         self.running_calls = 0
 
 

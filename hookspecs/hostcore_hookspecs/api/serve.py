@@ -43,8 +43,14 @@ class ClientCapabilityError(HostcoreError):
 class McpCaller(Protocol):
     """The client behind a served call: `context.extra["mcp_caller"]`."""
 
+    is_remote: bool
+    """Whether it came over HTTP, and so may be one of many, and not the user."""
+
     def supports(self, capability: str) -> bool:
         """Whether the client can be asked for `elicitation`, `sampling` or `roots`."""
+
+    async def roots(self) -> Sequence[Mapping[str, Any]] | None:
+        """The client's roots, each with a `uri`; None if it offers none."""
 
     def log(self, level: str, data: Any) -> None:
         """Send a log message, if the client wants that level. Any thread may call it."""

@@ -1,0 +1,296 @@
+"""What a server asks of its client, roots and sampling, passed to the client that it is for.
+
+Before 2026-07-28 these belong to a connection and not to a request: a server keeps the roots that
+it is told, and may ask for sampling at any time. So clients that differ get an instance each.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
+from contextvars import Context
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from hostcore import HostcoreError, McpError, Uses
+
+from . import server_pool
+from .errors import NoAnswerError
+from .subscriptions import Subscriptions, is_modern
+
+if TYPE_CHECKING:
+    from mcp.client import Client
+
+    from hostcore import Env, McpCaller, ToolContext
+
+    from .launch import Launch
+    from .server import ManagedServer
+
+_T = TypeVar("_T")
+Roots: TypeAlias = Sequence[Mapping[str, Any]]
+
+MAX_INSTANCES = 32
+IDLE_SECONDS = 1800
+# A server takes in its roots after it has read them, and says nothing when it is done.
+_SETTLE_SECONDS = 0.05
+_SESSIONLESS = "no session"
+_AMBIGUOUS = "Several callers have requests in flight, and any could be meant. Try again."
+
+
+def _caller(context: ToolContext | None) -> McpCaller | None:
+    return context.extra.get("mcp_caller") if context else None
+
+
+def _root(folder: Path) -> dict[str, str]:
+    return {"uri": folder.as_uri(), "name": folder.name}
+
+
+def _named_folders(launch: Launch) -> list[Path]:
+    """The folders to which a filesystem server's arguments confine it. Roots would replace them."""
+    words = [launch.command, *launch.args]
+    program = next((n for n, word in enumerate(words) if "filesystem" in Path(word).name), None)
+    given = [] if program is None else words[program + 1 :]
+    paths = (Path(launch.cwd, os.path.expanduser(word)) for word in given if word[:1] != "-")
+    return [Path(os.path.realpath(path)) for path in paths if path.is_absolute()]
+
+
+def _is_within(root: Mapping[str, Any], folders: list[Path]) -> bool:
+    from urllib.request import url2pathname
+
+    with suppress(OSError, ValueError):
+        uri = root["uri"]
+        if uri.startswith("file:///") and not {*"?#\\"} & {*uri} and uri.isprintable():
+            path = Path(os.path.realpath(url2pathname(uri.removeprefix("file://"))))
+            return any(map(path.is_relative_to, folders))
+    return False
+
+
+class Relay:
+    """One instance of a server, and the further ones that it has started for other clients."""
+
+    def __init__(self, env: Env, server: ManagedServer) -> None:
+        self.subscriptions = Subscriptions(env, server)
+        self._env = env
+        self._server = server
+        self._folders: list[Path] = []
+        self._keeps_roots = self._is_told = self._is_private = self._is_closed = False
+        self._roots: Roots | None = None  # A client's, if this instance does not have the Env's.
+        self._answering = asyncio.Lock()
+        self._settled_at = self._used_at = 0.0
+        self._requests = 0
+        self._others: dict[str, Relay] = {}
+        self._retired: set[Relay] = set()
+        self._sweep: asyncio.TimerHandle | None = None
+
+    async def request(
+        self,
+        send: Callable[[Client], Awaitable[_T]],
+        seconds: float | None,
+        context: ToolContext | None = None,
+    ) -> _T:
+        """Make a request of the instance that is the caller's."""
+        if not (self._keeps_roots or self._server.entry.get("sampling")):
+            return await self._server.request(send, seconds, context)
+        relay, shared = await self.instance(context), self._others.get(_SESSIONLESS)
+        relay._requests += 1
+        try:
+            return await relay._server.request(send, seconds, context)
+        except (asyncio.CancelledError, NoAnswerError):
+            # The work may go on, and its sampling requests would reach the next caller.
+            if shared and self._sampler(context) == _SESSIONLESS:
+                self._retire(_SESSIONLESS, shared)
+            raise
+        finally:
+            relay._requests -= 1
+            relay._used_at = time.monotonic()
+
+    async def instance(self, context: ToolContext | None) -> Relay:
+        """The instance that has the caller's roots, and samples for no other session."""
+        if sampler := self._sampler(context):
+            roots = await self._roots_of(context) if self._keeps_roots else None
+            return await (await self._other(sampler, roots)).instance(context)
+        if not self._keeps_roots:
+            return self
+        roots = await self._roots_of(context)
+        async with self._answering:
+            if (pause := self._settled_at - time.monotonic()) > 0:
+                await asyncio.sleep(pause)
+        if roots == self._roots:
+            return self
+        return await (await self._other(json.dumps(roots), roots)).instance(context)
+
+    def _sampler(self, context: ToolContext | None) -> str | None:
+        """The session that needs an instance of its own for sampling, if this caller's does."""
+        caller, server = _caller(context), self._server
+        if self._is_private or not (context and caller and server.entry.get("sampling")):
+            return None
+        if is_modern(server.cache.listing.protocol):
+            return None
+        if not (caller.is_remote and caller.supports("sampling")):
+            return None
+        from hostcore_hookspecs.api.serve import is_temporary
+
+        return _SESSIONLESS if is_temporary(context.session_id) else context.session_id
+
+    async def _other(self, key: str, roots: Roots | None) -> Relay:
+        if self._is_closed:
+            raise McpError(f"The MCP server {self._server.name!r} was stopped.")
+        if key not in self._others:
+            self._make_room()
+            server = type(self._server)(self._env, self._server.name, self._server.entry)
+            server.withdraw()  # The catalog has the first instance's tools.
+            other = self._others[key] = server.relay
+            other._roots, other._folders, other._is_private = roots, self._folders, True
+            other._keeps_roots = other._is_told = self._keeps_roots
+            self._sweep = self._sweep or self._env.loop.call_later(60, self._stop_idle)
+        other = self._others[key]
+        other._server.entry, other._used_at = self._server.entry, time.monotonic()
+        other._requests += 1
+        try:
+            await other._server.supervisor.connection()
+        finally:
+            other._requests -= 1
+        return other
+
+    @property
+    def _is_idle(self) -> bool:
+        is_used = self._requests or self.subscriptions.any
+        return not is_used and all(other._is_idle for other in self._others.values())
+
+    @property
+    def _last_use(self) -> float:
+        return max([self._used_at, *(other._last_use for other in self._others.values())])
+
+    def _make_room(self) -> None:
+        if len(self._others) < MAX_INSTANCES:
+            return
+        if not (idle := [key for key, other in self._others.items() if other._is_idle]):
+            raise McpError(
+                f"The MCP server {self._server.name!r} is busy for {MAX_INSTANCES} other clients, "
+                "each with its own roots or sampling. Try again later."
+            )
+        oldest = min(idle, key=lambda key: self._others[key]._last_use)
+        self._retire(oldest, self._others[oldest])
+
+    def _stop_idle(self) -> None:
+        for key, other in list(self._others.items()):
+            if other._is_idle and other._last_use < time.monotonic() - IDLE_SECONDS:
+                self._retire(key, other)
+        self._sweep = self._env.loop.call_later(60, self._stop_idle) if self._others else None
+
+    def _retire(self, key: str, other: Relay) -> None:
+        """Give an instance no more requests, and stop it once it is idle."""
+
+        async def stop() -> None:
+            while not other._is_idle:
+                await asyncio.sleep(1)
+            await other._server.close()
+            self._retired.discard(other)
+
+        if self._others.get(key) is other and not self._env.closed:
+            self._retired.add(self._others.pop(key))
+            self._env.create_task(stop())
+
+    async def stop_others(self, *, for_good: bool = False) -> None:
+        self._is_closed |= for_good
+        if for_good:
+            self.subscriptions.close()
+        if self._sweep:
+            self._sweep.cancel()
+        others = [*self._others.values(), *self._retired]
+        self._others, self._retired, self._sweep = {}, set(), None
+        await asyncio.gather(*(other._server.close() for other in others))
+
+    async def _default_roots(self) -> Roots:
+        ask = self._env.service(server_pool).ask_roots
+        given = await ask() if ask else None
+        return [*map(_root, self._folders or [self._env.folder])] if given is None else given
+
+    async def _roots_of(self, context: ToolContext | None) -> Roots | None:
+        """A caller's roots, if they are not those that every server of the Env is given."""
+        if not (caller := _caller(context)) or (roots := await caller.roots()) is None:
+            return None
+        if self._folders and caller.is_remote:  # It may narrow what the user chose, never widen it.
+            roots = [root for root in roots if _is_within(root, self._folders)]
+            if not roots:
+                return None
+        return None if roots == await self._default_roots() else roots
+
+    async def roots_changed(self) -> None:
+        """Tell the instances that have asked for the Env's roots to ask again."""
+        from mcp_types import RootsListChangedNotification
+
+        notice = RootsListChangedNotification()
+        if self._keeps_roots and self._roots is None and (live := self._server.supervisor.live):
+            self._settled_at = time.monotonic() + _SETTLE_SECONDS
+            with suppress(HostcoreError):  # It asks anew when it starts again.
+                await live.request(lambda client: client.session.send_notification(notice), 5)
+        for other in list(self._others.values()):
+            await other.roots_changed()
+
+    def callbacks(self, launch: Launch, callers: Callable[[], list[ToolContext]]) -> dict[str, Any]:
+        """The keywords of the SDK's client. `callers` gives those whom a request may be for."""
+        import mcp_types as types
+
+        async def answer(result: Any, work: Any) -> Any:
+            try:
+                # In an empty context: this one is that of whoever had the server started.
+                given = await asyncio.create_task(work, context=Context())
+                return result.model_validate(given)
+            except HostcoreError as error:
+                return types.ErrorData(code=types.INVALID_REQUEST, message=str(error))
+
+        async def list_roots(request: Any) -> Any:
+            work = self._list_roots(callers(), is_modern(request.session.protocol_version))
+            return await answer(types.ListRootsResult, work)
+
+        async def sample(_: object, params: Any) -> Any:
+            asked = params.model_dump(mode="json", by_alias=True, exclude_none=True)
+            return await answer(types.CreateMessageResult, self._sample(callers(), asked))
+
+        self._folders = [] if launch.url else _named_folders(launch)
+        return {
+            "list_roots_callback": list_roots if launch.entry.get("roots", True) else None,
+            "sampling_callback": sample if launch.entry.get("sampling") else None,
+        }
+
+    async def _list_roots(self, callers: list[ToolContext], per_request: bool) -> dict[str, Roots]:
+        if per_request:
+            roots = await self._agreed_roots(callers)
+        else:
+            self._keeps_roots = True
+            async with self._answering:
+                roots = await self._agreed_roots(callers) if callers else self._roots
+                if self._is_told and roots != self._roots:
+                    raise HostcoreError(_AMBIGUOUS)
+                self._roots, self._is_told = roots, True
+                roots = await self._default_roots() if roots is None else roots
+                if not callers:
+                    self._settled_at = time.monotonic() + _SETTLE_SECONDS
+        return {"roots": await self._default_roots() if roots is None else roots}
+
+    async def _agreed_roots(self, callers: list[ToolContext]) -> Roots | None:
+        first, *rest = [await self._roots_of(context) for context in callers] or [None]
+        if any(roots != first for roots in rest):
+            raise HostcoreError(_AMBIGUOUS)
+        return first
+
+    async def _sample(self, callers: list[ToolContext], params: dict[str, Any]) -> dict[str, Any]:
+        """A use of the kind `model`. The filters see the request, which is the server's text."""
+        server, uses = self._server, self._env.service(Uses)
+        is_clear = len({(each.session_id, each.client) for each in callers}) == 1
+        context = callers[-1] if is_clear else uses.plain.changed(from_model=True)
+        async with uses.begin("model", f"sampling/{server.name}", None, context) as use:
+            use.server, use.rule = server.record(), "sampling"
+            if callers and not is_clear:
+                raise HostcoreError(_AMBIGUOUS)
+            if not ((caller := _caller(context)) and caller.supports("sampling")):
+                raise HostcoreError("No client that offers sampling is waiting for this server.")
+            use.rule, use.running = None, True
+            # Other servers' context would reach this one past the filters.
+            params.pop("includeContext", None)
+            return await caller.request("sampling/createMessage", await use.result(params))
