@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -12,6 +12,7 @@ from hostcore import HostcoreError, McpError, McpLoginRequiredError, McpServer, 
 
 from . import server_pool
 from .errors import INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE_NOT_FOUND, BadRequestError
+from .instructions import Instructions
 from .launch import Launch, refuse_loop
 from .server import ManagedServer
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from mcp.client import Client
 
     from hostcore import Env, ToolContext
+
+    from .relay import Roots
 
 _T = TypeVar("_T")
 _REQUEST_SECONDS = 60
@@ -32,6 +35,7 @@ class Members:
     def __init__(self, env: Env) -> None:
         self._env = env
         self._servers = env.service(server_pool)
+        self._instructions = Instructions(env)
 
     def mcp_status(self) -> list[McpServer]:
         return [server.status() for server in self._servers.current().values()]
@@ -53,9 +57,12 @@ class Members:
         from .connection import check_sendable
 
         check_sendable(sent)
-        return await server.request(send, server.entry.get("timeout", _REQUEST_SECONDS), context)
+        seconds = server.entry.get("timeout", _REQUEST_SECONDS)
+        return await server.relay.request(send, seconds, context)
 
-    async def _listed(self, name: str | None, capability: str, kind: str) -> list[dict[str, Any]]:
+    async def _listed(
+        self, name: str | None, capability: str, kind: str, context: ToolContext | None
+    ) -> list[dict[str, Any]]:
         async def of(server: ManagedServer) -> list[dict[str, Any]]:
             if not await server.can_list(capability):
                 return []
@@ -63,7 +70,9 @@ class Members:
 
             try:
                 items, _ = await self._ask(
-                    server, lambda client: every_page(getattr(client, f"list_{kind}"), kind)
+                    server,
+                    lambda client: every_page(getattr(client, f"list_{kind}"), kind),
+                    context,
                 )
             except McpError as error:
                 if error.code == METHOD_NOT_FOUND:
@@ -81,14 +90,20 @@ class Members:
         await server.supervisor.connection()  # Asked for by name, it is waited for.
         return await of(server)
 
-    async def mcp_prompts(self, server: str | None = None) -> list[dict[str, Any]]:
-        return await self._listed(server, "prompts", "prompts")
+    async def mcp_prompts(
+        self, server: str | None = None, context: ToolContext | None = None
+    ) -> list[dict[str, Any]]:
+        return await self._listed(server, "prompts", "prompts", context)
 
-    async def mcp_resources(self, server: str | None = None) -> list[dict[str, Any]]:
-        return await self._listed(server, "resources", "resources")
+    async def mcp_resources(
+        self, server: str | None = None, context: ToolContext | None = None
+    ) -> list[dict[str, Any]]:
+        return await self._listed(server, "resources", "resources", context)
 
-    async def mcp_resource_templates(self, server: str | None = None) -> list[dict[str, Any]]:
-        return await self._listed(server, "resources", "resource_templates")
+    async def mcp_resource_templates(
+        self, server: str | None = None, context: ToolContext | None = None
+    ) -> list[dict[str, Any]]:
+        return await self._listed(server, "resources", "resource_templates", context)
 
     async def mcp_prompt(
         self,
@@ -149,6 +164,36 @@ class Members:
 
             shown: list[dict[str, Any]] = await use.result(list(map(plain, answer.contents)))
             return shown
+
+    async def mcp_subscribe(
+        self,
+        server: str,
+        uri: str,
+        on_update: Callable[[str], object],
+        context: ToolContext | None = None,
+    ) -> Callable[[], None]:
+        args = {"subscribe": True}
+        async with self._env.service(Uses).begin("resource", uri, args, context) as use:
+            asked = self._servers.named(server)
+            use.server = asked.record()
+            await asked.supervisor.connection()
+            from .connection import check_sendable
+
+            check_sendable(uri)
+            return await (await asked.relay.instance(use.context)).subscriptions.add(uri, on_update)
+
+    async def mcp_instructions(
+        self,
+        wanted: Callable[[str, Sequence[str]], bool] | None = None,
+        context: ToolContext | None = None,
+    ) -> str:
+        return await self._instructions.text(wanted, context)
+
+    async def mcp_set_roots(self, ask: Callable[[], Awaitable[Roots | None]] | None) -> None:
+        self._servers.ask_roots = ask
+        for server in self._servers.current().values():
+            if server.supervisor.live:
+                await server.relay.roots_changed()
 
     async def mcp_complete(
         self,
