@@ -36,6 +36,8 @@ from .tools import LEFT_OUT, Listed
 if TYPE_CHECKING:
     from hostcore import Env
 
+    from .relay import Relay
+
 _T = TypeVar("_T")
 _PROBE_SECONDS = 2
 _CLOSING_SECONDS = 3
@@ -86,17 +88,20 @@ class Connection:
         launch: Launch,
         transport: Transport,
         notified: Callable[[Connection, str, dict[str, Any]], None],
+        relay: Relay,
     ) -> None:
         self.launch = launch
         self.transport = transport
         self.protocol: str | None = None
         self.capabilities: list[str] = []
+        self.instructions: str | None = None
         self.ids: list[str] = []
         self.on_failure: Callable[[HostcoreError], None] | None = None
         self._subject = f"The MCP server {launch.name!r}"
         self._notified = notified
         self._env_id = env.service(server_pool).id
         self._requests = Requests()
+        self._callbacks = relay.callbacks(launch, self._requests.candidates)
         self._ready, self._ending = asyncio.Event(), asyncio.Event()
         self._fault: HostcoreError | None = None
         self._has_lost_session = False
@@ -134,6 +139,7 @@ class Connection:
             tolerant(self.transport.streams(self)),
             client_info=Implementation(name="hostcore", version=hostcore.__version__),
             elicitation_callback=self._requests.elicit,
+            **self._callbacks,
             message_handler=self._on_message,
             mode="legacy" if self.transport.is_legacy else "auto",
             # The catalog does both.
@@ -142,6 +148,7 @@ class Connection:
         ) as client:
             self._client, self.protocol = client, client.protocol_version
             self.capabilities = list(plain(client.server_capabilities))
+            self.instructions = client.instructions
             if (info := client.server_info) and info.name == "hostcore":
                 self.ids = info.version.partition("+")[2].split(".")
             if self._env_id in self.ids:
@@ -329,14 +336,14 @@ class Requests:
             _CURRENT.reset(token)
             del self.active[request]
 
-    def _candidates(self) -> list[ToolContext]:
+    def candidates(self) -> list[ToolContext]:
         """Whom a question may be for. Before 2026-07-28, one on a shared stream names nobody."""
         request = _CURRENT.get()
         contexts = [self.active[request]] if request in self.active else self.active.values()
         return [context for context in contexts if context]
 
     async def elicit(self, context: object, params: Any) -> ElicitResult | ErrorData:
-        callers = self._candidates()
+        callers = self.candidates()
         if not any(caller.on_ask for caller in callers):
             return ElicitResult(action="cancel")
         caller = callers[-1]

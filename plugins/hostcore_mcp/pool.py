@@ -17,6 +17,8 @@ from .settings import LAUNCH_KEYS, entries_in
 if TYPE_CHECKING:
     from hostcore import Env, Tool, ToolContext
 
+    from .relay import Roots
+
 
 _T = TypeVar("_T")
 _POLL_SECONDS = 1
@@ -32,6 +34,7 @@ class ServerPool:
     def __init__(self, env: Env) -> None:
         self.id = os.urandom(8).hex()
         self.is_watched = False
+        self.ask_roots: Callable[[], Awaitable[Roots | None]] | None = None
         self._env = env
         self._revision: object = None
         self._project = env.service(project_servers)

@@ -44,6 +44,7 @@ from .errors import (
 )
 from .launch import Launch, target_of
 from .names import prefix
+from .relay import Relay
 from .settings import START_SECONDS, layers_with, transport_of
 from .tools import LEFT_OUT, Declaration, ToolListCache, Toolset
 
@@ -82,6 +83,7 @@ class ManagedServer:
         self.enabled: bool = entry.get("enabled", True)
         self.supervisor = Supervisor(env, self)
         self.cache = ToolListCache(env, name, entry)
+        self.relay = Relay(env, self)
         self._toolset = Toolset(name, self._call)
         self._env = env
         self._loaded: Launch | None = None
@@ -235,6 +237,7 @@ class ManagedServer:
             if self._followed is not connection:
                 self._followed = connection
                 self._env.create_task(self._follow_change(connection))
+        self.relay.subscriptions.notified(method, params)
         payload = {"server": self.name, "method": method, "params": params}
         EVENTS.emit(self._env, "MCP_NOTIFIED", payload)
 
@@ -325,7 +328,7 @@ class ManagedServer:
 
         check_sendable(args, ToolArgumentsError)
         try:
-            answer = await self.request(send, self.entry.get("timeout"), context)
+            answer = await self.relay.request(send, self.entry.get("timeout"), context)
         except McpLoginRequiredError:
             raise
         except NoAnswerError as error:
@@ -422,7 +425,7 @@ class ManagedServer:
 
     async def reset(self) -> None:
         """Stop the server and forget its tools, which depend on who is logged in."""
-        await self.supervisor.stop()
+        await asyncio.gather(self.supervisor.stop(), self.relay.stop_others())
         self.supervisor.reset_backoff()
         self._errors_in_a_row = []
         self.cache.clear()
@@ -435,7 +438,8 @@ class ManagedServer:
         self._publish(None)
 
     async def close(self) -> None:
-        await self.supervisor.stop(for_good=True)
+        stops = self.supervisor.stop, self.relay.stop_others
+        await asyncio.gather(*(stop(for_good=True) for stop in stops))
 
 
 class Supervisor:
@@ -534,7 +538,8 @@ class Supervisor:
             from .http import HttpTransport
 
             transport = HttpTransport(launch, server.tokens, legacy)
-        self._connection = connection = Connection(self._env, launch, transport, server.notified)
+        connection = Connection(self._env, launch, transport, server.notified, server.relay)
+        self._connection = connection
         async with connection.starting(server.start_seconds):
             await server.read_list(connection)
         return connection

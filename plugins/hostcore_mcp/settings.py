@@ -59,6 +59,8 @@ KEYS: dict[str, tuple[str, dict[str, Any]]] = {
     "include": ("Globs of the only tools to offer, by the server's own names.", _TEXTS),
     "exclude": ("Globs of tools to leave out.", _TEXTS),
     "trust_hints": ("Take the tools that the server calls read-only to be safe.", _FLAG),
+    "roots": ("False tells the server of no folders, neither a client's nor the project.", _FLAG),
+    "sampling": ("Let the server use the model of a client of `serve` that offers it.", _FLAG),
     "timeout": ("The seconds that a request may take; by default tool_calls.timeout.", _SECONDS),
     "start_timeout": ("The seconds that starting may take; by default 60.", _SECONDS),
     "cache_seconds": (
@@ -72,7 +74,7 @@ _SECRET_KEYS = ("env", "headers", "oauth")
 _LOCAL_KEYS = ("command", "args", "env", "cwd", "ignore_junk")
 _REMOTE_KEYS = ("url", "headers", "oauth")
 # A change to one of these restarts the server.
-LAUNCH_KEYS = (*_LOCAL_KEYS, *_REMOTE_KEYS, "type")
+LAUNCH_KEYS = (*_LOCAL_KEYS, *_REMOTE_KEYS, "type", "roots", "sampling")
 
 SETTINGS = [
     Setting(

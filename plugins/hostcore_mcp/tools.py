@@ -63,6 +63,7 @@ class CachedList(NamedTuple):
     needs_login: bool = False
     skips: int = 0
     skip_until: float = 0
+    instructions: str | None = None
 
     @property
     def skip_seconds(self) -> float:
@@ -143,6 +144,7 @@ class ToolListCache:
                 connection.capabilities,
                 notes,
             )
+            listing = listing._replace(instructions=connection.instructions)
             # A server that is asked at every listing would be written to disk as often.
             if 0 <= now - before.listed_at < 1 and listing == before._replace(listed_at=now):
                 self.listing = listing

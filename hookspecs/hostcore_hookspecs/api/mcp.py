@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 
 from ..errors import HostcoreError
@@ -68,7 +68,9 @@ class McpMembers(Protocol):
     async def mcp_connect(self, name: str) -> McpServer:
         """Start a server now, whatever its backoff, and list its tools afresh."""
 
-    async def mcp_prompts(self, server: str | None = None) -> list[dict[str, Any]]:
+    async def mcp_prompts(
+        self, server: str | None = None, context: ToolContext | None = None
+    ) -> list[dict[str, Any]]:
         """The servers' prompts, each named `<server>__<prompt>`."""
 
     async def mcp_prompt(
@@ -79,16 +81,51 @@ class McpMembers(Protocol):
     ) -> dict[str, Any]:
         """One prompt's `messages` and `description`. `NotFoundError` if no server has it."""
 
-    async def mcp_resources(self, server: str | None = None) -> list[dict[str, Any]]:
+    async def mcp_resources(
+        self, server: str | None = None, context: ToolContext | None = None
+    ) -> list[dict[str, Any]]:
         """The servers' resources, under their own URIs."""
 
-    async def mcp_resource_templates(self, server: str | None = None) -> list[dict[str, Any]]:
+    async def mcp_resource_templates(
+        self, server: str | None = None, context: ToolContext | None = None
+    ) -> list[dict[str, Any]]:
         """The servers' resource templates."""
 
     async def mcp_resource(
         self, server: str, uri: str, context: ToolContext | None = None
     ) -> list[dict[str, Any]]:
         """A resource's contents, each with `text` or `blob`."""
+
+    async def mcp_subscribe(
+        self,
+        server: str,
+        uri: str,
+        on_update: Callable[[str], object],
+        context: ToolContext | None = None,
+    ) -> Callable[[], None]:
+        """Call `on_update(uri)` at each change of a resource, until the given function is called.
+
+        It is a use of the resource. The server is kept running meanwhile.
+        """
+
+    async def mcp_instructions(
+        self,
+        wanted: Callable[[str, Sequence[str]], bool] | None = None,
+        context: ToolContext | None = None,
+    ) -> str:
+        """The servers' instructions for a model, each under a heading, and each a use of a prompt.
+
+        `wanted(server, names_of_its_tools)` chooses the servers. Only those that have never been
+        listed are started, and they are waited for at most 3 s.
+        """
+
+    async def mcp_set_roots(
+        self, ask: Callable[[], Awaitable[Sequence[Mapping[str, Any]] | None]] | None
+    ) -> None:
+        """Give servers the roots that `await ask()` gives; for None, the project.
+
+        Call it again when they change.
+        """
 
     async def mcp_complete(
         self,
