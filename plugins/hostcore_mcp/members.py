@@ -127,6 +127,9 @@ class Members:
             from .connection import plain
 
             prompt = {k: v for k, v in plain(answer).items() if k in ("description", "messages")}
+            meta = (answer.meta or {}).items()  # Its reserved keys describe this exchange alone.
+            if own := {k: v for k, v in meta if not k.startswith("io.modelcontextprotocol/")}:
+                prompt["_meta"] = own
             shown: dict[str, Any] = await use.result(prompt)
             return shown
 

@@ -134,7 +134,7 @@ class Relay:
             return None
         from hostcore_hookspecs.api.serve import is_temporary
 
-        return _SESSIONLESS if is_temporary(context.session_id) else context.session_id
+        return (not is_temporary(context.session_id) and context.session_id) or _SESSIONLESS
 
     async def _other(self, key: str, roots: Roots | None) -> Relay:
         if self._is_closed:

@@ -54,6 +54,8 @@ MAX_CLIENT_NAME = 100
 ANSWER_SECONDS = 3600
 
 _BACKLOG = 1000
+_ROOTS_SECONDS = 30
+_OVER = "The client's call is over, so it cannot be asked."
 _CLOSING = "The call was stopped, as the server is closing."
 _ELICIT = "elicitation/create"
 _LEVELS = get_args(types.LoggingLevel)
@@ -79,7 +81,8 @@ class PendingRequest(NamedTuple):
     answer: asyncio.Future[dict[str, Any]]
 
 
-def _as_dict(model: BaseModel) -> dict[str, Any]:
+def as_dict(model: BaseModel) -> dict[str, Any]:
+    """One of the SDK's records as data in MCP's shape."""
     return model.model_dump(by_alias=True, mode="json", exclude_none=True)
 
 
@@ -89,15 +92,16 @@ class Caller:
     From 2026-07-28 a request waits in `asked` until the client calls again.
     """
 
-    def __init__(self, request: Request, client: Client | None) -> None:
+    def __init__(self, request: Request, client: Client | None, has_rounds: bool = True) -> None:
         self.current: Request | None = request
         self.asked: dict[str, PendingRequest] = {}
         self.answers: dict[str, Any] = {}
         self.wakeup = asyncio.Event()
         self.is_remote = request.request is not None
         self._first = request
-        self._roots: Roots | None = None
+        self._roots: Sequence[Mapping[str, Any]] | None = None
         self._client = client
+        self._has_rounds = has_rounds
         self._loop = asyncio.get_running_loop()
         self._keys: dict[str, int] = {}
         self._outbox: deque[Callable[[Request], Awaitable[None]]] = deque(maxlen=_BACKLOG)
@@ -111,10 +115,17 @@ class Caller:
     async def roots(self) -> Sequence[Mapping[str, Any]] | None:
         if not self.supports("roots"):
             return None
+        if not is_modern(self._first):
+            ask = partial(self.request, "roots/list")
+            return await (self._client.roots if self._client else Roots()).get(ask)
         # From 2026-07-28 a client sends no notice of a change, so each call asks.
-        self._roots = self._roots or Roots()
-        kept = self._client.roots if self._client and not is_modern(self._first) else self._roots
-        return await kept.get(partial(self.request, "roots/list"))
+        if self._roots is None and self._has_rounds:
+            try:
+                async with asyncio.timeout(_ROOTS_SECONDS):
+                    self._roots = (await self.request("roots/list"))["roots"]
+            except TimeoutError:
+                raise HostcoreError("The client did not give its roots. Try again.") from None
+        return self._roots
 
     def progress(self, done: float, total: float | None, message: str | None) -> None:
         self._post(lambda to: to.session.report_progress(done, total, encodable(message)))
@@ -168,10 +179,10 @@ class Caller:
         self._require(capability, "url" if params and params.get("mode") == "url" else "form")
         typed = request_type.model_validate({"params": params and encodable(dict(params))})
         if is_modern(self._first):
-            return await self._in_next_round(_as_dict(typed), result_type, key)
+            return await self._in_next_round(as_dict(typed), result_type, key)
         about = ServerMessageMetadata(related_request_id=self._first.request_id)
         try:
-            return _as_dict(
+            return as_dict(
                 await self._first.session.send_request(typed, result_type, metadata=about)
             )
         except (MCPError, ValidationError) as error:
@@ -192,6 +203,8 @@ class Caller:
     async def _in_next_round(
         self, request: dict[str, Any], result_type: type[BaseModel], key: str | None
     ) -> dict[str, Any]:
+        if not self._has_rounds:
+            raise HostcoreError(_OVER)
         # By default the key follows from the question, so no answer can land on another.
         key = key or hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()[:16]
         self._keys[key] = self._keys.get(key, 0) + 1
@@ -204,12 +217,19 @@ class Caller:
         finally:
             self.asked.pop(key, None)
 
+    def end(self) -> None:
+        """Fail the requests that outlast their call, as an MCP server's may."""
+        self._has_rounds = False
+        for asked in self.asked.values():
+            if not asked.answer.done():
+                asked.answer.set_exception(HostcoreError(_OVER))
+
     def accept(self, answers: Mapping[str, Any]) -> None:
         """Take the answers that fit a waiting request. The other requests go on waiting."""
         for key, answer in answers.items():
             if (asked := self.asked.get(key)) and not asked.answer.done():
                 with suppress(ValidationError):
-                    asked.answer.set_result(_as_dict(asked.result_type.model_validate(answer)))
+                    asked.answer.set_result(as_dict(asked.result_type.model_validate(answer)))
                     self.answers[key] = answer
                     del self.asked[key]
 
@@ -368,6 +388,13 @@ class CallRunner:
         """The context in which a client's tool is looked up, whether or not it may be run."""
         return self._unrestricted.changed(client=_client_of(request), session_id=session.lookup_id)
 
+    def plain_context(self, request: Request) -> ToolContext:
+        """The context of a request that is no call, such as a list. It cannot ask in a round."""
+        session, context = self._sessions.of(request), self._context
+        context = context.changed(client=_client_of(request), session_id=session.lookup_id)
+        caller = Caller(request, self._sessions.client(request), has_rounds=False)
+        return context.changed(extra={**context.extra, "mcp_caller": caller})
+
     def context(self, request: Request, session_id: str | None, caller: Caller) -> ToolContext:
         """The context in which a client's request runs."""
         return self._context.changed(
@@ -437,6 +464,7 @@ class CallRunner:
             call.outcome = error
         finally:
             call.is_over = True
+            call.caller.end()
             call.caller.wakeup.set()  # First, so that the reply does not wait for the clean-up.
             if session.temporary:
                 await self._sessions.end(session)

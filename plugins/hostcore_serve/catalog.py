@@ -117,6 +117,15 @@ class Selection:
             return False
         return self._include is None or self._include.match(kind, *names)
 
+    def has_any_of(self, server: str, tools: Sequence[str]) -> bool:
+        """Whether the globs let through an MCP server's instructions, or else one of its tools."""
+        name = f"{server}__instructions"
+        if self._exclude.match("prompt", name):
+            return False
+        own = ((tool, tool.partition("__")[2]) for tool in tools)
+        has_tool = any(self.admits("tool", full, bare, f"{server}__{bare}") for full, bare in own)
+        return has_tool or self.admits("prompt", name)
+
     async def tools(self, context: ToolContext) -> list[ToolInfo]:
         """The published tools, sorted by name."""
         members = self._env.service(ToolMembers, None)
@@ -221,8 +230,6 @@ class Watcher:
 
     def _on_notice(self, payload: Mapping[str, Any]) -> None:
         match payload["method"].split("/"):
-            case [_, "resources", "updated"]:
-                self._announce("resources", payload["params"]["uri"])
             case [_, "prompts" | "resources" as kind, "list_changed"]:
                 self._announce(kind)
 

@@ -158,6 +158,7 @@ class Handshakes:
         if self._clients.pop(client.id, None):
             self._hold(client)
             self._close_in_sdk(client)
+            client.end_subscriptions()
             self._sessions.end_soon(client.session)
 
     async def close(self) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import hashlib
 from collections.abc import Awaitable
 from functools import partial
@@ -13,8 +12,6 @@ from mcp.server.context import CallNext, HandlerResult, ServerMiddleware
 from mcp.server.lowlevel.server import NotificationOptions, Server
 from mcp.server.models import InitializationOptions
 from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
-from mcp.server.subscriptions import ListenHandler
-from mcp.shared.subscriptions import ResourceUpdated, ServerEvent, event_to_notification
 from opentelemetry.trace import ProxyTracerProvider, get_tracer_provider
 
 from hostcore import McpMembers, __version__
@@ -22,7 +19,9 @@ from hostcore import McpMembers, __version__
 from . import large
 from .calls import ANSWER_SECONDS, CallRunner, Refusals
 from .catalog import ChangeNotifier, Selection
-from .sessions import Client, Sessions
+from .links import Links
+from .notices import Notices
+from .sessions import Sessions
 from .supplies import PROMPTS, RESOURCES, TEMPLATES, PromptsAndResources
 from .tools import Tools
 from .wire import Request
@@ -31,7 +30,6 @@ if TYPE_CHECKING:
     from hostcore import Env
 
 
-MAX_STREAMS = 1024
 # Some clients show a model the tools' names alone, and so not the skills in a description.
 _SKILLS_HINT = (
     "If this server has the tool {}, call it without a name before a task: it lists "
@@ -52,13 +50,14 @@ class CatalogServer(Server[Any]):
         self.sessions = Sessions(env, token, stateless)
         self._calls = CallRunner(env, selection, self.sessions)
         self.refusals = Refusals(env, self.sessions)
-        parts = env, selection, self.sessions, self._calls, self.refusals
+        self._selection = selection
+        parts = env, selection, self.sessions, self._calls, self.refusals, Links()
         tools, supplies = Tools(*parts), PromptsAndResources(*parts)
+        greeting: Any = self._greeting
         own = map(_on_demand, self.middleware)
-        self.middleware = [large.middleware, *own, self.refusals.middleware]
-        self._followed: set[Client] = set()
+        self.middleware = [large.middleware, *own, self.refusals.middleware, greeting]
         self.changes = ChangeNotifier(env, selection)
-        self._listen = ListenHandler(self.changes, max_subscriptions=MAX_STREAMS)
+        self._notices = notices = Notices(env, self.sessions, self.changes, supplies)
         page = types.PaginatedRequestParams
         handlers: dict[str, tuple[Any, Any]] = {
             "tools/list": (page, tools.list),
@@ -69,14 +68,17 @@ class CatalogServer(Server[Any]):
             "resources/templates/list": (page, partial(supplies.list, TEMPLATES)),
             "resources/read": (types.ReadResourceRequestParams, supplies.read_resource),
             "completion/complete": (types.CompleteRequestParams, supplies.complete),
-            "subscriptions/listen": (types.SubscriptionsListenRequestParams, self._listen),
+            "subscriptions/listen": (types.SubscriptionsListenRequestParams, notices.listen),
             "logging/setLevel": (types.SetLevelRequestParams, self._set_level),
         }
         if not stateless:
-            handlers["resources/subscribe"] = types.SubscribeRequestParams, self._subscribe
-            handlers["resources/unsubscribe"] = types.UnsubscribeRequestParams, self._unsubscribe
+            handlers["resources/subscribe"] = types.SubscribeRequestParams, notices.subscribe
+            handlers["resources/unsubscribe"] = types.UnsubscribeRequestParams, notices.unsubscribe
             self.add_notification_handler(
-                "notifications/initialized", types.NotificationParams, self._follow_session
+                "notifications/initialized", types.NotificationParams, notices.follow_session
+            )
+            self.add_notification_handler(
+                "notifications/roots/list_changed", types.NotificationParams, notices.roots_changed
             )
         for method, (params, handler) in handlers.items():
             self.add_request_handler(method, params, handler)
@@ -102,43 +104,24 @@ class CatalogServer(Server[Any]):
             client.log_level = params.level
         return types.EmptyResult()
 
-    async def _subscribe(self, request: Request, params: types.SubscribeRequestParams) -> Any:
-        if client := self.sessions.client(request):
-            client.subscriptions.add(params.uri)
-        return types.EmptyResult()
+    async def _with_instructions(self, ctx: Request, call_next: CallNext) -> HandlerResult:
+        result = await call_next(ctx)
+        if ctx.method == "initialize":
+            await self._notices.lend_roots(ctx)
+        if self._mcp and isinstance(result, dict):
+            context = self._calls.plain_context(ctx)
+            theirs = await self._mcp.mcp_instructions(self._selection.has_any_of, context)
+            if theirs:
+                result["instructions"] = "\n\n".join(filter(None, (self.instructions, theirs)))
+        return result
 
-    async def _unsubscribe(self, request: Request, params: types.UnsubscribeRequestParams) -> Any:
-        if client := self.sessions.client(request):
-            client.subscriptions.discard(params.uri)
-        return types.EmptyResult()
-
-    async def _follow_session(self, request: Request, _: object) -> None:
-        """Announce changes to a client of an older revision, until its session cancels this."""
-        client = self.sessions.client(request)
-        if client is None or client in self._followed:
-            return
-        due: dict[ServerEvent, None] = {}
-        wakeup = asyncio.Event()
-
-        def hear(event: ServerEvent) -> None:
-            if not isinstance(event, ResourceUpdated) or event.uri in client.subscriptions:
-                due[event] = None
-                wakeup.set()
-
-        unsubscribe = self.changes.subscribe(hear)
-        self._followed.add(client)
-        try:
-            while await wakeup.wait():
-                wakeup.clear()
-                while due:
-                    notice = event_to_notification(due.popitem()[0], {})
-                    await request.session.send_notification(notice)
-        finally:
-            self._followed.discard(client)
-            unsubscribe()
+    def _greeting(self, ctx: Request, call_next: CallNext) -> Awaitable[HandlerResult]:
+        """Middleware that adds the MCP servers' instructions to a client's first reply."""
+        is_first = ctx.method in ("initialize", "server/discover")
+        return self._with_instructions(ctx, call_next) if is_first else call_next(ctx)
 
     async def stop_calls(self) -> None:
-        self._listen.close()
+        self._notices.close()
         await self._calls.close()
 
 

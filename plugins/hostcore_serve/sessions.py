@@ -6,7 +6,7 @@ import asyncio
 import hashlib
 import os
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
 from hostcore import FileError, ToolRefusedError, ToolSessions, files
@@ -16,6 +16,8 @@ from .roots import Roots
 from .wire import Request
 
 if TYPE_CHECKING:
+    from mcp.shared.subscriptions import ServerEvent
+
     from hostcore import Env
 
 SESSION_HEADER = "Hostcore-Session"
@@ -139,9 +141,20 @@ class Client:
     def __init__(self) -> None:
         self.session = Session()
         self.log_level = "debug"
-        self.subscriptions: set[str] = set()
+        self.subscriptions: dict[str, ExitStack] = {}
+        self.due: dict[ServerEvent, None] = {}
+        self.wakeup = asyncio.Event()
         self.roots = Roots()
         self.running_calls = 0
+
+    def tell(self, event: ServerEvent) -> None:
+        """Have a notice sent, once however often it comes before that."""
+        self.due[event] = None
+        self.wakeup.set()
+
+    def end_subscriptions(self) -> None:
+        while self.subscriptions:
+            self.subscriptions.popitem()[1].close()
 
 
 class Sessions:
@@ -192,5 +205,6 @@ class Sessions:
     async def close(self) -> None:
         while self._named:
             self.end_soon(self._named.popitem()[1])
+        self._on_stdio.end_subscriptions()
         self.end_soon(self._on_stdio.session)
         await asyncio.wait(self._ending)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import re
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from urllib.parse import unquote
@@ -33,6 +34,7 @@ from hostcore.text import did_you_mean
 
 from .calls import CallRunner, Refusals, RequestRefusedError, Work
 from .catalog import NOT_PUBLISHED, SKILL_FILE, Selection, skill_uri
+from .links import Links
 from .sessions import Sessions
 from .wire import FRESHNESS, Request, encodable, is_modern, page, well_formed
 
@@ -43,6 +45,7 @@ if TYPE_CHECKING:
 Entry: TypeAlias = Mapping[str, Any]
 _FREE_TEXT = "ARGUMENTS"
 _MAX_COMPLETIONS = 100
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)")
 
 
 class Prompts(ServeSupply):
@@ -138,11 +141,12 @@ def _skill_and_path(uri: str) -> tuple[str, str]:
 class Upstream(ServeSupply):
     """What the Env's MCP servers have. Resources keep their URIs, as results link to them."""
 
-    def __init__(self, env: Env) -> None:
+    def __init__(self, env: Env, context: ToolContext) -> None:
         self._env = env
+        self._context = context
 
     async def list_prompts(self) -> Sequence[Entry]:
-        return await self._env.mcp_prompts()
+        return await self._env.mcp_prompts(None, self._context)
 
     async def get_prompt(
         self, listed: Entry, arguments: Mapping[str, str], context: ToolContext
@@ -150,22 +154,22 @@ class Upstream(ServeSupply):
         return await self._env.mcp_prompt(listed["name"], arguments, context)
 
     async def list_resources(self) -> Sequence[Entry]:
-        return _under_servers(await self._env.mcp_resources())
+        return _under_servers(await self._env.mcp_resources(None, self._context))
 
     async def list_resource_templates(self) -> Sequence[Entry]:
-        return _under_servers(await self._env.mcp_resource_templates())
+        return _under_servers(await self._env.mcp_resource_templates(None, self._context))
 
     async def read_resource(self, listed: Entry, uri: str, context: ToolContext) -> Sequence[Entry]:
         return await self._env.mcp_resource(listed["server"], uri, context)
 
-    async def complete(
+    async def completion(
         self, listed: Entry, argument: Mapping[str, str], given: Mapping[str, str]
-    ) -> Sequence[str]:
+    ) -> Entry:
+        """The server's whole answer, which may say that it has more `values`."""
         ref = {"type": "ref/prompt", "name": listed["name"]}
         if "uriTemplate" in listed:
             ref = {"type": "ref/resource", "uri": listed["uriTemplate"]}
-        found = await self._env.mcp_complete(listed["server"], ref, argument, given)
-        return list(found.get("values", ()))
+        return await self._env.mcp_complete(listed["server"], ref, argument, given)
 
 
 def _under_servers(entries: Sequence[Entry]) -> list[Entry]:
@@ -201,7 +205,7 @@ class _Offer(NamedTuple):
 
 
 class PromptsAndResources:
-    """The handlers of the methods on prompts and resources. What is not listed cannot be had."""
+    """The handlers of the methods on prompts and resources: those that are listed, or linked to."""
 
     def __init__(
         self,
@@ -210,6 +214,7 @@ class PromptsAndResources:
         sessions: Sessions,
         calls: CallRunner,
         refusals: Refusals,
+        links: Links,
     ) -> None:
         self._env = env
         self._uses = env.service(Uses)
@@ -217,9 +222,10 @@ class PromptsAndResources:
         self._sessions = sessions
         self._calls = calls
         self._refusals = refusals
+        self._links = links
         self._skills = Skills(env, selection)
 
-    def _supplies(self, skills: bool = True) -> Iterator[tuple[str, ServeSupply]]:
+    def _supplies(self, request: Request, skills: bool = True) -> Iterator[tuple[str, ServeSupply]]:
         """Each supply with its plugin's name, in the order in which they get names and URIs."""
         env = self._env
         if prompts := env.service(PromptMembers, None):
@@ -234,46 +240,55 @@ class PromptsAndResources:
                     except Exception as error:
                         env.report(f"Nothing of the plugin {plugin.name!r} is served: {error}")
         if env.service(McpMembers, None):
-            yield "mcp", Upstream(env)
+            yield "mcp", Upstream(env, self._calls.plain_context(request))
 
-    async def _listed(self, listing: McpList, plugin: str, supply: ServeSupply) -> dict[str, Entry]:
+    async def _listed(
+        self, listing: McpList, plugin: str, supply: ServeSupply
+    ) -> list[tuple[str, Entry]]:
         try:
             entries: Sequence[Entry] = await getattr(supply, listing.method)()
-            return {str(entry[listing.key]): entry for entry in entries}
+            return [(str(entry[listing.key]), entry) for entry in entries]
         except Exception as error:
             self._env.report(f"The {listing.kind}s of the plugin {plugin!r} are left out: {error}")
-            return {}
+            return []
 
     def _admits(self, listing: McpList, supply: ServeSupply, entry: Entry) -> bool:
-        names = [str(entry.get("name")), str(entry[listing.key])]
+        names = [str(entry.get("name")), str(entry.get(listing.key) or entry.get("uri"))]
         if listing is PROMPTS and isinstance(supply, Upstream):
             # A server's name may have been changed to make the prompt's, as to make its tools'.
             names.append(f"{entry['server']}__{entry['name'].partition('__')[2]}")
         return supply is self._skills or self._selection.admits(listing.kind, *names)
 
-    async def _all(self, listing: McpList) -> dict[str, Entry]:
-        supplies = list(self._supplies())
+    async def _all(self, request: Request, listing: McpList) -> dict[str, Entry]:
+        supplies = list(self._supplies(request))
         lists = await asyncio.gather(*(self._listed(listing, *supply) for supply in supplies))
         found: dict[str, Entry] = {}
         for (_, supply), entries in zip(supplies, lists, strict=True):
-            for key, entry in entries.items():
+            for key, entry in entries:
                 if self._admits(listing, supply, entry):
                     found.setdefault(key, entry)
         return found
 
     async def list(self, listing: McpList, request: Request, _: object) -> dict[str, Any]:
-        return page(self._env, request, listing.field, await self._all(listing), dict)
+        return page(self._env, request, listing.field, await self._all(request, listing), _shown)
 
     async def _offers(
-        self, key: str, *listings: McpList, skills: bool = False
+        self, request: Request, key: str, *listings: McpList, skills: bool = False
     ) -> AsyncIterator[_Offer]:
         """The offers of a name or URI, lazily, so that a local one waits for no server to start."""
-        for plugin, supply in self._supplies(skills):
+        for plugin, supply in self._supplies(request, skills):
+            link = None
+            if isinstance(supply, Upstream) and RESOURCES in listings:
+                link = self._links.entry(self._sessions.of(request), key)
             for listing in listings:
                 entries = await self._listed(listing, plugin, supply)
-                fitting = [entries[key]] if key in entries else []
+                fitting = [entry for name, entry in entries if name == key]
                 if listing is TEMPLATES:
-                    fitting += [entry for pattern, entry in entries.items() if _fits(pattern, key)]
+                    fitting += [entry for pattern, entry in entries if _fits(pattern, key)]
+                if link:
+                    # A link is to its own server's resource, but takes over none that is listed.
+                    own = [entry for entry in fitting if entry["server"] == link["server"]]
+                    fitting = own or ([link] if listing is TEMPLATES else fitting)
                 if fitting:
                     admitted = [entry for entry in fitting if self._admits(listing, supply, entry)]
                     yield _Offer(supply, (admitted or fitting)[0], bool(admitted))
@@ -283,7 +298,7 @@ class PromptsAndResources:
         self, request: Request, params: types.GetPromptRequestParams
     ) -> dict[str, Any]:
         name, arguments = params.name, params.arguments or {}
-        offer, rule = await _first_published(self._offers(name, PROMPTS))
+        offer, rule = await _first_published(self._offers(request, name, PROMPTS))
 
         async def work(offer: _Offer, context: ToolContext) -> dict[str, Any]:
             if offer.is_recorded:
@@ -294,12 +309,16 @@ class PromptsAndResources:
                     prompt = await use.result(prompt)
             fields = prompt if isinstance(prompt, Mapping) else {}
             reply = encodable({**fields, "resultType": "complete"})
-            return well_formed(reply, types.GetPromptResult, f"The prompt {name!r}")
+            well_formed(reply, types.GetPromptResult, f"The prompt {name!r}")
+            if isinstance(offer.supply, Upstream):
+                blocks = (message["content"] for message in reply["messages"])
+                self._links.note(self._sessions.of(request), offer.entry["server"], blocks)
+            return reply
 
         with _as_protocol_errors():
             if offer:
                 return await self._run(request, partial(work, offer))
-            hint = did_you_mean(name, await self._all(PROMPTS)) or " List the prompts."
+            hint = did_you_mean(name, await self._all(request, PROMPTS)) or " List the prompts."
             error = RequestRefusedError(f"No prompt is named {name[:200]!r}.{hint}", rule)
             raise await self._refusals.record(request, error)
 
@@ -307,7 +326,7 @@ class PromptsAndResources:
         self, request: Request, params: types.ReadResourceRequestParams
     ) -> dict[str, Any]:
         uri, offer, rule = params.uri, None, None
-        offers = self._offers(uri, RESOURCES, TEMPLATES)
+        offers = self._offers(request, uri, RESOURCES, TEMPLATES)
         is_skill = uri.startswith("skill://") and self._selection.skill_access
         # Another supply may have a skill that this server has not. If none does, the skills
         # plugin refuses the name, since it knows by which rule.
@@ -318,7 +337,11 @@ class PromptsAndResources:
 
         async def work(offer: _Offer, context: ToolContext) -> dict[str, Any]:
             reply = {"contents": await self._contents(uri, offer, offers, context), **FRESHNESS}
-            return well_formed(encodable(reply), types.ReadResourceResult, "The resource")
+            reply = well_formed(encodable(reply), types.ReadResourceResult, "The resource")
+            if isinstance(offer.supply, Upstream):  # A folder's contents name its files.
+                parts = (part for part in reply["contents"] if part["uri"] != uri)
+                self._links.note(self._sessions.of(request), offer.entry["server"], parts)
+            return reply
 
         # The older revisions have a code of their own for it.
         missing = types.INVALID_PARAMS if is_modern(request) else -32002
@@ -349,21 +372,59 @@ class PromptsAndResources:
                 raise
         return await self._contents(uri, current, others, context)
 
+    async def subscribe(
+        self, request: Request, uri: str, on_update: Callable[[str], None]
+    ) -> Callable[[], None]:
+        """Subscribe at the MCP server that has `uri`, if one does. Gives what ends that."""
+        offer = rule = None
+        if not (uri.startswith("skill://") and _skill_and_path(uri)[0] in self._selection.skills()):
+            offer, rule = await _first_published(self._offers(request, uri, RESOURCES, TEMPLATES))
+        context = self._calls.plain_context(request)
+        if rule:  # To the client it is like any URI that nothing has.
+            with suppress(HostcoreError):
+                async with self._uses.begin("resource", uri, {"subscribe": True}, context):
+                    raise RequestRefusedError(f"There is no resource {uri[:200]!r}.", rule)
+        if not (offer and isinstance(offer.supply, Upstream)):
+            return lambda: None
+        name = offer.entry["name"]
+
+        def if_published(updated: str) -> None:
+            if updated == uri or self._selection.admits("resource", name, updated):
+                on_update(updated)
+
+        with _as_protocol_errors():
+            return await self._env.mcp_subscribe(offer.entry["server"], uri, if_published, context)
+
     async def _run(self, request: Request, work: Work) -> dict[str, Any]:
         return await self._calls.run(request, self._sessions.of(request), work, repeatable=True)
 
-    async def complete(self, _: Request, params: types.CompleteRequestParams) -> dict[str, Any]:
+    async def complete(
+        self, request: Request, params: types.CompleteRequestParams
+    ) -> dict[str, Any]:
         ref = params.ref
         key, listing = (ref.name, PROMPTS) if ref.type == "ref/prompt" else (ref.uri, TEMPLATES)
         argument = {"name": params.argument.name, "value": params.argument.value}
         given = (params.context and params.context.arguments) or {}
-        values: Sequence[str] = ()
+        found: Entry = {}
         with _as_protocol_errors():
-            if offer := (await _first_published(self._offers(key, listing, skills=True)))[0]:
-                values = await offer.supply.complete(offer.entry, argument, given)
+            offer, _ = await _first_published(self._offers(request, key, listing, skills=True))
+            if offer and isinstance(offer.supply, Upstream):
+                found = await offer.supply.completion(offer.entry, argument, given)
+            elif offer:
+                found = {"values": await offer.supply.complete(offer.entry, argument, given)}
+        values = found.get("values", ())
         shown = encodable(values[:_MAX_COMPLETIONS])
-        completion = {"values": shown, "hasMore": len(values) > len(shown)}
+        has_more = len(values) > len(shown) or found.get("hasMore", False)
+        completion = {**found, "values": shown, "hasMore": has_more}
         return {"completion": completion, "resultType": "complete"}
+
+
+def _shown(entry: Entry) -> Entry:
+    """An entry less a time with no zone or the like, for which a client would refuse the list."""
+    notes = entry.get("annotations")
+    if isinstance(notes, Mapping) and not _MOMENT.fullmatch(str(notes.get("lastModified"))):
+        return {**entry, "annotations": {k: v for k, v in notes.items() if k != "lastModified"}}
+    return entry
 
 
 async def _first_published(offers: AsyncIterator[_Offer]) -> tuple[_Offer | None, str | None]:

@@ -21,13 +21,14 @@ from hostcore import (
     ToolNotFoundError,
     ToolRefusedError,
     ToolResult,
-    schemas,
 )
 from hostcore.text import did_you_mean
 
 from .calls import Caller, CallRunner, Refusals, RequestRefusedError
 from .catalog import Selection
 from .large import past_validation
+from .links import Links
+from .schemas import input_schema, output_schema
 from .sessions import Session, Sessions
 from .wire import Request, encodable, is_modern, page, well_formed
 
@@ -48,6 +49,7 @@ class Tools:
         sessions: Sessions,
         calls: CallRunner,
         refusals: Refusals,
+        links: Links,
     ) -> None:
         self._env = env
         self._members = env.service(ToolMembers, None)
@@ -55,6 +57,7 @@ class Tools:
         self._sessions = sessions
         self._calls = calls
         self._refusals = refusals
+        self._links = links
 
     async def _published_to(self, request: Request, session: Session) -> list[ToolInfo]:
         context = self._calls.context(request, session.lookup_id, Caller(request, None))
@@ -71,11 +74,18 @@ class Tools:
         return page(self._env, request, "tools", tools, partial(self._declared, is_modern(request)))
 
     def _declared(self, modern: bool, tool: ToolInfo) -> dict[str, Any]:
-        declared, access = tool.export("mcp"), self._selection.skill_access
+        shallow = tool._replace(output_schema=None)
+        try:
+            declared = shallow.export("mcp")
+        except RecursionError:
+            declared = shallow._replace(schema={}).export("mcp")
+        declared["inputSchema"] = input_schema(declared["inputSchema"])
         # Calls are never run as MCP tasks, whatever an upstream server offers.
         declared.pop("execution", None)
-        if "outputSchema" in declared and not _can_promise(declared["outputSchema"], modern):
-            del declared["outputSchema"]
+        declared.pop("outputSchema", None)
+        if promised := _promised(tool, modern):
+            declared["outputSchema"] = promised
+        access = self._selection.skill_access
         if access and tool.name == access.load_tool and (skills := self._selection.skills()):
             if len(catalog := self._env.skill_catalog(skills)) <= _CATALOG_IN_DESCRIPTION:
                 declared["description"] += f"\n\n{catalog}"
@@ -93,7 +103,7 @@ class Tools:
             if isinstance(shown, RequestRefusedError):
                 raise MCPError(shown.code, encodable(str(shown))) from None
             return self._failure(shown, modern)
-        work = partial(self._reply, tool, args, modern)
+        work = partial(self._reply, session, tool, args, modern)
         repeatable = tool.safe and not tool.read_only
         return past_validation(await self._calls.run(request, session, work, repeatable=repeatable))
 
@@ -121,16 +131,31 @@ class Tools:
         return tool
 
     async def _reply(
-        self, tool: ToolInfo, args: dict[str, Any], modern: bool, context: ToolContext
+        self,
+        session: Session,
+        tool: ToolInfo,
+        args: dict[str, Any],
+        modern: bool,
+        context: ToolContext,
     ) -> dict[str, Any]:
         try:
             result = await self._env.tool_call(tool.name, args, context, as_result=True)
             giver = f"The tool {tool.name!r} ran, but"
-            return well_formed(_result(result, modern), CallToolResult, giver)
+            reply = well_formed(_result(result, modern), CallToolResult, giver)
+            if tool.output_schema and "structuredContent" not in reply and _promised(tool, modern):
+                # Clients throw such a result away, unless it is an error.
+                note = {
+                    "type": "text",
+                    "text": f"{giver} gave no result that fits its outputSchema.",
+                }
+                reply.update(content=[*result.content, note], isError=True)
         except Exception as error:  # A check hook may refuse with any exception.
             if modern and isinstance(error, ClientCapabilityError):
                 raise
-            return self._failure(error, modern)
+            reply = self._failure(error, modern)
+        if tool.server:
+            self._links.note(session, tool.server.name, reply["content"])
+        return reply
 
     def _failure(self, error: Exception, modern: bool) -> dict[str, Any]:
         """An error result, from an error that has been through the filters."""
@@ -151,15 +176,10 @@ def _check_headers(tool: ToolInfo, args: dict[str, Any], headers: Mapping[str, s
             raise RequestRefusedError(fault.message, "header mismatch", tool.server, fault.code)
 
 
-def _can_promise(schema: Mapping[str, Any], modern: bool) -> bool:
-    """Whether every result that fits can be sent as structured content, which clients insist on."""
-    kind = schema.get("type")
-    if not modern or (isinstance(kind, str) and kind != "null"):
-        return modern or kind == "object"
-    try:
-        return not schemas.validator(schema, known=True).is_valid(None)  # The SDK drops a null.
-    except Exception:  # A bad schema, which is quicker to run into than to check for.
-        return False
+def _promised(tool: ToolInfo, modern: bool) -> dict[str, Any] | None:
+    if not tool.output_schema:
+        return None
+    return output_schema(tool.output_schema, modern, is_local=tool.server is None)
 
 
 def _result(result: ToolResult, modern: bool, failed: bool = False) -> dict[str, Any]:
