@@ -41,7 +41,7 @@ class Instructions:
         sections = []
         for server in servers:
             if text := (server.cache.listing.instructions or "").strip():
-                if wanted is None or wanted(server.name, _tool_names(server)):
+                if wanted is None or wanted(server.name, server.tool_names()):
                     sections.append(await self._section(server, text, context))
         return "\n\n".join(filter(None, sections))
 
@@ -78,11 +78,3 @@ def _may_start(server: ManagedServer) -> bool:
     with suppress(HostcoreError):
         return bool(server.supervisor.live or server.load_cache())
     return False
-
-
-def _tool_names(server: ManagedServer) -> list[str]:
-    from .tools import Toolset
-
-    toolset = Toolset(server.name, server._call)
-    toolset.update(server.cache.listing.tools or [], server.entry, server.record())
-    return list(toolset.tools)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
@@ -194,9 +195,8 @@ class Members:
 
     async def mcp_set_roots(self, ask: Callable[[], Awaitable[Roots | None]] | None) -> None:
         self._servers.ask_roots = ask
-        for server in self._servers.current().values():
-            if server.supervisor.live:
-                await server.relay.roots_changed()
+        servers = self._servers.current().values()
+        await asyncio.gather(*(server.relay.roots_changed() for server in servers))
 
     async def mcp_complete(
         self,

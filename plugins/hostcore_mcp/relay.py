@@ -37,6 +37,7 @@ MAX_INSTANCES = 32
 IDLE_SECONDS = 1800
 # A server takes in its roots after it has read them, and says nothing when it is done.
 _SETTLE_SECONDS = 0.05
+_ASK_AGAIN_SECONDS = 1
 _SESSIONLESS = "no session"
 _AMBIGUOUS = "Several callers have requests in flight, and any could be meant. Try again."
 
@@ -79,9 +80,11 @@ class Relay:
         self._folders: list[Path] = []
         self._keeps_roots = self._is_told = self._is_private = self._is_closed = False
         self._roots: Roots | None = None  # A client's, if this instance does not have the Env's.
-        self._answering = asyncio.Lock()
+        self._answering, self._changing = asyncio.Lock(), asyncio.Lock()
+        self._asked_alone = asyncio.Event()  # Outside any call, and so to keep the answer.
         self._settled_at = self._used_at = 0.0
         self._requests = 0
+        self._users: set[str | None] = set()  # Two of the sessions that have used it.
         self._others: dict[str, Relay] = {}
         self._retired: set[Relay] = set()
         self._sweep: asyncio.TimerHandle | None = None
@@ -94,6 +97,7 @@ class Relay:
     ) -> _T:
         """Make a request of the instance that is the caller's."""
         if not (self._keeps_roots or self._server.entry.get("sampling")):
+            self._note_user(context)
             return await self._server.request(send, seconds, context)
         relay, shared = await self.instance(context), self._others.get(_SESSIONLESS)
         relay._requests += 1
@@ -113,15 +117,31 @@ class Relay:
         if sampler := self._sampler(context):
             roots = await self._roots_of(context) if self._keeps_roots else None
             return await (await self._other(sampler, roots)).instance(context)
-        if not self._keeps_roots:
-            return self
-        roots = await self._roots_of(context)
-        async with self._answering:
+        if self._keeps_roots:
+            roots = await self._roots_of(context)
+            await self._settled()
+            # The server may hold its only user's work, which another instance would not have.
+            if roots != self._roots and self._is_only_user(context):
+                self._roots = roots
+                await self._tell_again()
+                await self._settled()
+            if roots != self._roots:
+                return await (await self._other(json.dumps(roots), roots)).instance(context)
+        self._note_user(context)
+        return self
+
+    async def _settled(self) -> None:
+        async with self._changing, self._answering:
             if (pause := self._settled_at - time.monotonic()) > 0:
                 await asyncio.sleep(pause)
-        if roots == self._roots:
-            return self
-        return await (await self._other(json.dumps(roots), roots)).instance(context)
+
+    def _note_user(self, context: ToolContext | None) -> None:
+        if len(self._users) < 2:
+            self._users.add(context.session_id if context else None)
+
+    def _is_only_user(self, context: ToolContext | None) -> bool:
+        live, session = self._server.supervisor.live, context and context.session_id
+        return bool(session and self._users == {session} and live and not live.is_busy)
 
     def _sampler(self, context: ToolContext | None) -> str | None:
         """The session that needs an instance of its own for sampling, if this caller's does."""
@@ -221,16 +241,30 @@ class Relay:
         return None if roots == await self._default_roots() else roots
 
     async def roots_changed(self) -> None:
-        """Tell the instances that have asked for the Env's roots to ask again."""
+        """Have the instances that keep the Env's roots take them anew."""
+        if self._keeps_roots and self._roots is None:
+            await self._tell_again()
+        for other in list(self._others.values()):
+            await other.roots_changed()
+
+    async def _tell_again(self) -> None:
+        """Tell the server that its roots have changed. One that pays no heed is restarted."""
+        supervisor = self._server.supervisor
+        if not (live := supervisor.live) or self._answering.locked():
+            return
         from mcp_types import RootsListChangedNotification
 
         notice = RootsListChangedNotification()
-        if self._keeps_roots and self._roots is None and (live := self._server.supervisor.live):
-            self._settled_at = time.monotonic() + _SETTLE_SECONDS
-            with suppress(HostcoreError):  # It asks anew when it starts again.
+        async with self._changing:
+            has_kept, self._asked_alone = self._asked_alone.is_set(), asyncio.Event()
+            with suppress(HostcoreError, TimeoutError):
                 await live.request(lambda client: client.session.send_notification(notice), 5)
-        for other in list(self._others.values()):
-            await other.roots_changed()
+                if has_kept:
+                    await asyncio.wait_for(self._asked_alone.wait(), _ASK_AGAIN_SECONDS)
+            if has_kept and not (self._asked_alone.is_set() or live.is_busy):
+                await supervisor.stop()
+                with suppress(HostcoreError):
+                    await supervisor.connection()
 
     def callbacks(self, launch: Launch, callers: Callable[[], list[ToolContext]]) -> dict[str, Any]:
         """The keywords of the SDK's client. `callers` gives those whom a request may be for."""
@@ -263,6 +297,8 @@ class Relay:
             roots = await self._agreed_roots(callers)
         else:
             self._keeps_roots = True
+            if not callers:
+                self._asked_alone.set()
             async with self._answering:
                 roots = await self._agreed_roots(callers) if callers else self._roots
                 if self._is_told and roots != self._roots:

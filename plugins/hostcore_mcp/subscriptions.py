@@ -89,6 +89,8 @@ class Subscriptions:
             self._env.loop.call_soon(listener, uri)
 
     async def _hold(self, uri: str, held: _Subscription) -> None:
+        pause = _CHECK_SECONDS
+
         def on_start() -> None:
             nonlocal pause
             if held.began.is_set():  # It may have changed in the gap.
@@ -96,7 +98,6 @@ class Subscriptions:
             held.began.set()
             pause = _CHECK_SECONDS
 
-        pause = _CHECK_SECONDS
         while True:
             try:
                 connection = await self._server.supervisor.connection()

@@ -28,7 +28,7 @@ Call: TypeAlias = Callable[[str, Declaration, dict[str, Any], ToolContext], Awai
 # How a note on a list starts if something is missing, and not only repaired.
 LEFT_OUT = "left out"
 
-_CACHE_VERSION = 3
+_CACHE_VERSION = 4
 _FIRST_SKIP_SECONDS, _LONGEST_SKIP_SECONDS = 300, 3600
 _HOUR, _DAY = 3600, 24 * 3600
 # An upgrade behind a URL or a launcher changes no file that a fingerprint could notice.
@@ -143,8 +143,8 @@ class ToolListCache:
                 connection.protocol,
                 connection.capabilities,
                 notes,
+                instructions=connection.instructions,
             )
-            listing = listing._replace(instructions=connection.instructions)
             # A server that is asked at every listing would be written to disk as often.
             if 0 <= now - before.listed_at < 1 and listing == before._replace(listed_at=now):
                 self.listing = listing

@@ -34,6 +34,7 @@ from hostcore import (
     Uses,
     schemas,
 )
+from hostcore.masking import masked_data
 from hostcore_hookspecs.uses import UseKind
 
 from .catalog import Selection
@@ -92,7 +93,9 @@ class Caller:
     From 2026-07-28 a request waits in `asked` until the client calls again.
     """
 
-    def __init__(self, request: Request, client: Client | None, has_rounds: bool = True) -> None:
+    def __init__(
+        self, request: Request, session: Session, client: Client | None, has_rounds: bool = True
+    ) -> None:
         self.current: Request | None = request
         self.asked: dict[str, PendingRequest] = {}
         self.answers: dict[str, Any] = {}
@@ -100,6 +103,7 @@ class Caller:
         self.is_remote = request.request is not None
         self._first = request
         self._roots: Sequence[Mapping[str, Any]] | None = None
+        self._session = session
         self._client = client
         self._has_rounds = has_rounds
         self._loop = asyncio.get_running_loop()
@@ -125,10 +129,14 @@ class Caller:
                     self._roots = (await self.request("roots/list"))["roots"]
             except TimeoutError:
                 raise HostcoreError("The client did not give its roots. Try again.") from None
-        return self._roots
+            self._session.roots = self._roots
+            if self._client and self._client.on_roots:
+                await self._client.on_roots(self._roots or [])
+        return self._session.roots if self._roots is None else self._roots
 
     def progress(self, done: float, total: float | None, message: str | None) -> None:
-        self._post(lambda to: to.session.report_progress(done, total, encodable(message)))
+        shown = encodable(masked_data(message))
+        self._post(lambda to: to.session.report_progress(done, total, shown))
 
     def log(self, level: str, data: Any) -> None:
         if level not in _LEVELS:
@@ -138,7 +146,7 @@ class Caller:
             least = str((self._first.meta or {}).get(types.LOG_LEVEL_META_KEY))
         if least in _LEVELS and _LEVELS.index(level) >= _LEVELS.index(least):
             message = types.LoggingMessageNotification.model_validate(
-                {"params": {"level": level, "data": encodable(data)}}
+                {"params": {"level": level, "data": encodable(masked_data(data))}}
             )
             with suppress(RuntimeError):  # An abandoned tool has outlived the loop.
                 self._loop.call_soon_threadsafe(
@@ -177,7 +185,9 @@ class Caller:
             raise ValueError(f"A client answers only {', '.join(_REQUESTS)}; not {method!r}.")
         capability, request_type, result_type = _REQUESTS[method]
         self._require(capability, "url" if params and params.get("mode") == "url" else "form")
-        typed = request_type.model_validate({"params": params and encodable(dict(params))})
+        if params:  # The address of a page to visit may need its token.
+            params = {k: v if k == "url" else masked_data(v) for k, v in params.items()}
+        typed = request_type.model_validate({"params": params and encodable(params)})
         if is_modern(self._first):
             return await self._in_next_round(as_dict(typed), result_type, key)
         about = ServerMessageMetadata(related_request_id=self._first.request_id)
@@ -392,7 +402,7 @@ class CallRunner:
         """The context of a request that is no call, such as a list. It cannot ask in a round."""
         session, context = self._sessions.of(request), self._context
         context = context.changed(client=_client_of(request), session_id=session.lookup_id)
-        caller = Caller(request, self._sessions.client(request), has_rounds=False)
+        caller = Caller(request, session, self._sessions.client(request), has_rounds=False)
         return context.changed(extra={**context.extra, "mcp_caller": caller})
 
     def context(self, request: Request, session_id: str | None, caller: Caller) -> ToolContext:
@@ -449,7 +459,7 @@ class CallRunner:
     def _start(self, request: Request, session: Session, work: Work) -> _Call:
         if self._closed:
             raise MCPError(INVALID_PARAMS, _CLOSING)
-        call = _Call(Caller(request, self._sessions.client(request)))
+        call = _Call(Caller(request, session, self._sessions.client(request)))
         context = self.context(request, session.id, call.caller)
         call.task = asyncio.create_task(self._perform(call, session, work, context))
         self._calls.add(call)

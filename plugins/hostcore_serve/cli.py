@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import sys
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 import click
 
 from hostcore.cli import Number, verbose_option
+from hostcore.paths import absolute
 from hostcore.text import inert
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _TOKEN_FILE = "serve-token"
 @click.option("--port", type=Number(0, 65535), metavar="N", help="The port; by default a free one.")
 @click.option(
     "--token-file",
-    type=click.Path(dir_okay=False, path_type=Path),
+    type=click.Path(dir_okay=False),
     help=f"The file with the bearer token, made if it is missing; by default {_TOKEN_FILE} in the "
     "user folder.",
 )
@@ -37,7 +37,7 @@ _TOKEN_FILE = "serve-token"
 @click.option("--exclude", multiple=True, metavar="GLOB", help="Never publish these names.")
 @verbose_option
 def serve(
-    http: bool, port: int | None, token_file: Path | None, stateless: bool, **selection: Any
+    http: bool, port: int | None, token_file: str | None, stateless: bool, **selection: Any
 ) -> None:
     """Serve the tools, prompts and skills over MCP.
 
@@ -80,7 +80,7 @@ async def _on_stdio(pipes: Pipes, env: Env, backstop: Backstop, **selection: Any
 
 
 async def _on_http(
-    port: int, token_file: Path | None, env: Env, _: Backstop, **options: Any
+    port: int, given_file: str | None, env: Env, _: Backstop, **options: Any
 ) -> None:
     import asyncio
 
@@ -88,7 +88,7 @@ async def _on_http(
     from .service import token_in
 
     assert env.paths.user
-    token_file = token_file or env.paths.user / _TOKEN_FILE
+    token_file = absolute(given_file) if given_file else env.paths.user / _TOKEN_FILE
     async with await env.mcp_serve(port=port, token=token_in(env, token_file), **options) as server:
         shorten_pauses()
         click.echo(server.url)

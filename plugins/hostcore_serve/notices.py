@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
@@ -57,6 +57,8 @@ class Notices:
         self._followed: set[Client] = set()
         self._initialized = asyncio.Event()
         self._ask_roots: Callable[[], Awaitable[list[dict[str, Any]] | None]] | None = None
+        self._lent: object = None
+        sessions.on_stdio.on_roots = self._lend_given_roots
         self._listen = ListenHandler(_StreamBus(changes), max_subscriptions=MAX_STREAMS)
 
     async def listen(self, request: Request, params: types.SubscriptionsListenRequestParams) -> Any:
@@ -152,6 +154,16 @@ class Notices:
 
         self._ask_roots = roots
         await self._mcp.mcp_set_roots(roots)
+
+    async def _lend_given_roots(self, given: Sequence[Mapping[str, Any]]) -> None:
+        """From 2026-07-28, each call on standard input gives the Env's roots anew."""
+
+        async def roots() -> Sequence[Mapping[str, Any]]:
+            return given
+
+        if self._mcp and given != self._lent:
+            self._lent = given
+            await self._mcp.mcp_set_roots(roots)
 
     def close(self) -> None:
         self._listen.close()

@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from graphlib import TopologicalSorter
 from typing import Any, TypeAlias
@@ -120,6 +120,13 @@ def _promised(text: bytes, modern: bool, is_local: bool) -> dict[str, Any] | Non
             part.pop("format", None)  # hostcore does not hold results to it, but a client may.
     _mend_root(schema)
     return schema
+
+
+def checker(promised: dict[str, Any]) -> Callable[[Any], bool]:
+    """The check of a result against what `output_schema` gave."""
+    from jsonschema_rs import validator_for
+
+    return validator_for(promised, offline=True, validate_formats=False).is_valid
 
 
 def _without(schema: dict[str, Any], keyword: str) -> dict[str, Any]:

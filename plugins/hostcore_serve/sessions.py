@@ -6,8 +6,9 @@ import asyncio
 import hashlib
 import os
 import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hostcore import FileError, ToolRefusedError, ToolSessions, files
 from hostcore_hookspecs.api.serve import served_sessions
@@ -43,6 +44,8 @@ class Session:
     temporary = False
     lookup_id: str | None
     """The id under which its tools are listed."""
+    roots: Sequence[Mapping[str, Any]] | None = None
+    """From 2026-07-28, the roots that its latest call gave. Only a call can ask for them."""
 
     def __init__(self) -> None:
         # Not MCP's session id, which tools and their records have no business knowing.
@@ -145,6 +148,7 @@ class Client:
         self.due: dict[ServerEvent, None] = {}
         self.wakeup = asyncio.Event()
         self.roots = Roots()
+        self.on_roots: Callable[[Sequence[Mapping[str, Any]]], Awaitable[None]] | None = None
         self.running_calls = 0
 
     def tell(self, event: ServerEvent) -> None:
@@ -167,11 +171,11 @@ class Sessions:
         self._server = token, str(env.folder)
         self._used_names = UsedNames(env)
         self._named: dict[str, NamedSession] = {}
-        self._on_stdio = Client()
+        self.on_stdio = Client()
         self._ending: set[asyncio.Task[None]] = set()
 
     def client(self, request: Request) -> Client | None:
-        return self._on_stdio if request.request is None else request.request.scope.get(CLIENT)
+        return self.on_stdio if request.request is None else request.request.scope.get(CLIENT)
 
     def of(self, request: Request) -> Session:
         """The session that a request belongs to, or a new temporary one."""
@@ -205,6 +209,6 @@ class Sessions:
     async def close(self) -> None:
         while self._named:
             self.end_soon(self._named.popitem()[1])
-        self._on_stdio.end_subscriptions()
-        self.end_soon(self._on_stdio.session)
+        self.on_stdio.end_subscriptions()
+        self.end_soon(self.on_stdio.session)
         await asyncio.wait(self._ending)

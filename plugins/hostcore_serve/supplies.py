@@ -30,6 +30,7 @@ from hostcore import (
     resolve,
     threads,
 )
+from hostcore.masking import masked_data
 from hostcore.text import did_you_mean
 
 from .calls import CallRunner, Refusals, RequestRefusedError, Work
@@ -413,7 +414,7 @@ class PromptsAndResources:
             elif offer:
                 found = {"values": await offer.supply.complete(offer.entry, argument, given)}
         values = found.get("values", ())
-        shown = encodable(values[:_MAX_COMPLETIONS])
+        shown = encodable(masked_data(values[:_MAX_COMPLETIONS]))
         has_more = len(values) > len(shown) or found.get("hasMore", False)
         completion = {**found, "values": shown, "hasMore": has_more}
         return {"completion": completion, "resultType": "complete"}

@@ -28,7 +28,7 @@ from .calls import Caller, CallRunner, Refusals, RequestRefusedError
 from .catalog import Selection
 from .large import past_validation
 from .links import Links
-from .schemas import input_schema, output_schema
+from .schemas import checker, input_schema, output_schema
 from .sessions import Session, Sessions
 from .wire import Request, encodable, is_modern, page, well_formed
 
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 # A longer list of skills costs a model more than asking for it does.
 _CATALOG_IN_DESCRIPTION = 8000
+_NEEDS_SESSION = "needs a session"
 
 
 class Tools:
@@ -58,9 +59,10 @@ class Tools:
         self._calls = calls
         self._refusals = refusals
         self._links = links
+        self._checks: dict[tuple[str, bool], tuple[object, Any]] = {}
 
     async def _published_to(self, request: Request, session: Session) -> list[ToolInfo]:
-        context = self._calls.context(request, session.lookup_id, Caller(request, None))
+        context = self._calls.context(request, session.lookup_id, Caller(request, session, None))
         tools = await self._selection.tools(context)
         if not session.temporary:
             return tools
@@ -100,7 +102,8 @@ class Tools:
                 _check_headers(tool, args, request.request.headers)
         except HostcoreError as error:
             shown = await self._refusals.record(request, error)
-            if isinstance(shown, RequestRefusedError):
+            # A model has to read how to get a session.
+            if isinstance(shown, RequestRefusedError) and shown.rule != _NEEDS_SESSION:
                 raise MCPError(shown.code, encodable(str(shown))) from None
             return self._failure(shown, modern)
         work = partial(self._reply, session, tool, args, modern)
@@ -122,7 +125,7 @@ class Tools:
                 session.admit(name)
         except ToolRefusedError as error:
             server = tool.server if tool else None
-            raise RequestRefusedError(str(error), "needs a session", server) from None
+            raise RequestRefusedError(str(error), _NEEDS_SESSION, server) from None
         if tool is None or rule:
             known = [other.name for other in await self._published_to(request, session)]
             advice = did_you_mean(name, known) or " Use a name from the list of tools."
@@ -142,13 +145,13 @@ class Tools:
             result = await self._env.tool_call(tool.name, args, context, as_result=True)
             giver = f"The tool {tool.name!r} ran, but"
             reply = well_formed(_result(result, modern), CallToolResult, giver)
-            if tool.output_schema and "structuredContent" not in reply and _promised(tool, modern):
+            if tool.server and tool.output_schema and not self._fits(tool, reply, modern):
                 # Clients throw such a result away, unless it is an error.
-                note = {
-                    "type": "text",
-                    "text": f"{giver} gave no result that fits its outputSchema.",
-                }
-                reply.update(content=[*result.content, note], isError=True)
+                note = f"{giver} its result does not fit the schema that it has declared."
+                reply.pop("structuredContent", None)
+                reply.update(
+                    content=[*result.content, {"type": "text", "text": note}], isError=True
+                )
         except Exception as error:  # A check hook may refuse with any exception.
             if modern and isinstance(error, ClientCapabilityError):
                 raise
@@ -156,6 +159,14 @@ class Tools:
         if tool.server:
             self._links.note(session, tool.server.name, reply["content"])
         return reply
+
+    def _fits(self, tool: ToolInfo, reply: dict[str, Any], modern: bool) -> bool:
+        """Whether an MCP server's result keeps what its published schema has promised."""
+        schema, check = self._checks.get((tool.name, modern), (None, None))
+        if schema is not tool.output_schema:
+            check = (promised := _promised(tool, modern)) and checker(promised)
+            self._checks[tool.name, modern] = tool.output_schema, check
+        return not check or check(reply.get("structuredContent"))
 
     def _failure(self, error: Exception, modern: bool) -> dict[str, Any]:
         """An error result, from an error that has been through the filters."""

@@ -16,6 +16,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
 from hostcore import HostcoreError
+from hostcore.masking import masked_data
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -83,7 +84,7 @@ def page(
             break
         chosen.append(entry)
         last = key
-    return {field: _sendable(env, request, field, chosen), **more, **FRESHNESS}
+    return {field: _sendable(env, request, field, masked_data(chosen)), **more, **FRESHNESS}
 
 
 def _sendable(

@@ -71,7 +71,7 @@ async def test_the_named_session_unused_for_longest_makes_room(env, monkeypatch)
 
 
 async def test_a_stream_too_many_is_refused_until_another_ends(env, monkeypatch):
-    monkeypatch.setattr("hostcore_serve.server.MAX_STREAMS", 1)
+    monkeypatch.setattr("hostcore_serve.notices.MAX_STREAMS", 1)
     async with connected(await env.mcp_serve()) as client:
 
         async def can_listen():

@@ -2,9 +2,9 @@
 
 import asyncio
 import os
+import re
 
 import pytest
-from mcp import MCPError
 
 from hostcore import ToolContext, tool
 from support import eventually
@@ -83,8 +83,9 @@ async def test_a_counter_counts(env, mode, name):
 async def test_a_client_without_a_session_is_told_what_to_send(env, mode, stateless):
     async with connected(await env.mcp_serve(stateless=stateless), mode) as client:
         assert ("visit" in await tool_names(client)) != stateless
-        with pytest.raises(MCPError, match=r"visit needs a session.*Hostcore-Session: NAME"):
-            await client.call_tool("visit")
+        assert re.search(
+            r"visit needs a session.*Hostcore-Session: NAME", await error_of(client, "visit")
+        )
         for outer in ("passing", "dropping"):
             assert "Hostcore-Session: NAME" in await error_of(client, outer)
 
@@ -127,8 +128,7 @@ async def test_an_evicted_session_is_told_once(env, monkeypatch, first):
         assert await visits(ada, 2) == "12"
         assert await text_of(bob, "add", a=1, b=1) == "2"
         assert await text_of(ada, "add", a=1, b=1) == "2"
-        with pytest.raises(MCPError, match="state is gone"):
-            await ada.call_tool(first)
+        assert re.search("state is gone", await error_of(ada, first))
         assert await visits(ada, 2) == "12"
         assert await visits(bob, 1) == "1"  # It had nothing to lose.
 
@@ -149,8 +149,7 @@ async def test_a_restart_is_told_once(sandbox):
     async with serving_http(sandbox) as server, connected(server, session="ada") as ada:
         assert await visits(ada, 2) == "12"
     async with serving_http(sandbox) as server, connected(server, "legacy", "ada") as ada:
-        with pytest.raises(MCPError, match=r"state is gone.*restarted"):
-            await ada.call_tool("visit")
+        assert re.search(r"state is gone.*restarted", await error_of(ada, "visit"))
         assert await visits(ada, 2) == "12"
 
 
