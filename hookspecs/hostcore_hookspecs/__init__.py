@@ -20,6 +20,7 @@ EXPORTS = {
     "api.process": """ChildProcess Executable ExecutableNotFoundError ProcessError ProcessExit
         ProcessExitedError ProcessMembers UnsafeArgumentError""",
     "api.prompts": "Prompt PromptArgument PromptArgumentsError PromptMembers",
+    "api.results": "ResultCutter",
     "api.serve": """ClientCapabilityError McpApp McpCaller McpListener ServeMembers ServeSource
         ServeSupply""",
     "api.skills": "Skill SkillError SkillMembers SkillPayload",

@@ -51,6 +51,7 @@ from .api.prompts import Prompt as Prompt
 from .api.prompts import PromptArgument as PromptArgument
 from .api.prompts import PromptArgumentsError as PromptArgumentsError
 from .api.prompts import PromptMembers as PromptMembers
+from .api.results import ResultCutter as ResultCutter
 from .api.serve import ClientCapabilityError as ClientCapabilityError
 from .api.serve import McpApp as McpApp
 from .api.serve import McpCaller as McpCaller

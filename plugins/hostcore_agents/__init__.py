@@ -34,15 +34,34 @@ def _pydantic_toolset(env: Env) -> object:
     return ToolsetFactory(env)
 
 
+def _cutter(env: Env) -> object:
+    from .results import Cutter
+
+    return Cutter(env)
+
+
+def result_reader(env: Env) -> object:
+    """The source of `result_read`. It sleeps until a result has been cut."""
+    from hostcore import ResultCutter
+
+    return env.service(ResultCutter)
+
+
+def _never(env: Env) -> bool:
+    return False
+
+
 @hookimpl
 @static
 def hostcore_extend() -> Extension:
-    from hostcore import AgentMembers
+    from hostcore import AgentMembers, ResultCutter, ToolSource
 
     return Extension(
         services=[
             Service(AgentMembers, _registry, methods=("agent_create", "agents")),
             Service(Capacity),
+            Service(ResultCutter, _cutter),
+            ToolSource(result_reader, or_when=_never, fallback=True),
         ],
         getters={"pydantic_model": _pydantic_model, "pydantic_toolset": _pydantic_toolset},
         events=EVENTS,

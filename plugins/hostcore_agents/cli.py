@@ -19,6 +19,7 @@ import click
 
 from hostcore import HostcoreError, PromptMembers, threads
 from hostcore.cli import Output, env_command, style, waiting
+from hostcore.files import decode
 from hostcore.stdout import stdout_to_stderr
 from hostcore.terminal import Terminal
 from hostcore.text import inert, one_line
@@ -174,7 +175,7 @@ def _piped() -> str:
     if len(data) > MAX_INPUT_BYTES:
         raise click.UsageError(f"The piped input is over {MAX_INPUT_BYTES:,} bytes. Send less.")
     try:
-        return data.decode("utf-8-sig").replace("\r\n", "\n")
+        return decode(data).replace("\r\n", "\n")
     except UnicodeDecodeError as error:
         raise click.UsageError("The piped input is not UTF-8 text. Convert it first.") from error
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from hostcore import (
+    AgentError,
     HostcoreError,
     MissingExtraError,
     ModelMembers,
@@ -15,13 +16,14 @@ from hostcore import (
     ToolContext,
     Uses,
 )
+from hostcore.tree import format_key
 
 if TYPE_CHECKING:
     from hostcore import Connection, Env
 
 
 _T = TypeVar("_T")
-_EXTRA_PACKAGES = ("pydantic_ai", "openai", "anthropic", "google")
+_EXTRA_PACKAGES = ("pydantic_ai", "openai", "anthropic", "google", "groq", "mistralai")
 
 
 async def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _T]) -> _T:
@@ -61,9 +63,16 @@ def _connect(env: Env, selector: str | None) -> Connection:
         raise HostcoreError(
             "Agents need the plugin 'models'. Run `hostcore plugins enable models`."
         )
-    if selector is None and not env.settings.get("model") and len(models := env.models()) == 1:
-        [selector] = models
-    return env.connection(selector)
+    if selector is None and not env.settings.get("model"):
+        chatting = [name for name, model in env.models().items() if model.chat is not False]
+        selector = chatting[0] if len(chatting) == 1 else None
+    if (connection := env.connection(selector)).info and connection.info.chat is False:
+        setting = format_key(("providers", connection.endpoint, "models", connection.model, "chat"))
+        raise AgentError(
+            f"{pair_name(connection)} cannot chat: it is for embeddings, speech, images or the "
+            f"like. Choose another from `hostcore models`. If it can, set {setting} to true."
+        )
+    return connection
 
 
 def connect_now(env: Env, selector: str | None, context: ToolContext) -> Connection:

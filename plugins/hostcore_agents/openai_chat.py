@@ -11,6 +11,7 @@ from openai.types.chat.chat_completion_chunk import ChatCompletionChunk, ChoiceD
 from pydantic_ai.exceptions import ModelContextWindowExceededError
 from pydantic_ai.messages import ModelMessage, ModelResponse, ThinkingPart
 from pydantic_ai.models import StreamedResponse
+from pydantic_ai.models.ollama import OllamaModel
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIStreamedResponse
 
 _SMALLEST_WINDOW = 256
@@ -33,7 +34,7 @@ class ChatModel(OpenAIChatModel):
         return _Stream
 
 
-class OllamaChatModel(ChatModel):
+class OllamaChatModel(ChatModel, OllamaModel):
     """Ollama cuts a prompt that does not fit, and says nothing. This raises, as others do."""
 
     async def request(
@@ -59,14 +60,18 @@ class OllamaChatModel(ChatModel):
         texts = (getattr(part, "content", None) for part in parts)
         words = sum(len(text.split()) for text in texts if isinstance(text, str))
         tokens = max(words, response.usage.input_tokens)
-        if tokens >= _SMALLEST_WINDOW and (window := await self._window()) and tokens >= window:
+        if (
+            tokens >= _SMALLEST_WINDOW
+            and (window := await self.loaded_window())
+            and tokens >= window
+        ):
             raise ModelContextWindowExceededError(
                 self.model_name,
                 f"Ollama cut the prompt to its window of {window:,} tokens; the variable "
                 "OLLAMA_CONTEXT_LENGTH of its server raises that",
             )
 
-    async def _window(self) -> int | None:
+    async def loaded_window(self) -> int | None:
         """The window that the model was loaded with; None behind a proxy that hides it."""
         with suppress(OpenAIError, LookupError, TypeError, ValueError):
             url = str(self.client.base_url.join("../api/ps"))

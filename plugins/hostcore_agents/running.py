@@ -30,9 +30,11 @@ from hostcore_hookspecs.api.models import FailureKind
 
 from .capacity import Slot
 from .connections import pair_name
+from .declarations import refused_tool
 from .endings import UnfinishedAnswerError, check_finished, check_stream_ended, ending_of, reason_of
 from .scope import Scope
 from .toolset import RETRIES, EnvToolset, parsed_arguments
+from .window import Window
 from .wires import RecordedModel, causes, is_counted
 
 if TYPE_CHECKING:
@@ -78,10 +80,9 @@ def _error_message(error: Exception) -> str:
     return f"HTTP {error.status_code}" + (f": {detail}" if is_readable else "")
 
 
-def _explained(
-    error: Exception, connection: Connection, masked: Callable[[str], str], limit: int, tools: int
-) -> Exception:
+def _explained(error: Exception, model: RecordedModel, limit: int) -> Exception:
     """A run's failure as one of hostcore's errors, in words that lead to the fix."""
+    connection, masked, tools = model.transport.connection, model.transport.masked, len(model.tools)
     name = pair_name(connection)
     if isinstance(error, UnfinishedAnswerError):
         return AgentError(masked(str(error)))
@@ -102,6 +103,12 @@ def _explained(
             "choose another model."
         )
     subject = f"{name} at {connection.url}"
+    if refused := refused_tool(error, model.tools):
+        return EndpointError(
+            f"{subject} refused the tool {refused!r} ({said}). Correct its schema, or leave it "
+            "out by choosing the others with --tool or tools=.",
+            status=getattr(error, "status_code", None),
+        )
     for known, kind, fault, advice in _ADVICE:
         if isinstance(error, known):
             if not advice and tools > _MOST_TOOLS:
@@ -129,23 +136,32 @@ class _LimitedModel(WrapperModel):
     def __init__(self, model: Model, slot: Slot) -> None:
         super().__init__(model)
         self.responses: list[messages.ModelResponse] = []
+        self.sent: list[messages.ModelMessage] | None = None  # Until an answer to it begins.
         self._slot = slot
         self._name = f"{slot.endpoint}/{slot.model}"
 
-    async def request(self, *args: Any, **kwargs: Any) -> messages.ModelResponse:
+    async def request(
+        self, messages: list[messages.ModelMessage], *args: Any, **kwargs: Any
+    ) -> messages.ModelResponse:
+        self.sent = [*messages]
         async with self._slot.requesting():
-            self.responses.append(response := await self.wrapped.request(*args, **kwargs))
+            self.responses.append(response := await self.wrapped.request(messages, *args, **kwargs))
         check_finished(response, self._name)
         return response
 
     @asynccontextmanager
-    async def request_stream(self, *args: Any, **kwargs: Any) -> AsyncGenerator[StreamedResponse]:
-        async with self._slot.requesting(), self.wrapped.request_stream(*args, **kwargs) as stream:
+    async def request_stream(
+        self, messages: list[messages.ModelMessage], *args: Any, **kwargs: Any
+    ) -> AsyncGenerator[StreamedResponse]:
+        self.sent = [*messages]
+        streaming = self.wrapped.request_stream(messages, *args, **kwargs)
+        async with self._slot.requesting(), streaming as stream:
+            self.sent = None
             try:
                 yield stream
             finally:
                 self.responses.append(response := stream.get())
-        check_stream_ended(response)
+        check_stream_ended(response := stream.get())
         check_finished(response, self._name)
 
     def usage(self, tool_calls: int) -> AgentUsage:
@@ -183,7 +199,7 @@ class Run:
         offering = scope if can_call_tools else Scope(self._env, tools=())
         if scope.names_tools and not can_call_tools:
             self._env.report(f"{pair_name(connection)} takes no tools, so it is offered none.")
-        toolset = EnvToolset(self._env, offering, context, images=sees_images)
+        toolset = EnvToolset(self._env, offering, context, images=sees_images, is_for_one_run=True)
         limit = self._env.settings_store.get("agents.max_requests")
         limited = _LimitedModel(model, self._slot)
         runner = pydantic_ai.Agent(
@@ -195,20 +211,15 @@ class Run:
             retries=RETRIES,
         )
         scope.on_step = self._step
-        failure, counts = None, toolset.counts
+        failure = None
         try:
-            result = await runner.run(
-                prompt,
-                message_history=agent.messages,
-                usage_limits=UsageLimits(request_limit=limit),
-                event_stream_handler=self._relay if self._listener else None,
-            )
+            result = await self._answer(runner, prompt, limited, toolset.window, limit)
         except Exception as error:
-            failure = _explained(error, connection, model.transport.masked, limit, counts.offered)
+            failure = _explained(error, model, limit)
         finally:
             scope.on_step = None
             model.end_requests()
-            spent = limited.usage(counts.calls)
+            spent = limited.usage(toolset.calls)
             agent.usage = AgentUsage(*map(add, agent.usage, spent))
         if failure:
             raise failure  # Outside the handler, to drop the SDK's error, which may quote a key.
@@ -222,6 +233,29 @@ class Run:
                 f"{reason_of(result.response)!r}, which hostcore does not know."
             )
         return AgentResult(result.output, name, spent, ending == "length")
+
+    async def _answer(
+        self,
+        runner: pydantic_ai.Agent[Any],
+        prompt: str | None,
+        model: _LimitedModel,
+        window: Window,
+        limit: int,
+    ) -> pydantic_ai.AgentRunResult[str]:
+        """Run to the end. If the window proves smaller than was thought, cut results and go on."""
+        history = self._agent.messages
+        while True:
+            try:
+                return await runner.run(
+                    prompt,
+                    message_history=history,
+                    usage_limits=UsageLimits(request_limit=limit - len(model.responses)),
+                    event_stream_handler=self._relay if self._listener else None,
+                )
+            except exceptions.ModelContextWindowExceededError:
+                if not (model.sent and await window.shrink(model.sent)):
+                    raise
+                prompt, history = None, model.sent
 
     def _step(self, call: PendingCall) -> None:
         if self._listener:

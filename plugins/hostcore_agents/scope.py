@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 from hostcore import (
     PendingCall,
     PromptMembers,
+    ResultCutter,
     SkillMembers,
     SkillPayload,
     ToolArgumentsError,
@@ -91,7 +92,12 @@ class Scope:
         access = self._skill_access()
         unused = access.tools if access and not self._skill_names() else ()
         chosen = self._chosen("tool", known, self._tools)
-        return {name: known[name] for name in chosen if name not in unused}
+        readers = {n: t for n, t in known.items() if self._tools and self._is_reader(t)}
+        return {name: known[name] for name in chosen if name not in unused} | readers
+
+    def _is_reader(self, tool: ToolInfo) -> bool:
+        """`result_read` comes with any tool, since it only gives the rest of their results."""
+        return self._env.service(ResultCutter).is_reader(tool)
 
     def instructions(self, can_call_tools: bool, context: ToolContext) -> str:
         """The system prompt, then the skill catalog or whole skills. It blocks on the filters."""
@@ -109,7 +115,7 @@ class Scope:
         name = call.tool.name
         if call.caller and self.on_step:
             self.on_step(call)
-        if not _matches(name, self._tools):
+        if not (_matches(name, self._tools) or self._is_reader(call.tool)):
             raise ToolNotFoundError(f"This agent has no tool {name!r}. Use one that it is offered.")
         if (access := self._skill_access()) and name in access.tools:
             if access.skill_named(name, call.args) not in (names := self._skill_names()):

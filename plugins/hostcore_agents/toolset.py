@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import base64
 import copy
+import re
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from weakref import WeakValueDictionary
@@ -17,7 +17,6 @@ from pydantic_ai import (
     ModelRetry,
     RunContext,
     ToolCallPart,
-    ToolDefinition,
     ToolReturn,
 )
 from pydantic_ai.exceptions import ToolFailed
@@ -35,9 +34,12 @@ from hostcore import (
     ToolRefusedError,
     Uses,
 )
+from hostcore_hookspecs.api.subsets import InexpressibleError, sendable
 
 from .connections import on_loop
+from .declarations import Declaration, declared
 from .scope import Scope
+from .window import Window
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -45,6 +47,14 @@ if TYPE_CHECKING:
     from .sessions import Lease
 
 RETRIES = 5
+# What every vendor takes. Any other image would fail this request, and each later one.
+_IMAGE_TYPES = {
+    "image/png": rb"\x89PNG",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8",
+    "image/webp": rb"(?s)RIFF....WEBP",
+}
+_LARGEST_IMAGE = 5 * 1024 * 1024  # In base64.
 
 # The responses whose calls have been looked at, by their `id` and their Env's. An agent may have
 # two toolsets of one Env, and only one must record a call of an unknown tool.
@@ -72,27 +82,15 @@ class _ArgumentsParser:
         return {"": _Malformed(f"they are a {type(input).__name__}")}
 
 
-@dataclass
-class Counts:
-    """How many tools a toolset last offered, and how many calls it has passed on."""
-
-    offered: int = 0
-    calls: int = 0
-
-
-def _definition(tool: ToolInfo) -> ToolDefinition:
-    return ToolDefinition(
-        name=tool.name,
-        description=tool.description,
-        # This shape has no combinator at its root, so every vendor takes it.
-        parameters_json_schema=tool.export("anthropic")["input_schema"],
-        strict=False,
-        sequential=not tool.safe or tool.read_only or tool.interactive,
-    )
-
-
-def _image(block: Mapping[str, Any]) -> BinaryContent:
-    return BinaryContent(base64.b64decode(block["data"]), media_type=block["mimeType"])
+def _image(block: Mapping[str, Any]) -> BinaryContent | None:
+    """An image under the type that it really has; None if a vendor would refuse it."""
+    with suppress(ValueError, TypeError, KeyError):
+        if len(block["data"]) <= _LARGEST_IMAGE:
+            data = base64.b64decode(block["data"])
+            for media_type, start in _IMAGE_TYPES.items():
+                if re.match(start, data):
+                    return BinaryContent(data, media_type=media_type)
+    return None
 
 
 def parsed_arguments(call: ToolCallPart) -> dict[str, Any]:
@@ -114,14 +112,18 @@ class EnvToolset(AbstractToolset[Any]):
         *,
         images: bool,
         lease: Lease | None = None,
+        is_for_one_run: bool = False,
     ) -> None:
-        self.counts = Counts()
+        self.calls = 0
         self._env = env
         self._scope = scope
         self._context = context
         self._images = images
+        self._is_for_one_run = is_for_one_run
         self._lease = lease  # The copies for runs keep it too.
         self._step: RunContext[Any] | None = None
+        self._declarations: dict[tuple[object, ...], Declaration] = {}
+        self.window = Window(env, context)
 
     @property
     def id(self) -> str:
@@ -139,7 +141,11 @@ class EnvToolset(AbstractToolset[Any]):
             await on_loop(self._env.loop, self._lease.release())
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
-        return copy.copy(self)  # Runs may overlap, and each has its own `_step`.
+        if self._is_for_one_run:
+            return self
+        own = copy.copy(self)  # Runs may overlap, and each has its own step and window.
+        own.window = Window(self._env, self._context)
+        return own
 
     async def get_instructions(self, ctx: RunContext[Any]) -> None:
         # Of a toolset's methods, only this one is given the tools of the coming request.
@@ -153,36 +159,54 @@ class EnvToolset(AbstractToolset[Any]):
         if self._lease and self._lease.is_released:
             raise AgentError("This toolset is closed, and has left its session. Make a new one.")
         tools = await on_loop(self._env.loop, self._scope.tools(self._context))
-        self.counts.offered = len(tools)
+        offered = [d for tool in tools.values() if (d := self._declaration(tool, ctx.model))]
+        self.window.declared = sum(declaration.tokens for declaration in offered)
         return {
-            name: ToolsetTool(
+            tool.name: ToolsetTool(
                 toolset=self,
-                tool_def=_definition(tool),
+                tool_def=definition,
                 max_retries=RETRIES,
                 args_validator=_ArgumentsParser(),
                 args_validator_func=partial(self._check_arguments, tool),
             )
-            for name, tool in tools.items()
+            for tool, definition, _ in offered
         }
+
+    def _declaration(self, tool: ToolInfo, model: Any) -> Declaration | None:
+        key = tool.name, model.system, model.model_name
+        if (known := self._declarations.get(key)) is None or known.tool != tool:
+            try:
+                known = self._declarations[key] = declared(tool, model)
+            except InexpressibleError as error:
+                self._env.report(
+                    f"The tool {tool.name!r} is not offered to {model.model_name}: {error}."
+                )
+                return None
+        return known
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        self.counts.calls += 1
+        self.calls += 1
         await self._record_unoffered()
         try:
-            return await on_loop(self._env.loop, self._call(name, tool_args))
+            text, images = await on_loop(self._env.loop, self._call(name, tool_args))
         except EnvClosedError:
             raise
         except Exception as error:
-            raise ToolFailed(str(error) or type(error).__name__) from error
+            said = sendable(str(error)) or type(error).__name__
+            raise ToolFailed(await self.window.fitted(said, 0, ctx)) from error
+        text = await self.window.fitted(text, len(images), ctx)
+        return ToolReturn(text, content=images) if images else text
 
-    async def _call(self, name: str, args: dict[str, Any]) -> str | ToolReturn[str]:
+    async def _call(self, name: str, args: dict[str, Any]) -> tuple[str, list[BinaryContent]]:
         result = await self._env.tool_call(name, args, self._context, as_result=True)
         text = result.text or self._env.tool_result(result.structured).text
         text = text or ("The result is empty." if result.content else "Done.")
         images = [_image(b) for b in result.content if self._images and b.get("type") == "image"]
-        return ToolReturn(text, content=images) if images else text
+        if any(image is None for image in images):
+            text += "\n[An image is not shown: it must be a PNG, JPEG, GIF or WebP under 3.9 MB.]"
+        return text, [image for image in images if image is not None]
 
     async def _check_arguments(self, tool: ToolInfo, _: RunContext[Any], /, **args: Any) -> None:
         if isinstance(fault := args.get(""), _Malformed):

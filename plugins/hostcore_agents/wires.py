@@ -8,11 +8,9 @@ import logging
 import math
 import os
 import random
-import re
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import Context, copy_context
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import httpx2
@@ -42,7 +40,8 @@ from hostcore import (
 from hostcore.http import client, origin_of
 from hostcore.masking import known, masked, masked_data
 
-from .connections import chosen_api, on_loop, pair_name
+from .connections import on_loop, pair_name
+from .declarations import refused_tool
 from .endings import (
     StreamCutOffError,
     UnfinishedAnswerError,
@@ -50,14 +49,13 @@ from .endings import (
     check_stream_ended,
     reason_of,
 )
+from .vendors import TIMEOUT, built_in, vendor_of
 
 if TYPE_CHECKING:
     from hostcore import Env
 
 
 log = logging.getLogger("hostcore")
-
-TIMEOUT = httpx2.Timeout(600, connect=10)
 
 _RETRY_PAUSES = (0.5, 1)
 _LONGEST_WAIT_SECONDS = 120
@@ -67,19 +65,7 @@ _SDK_HEADERS = (
     *("authorization", "api-key", "x-api-key", "x-goog-api-key"),
     *("openai-organization", "openai-project"),
 )
-_HEADER_VARIABLES = ("OPENAI_CUSTOM_HEADERS", "ANTHROPIC_CUSTOM_HEADERS")
-# With no key at all, an SDK would look for one in the variables and on disk.
-_NO_KEY = "signed-by-hostcore"
-# The vendors whose dialects of OpenAI's protocol pydantic-ai knows, with its class for each.
-_DIALECTS = {
-    "openai": "OpenAIProvider",
-    "ollama": "OllamaProvider",
-    "deepseek": "DeepSeekProvider",
-    "openrouter": "OpenRouterProvider",
-    "vllm": "VLLMProvider",
-}
-# OpenAI's models that Chat Completions does not serve, or serves without tools.
-_NEEDS_RESPONSES = re.compile(r"gpt-[5-9]|o\d.*-(pro|deep-research)|codex-|computer-use")
+_HEADER_VARIABLES = ("OPENAI_CUSTOM_HEADERS", "ANTHROPIC_CUSTOM_HEADERS", "GROQ_CUSTOM_HEADERS")
 
 
 class SignedTransport(httpx2.AsyncBaseTransport):
@@ -91,6 +77,7 @@ class SignedTransport(httpx2.AsyncBaseTransport):
 
     def __init__(self, env: Env, connection: Connection, keep_alive: bool) -> None:
         limits = httpx2.Limits(max_keepalive_connections=None if keep_alive else 0)
+        self.reconnects = False
         self._env = env
         self._client = client(connection.url, one_origin=True, limits=limits)
         self._secrets: frozenset[str | None] = frozenset()
@@ -104,7 +91,13 @@ class SignedTransport(httpx2.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         await request.aread()
         for pause in _RETRY_PAUSES:
-            response = await self._attempt(request)
+            try:
+                response = await self._attempt(request)
+            except httpx2.TransportError:
+                if not self.reconnects:
+                    raise
+                await asyncio.sleep(pause)
+                continue
             if (wait := self._wait_after(response, pause)) is None:
                 break
             if wait > max(_RETRY_PAUSES):
@@ -221,85 +214,6 @@ def _signed(given: httpx2.Headers, connection: Connection) -> httpx2.Headers:
     return headers
 
 
-def _openai_api(connection: Connection) -> str:
-    """The API to use by default. Most compatible servers have only Chat Completions."""
-    if connection.provider not in ("openai", "azure"):
-        return "chat"
-    is_openai = httpx2.URL(connection.url).host == "api.openai.com"
-    return "responses" if is_openai or _NEEDS_RESPONSES.match(connection.model) else "chat"
-
-
-def _openai(connection: Connection, http: httpx2.AsyncClient, url: str, api: str) -> Model:
-    from openai import AsyncOpenAI
-    from pydantic_ai.models.openai import OpenAIResponsesModel, OpenAIResponsesModelSettings
-    from pydantic_ai.profiles.openai import OpenAIModelProfile
-    from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
-
-    from .openai_chat import ChatModel, OllamaChatModel
-
-    sdk = AsyncOpenAI(api_key=_NO_KEY, base_url=url, http_client=http)
-    # Azure serves OpenAI's models, and their reasoning is carried over in OpenAI's way.
-    name = "openai" if (connection.provider, api) == ("azure", "responses") else connection.provider
-    if name in _DIALECTS:
-        dialect = getattr(import_module(f"pydantic_ai.providers.{name}"), _DIALECTS[name])
-        provider = dialect(openai_client=sdk)
-    else:
-        provider = OpenAICompatibleProvider(name, openai_client=sdk)
-    if api == "responses":
-        # By default this API keeps each conversation on the vendor's side.
-        unstored = OpenAIResponsesModelSettings(openai_store=False)
-        return OpenAIResponsesModel(connection.model, provider=provider, settings=unstored)
-    # Otherwise a stream that was cut off would pass for a whole answer.
-    profile = OpenAIModelProfile(openai_chat_streaming_requires_finish_reason=True)
-    chat = OllamaChatModel if connection.protocol == "ollama" else ChatModel
-    return chat(connection.model, provider=provider, profile=profile)
-
-
-def _anthropic(connection: Connection, http: httpx2.AsyncClient) -> Model:
-    from anthropic import AsyncAnthropic
-    from pydantic_ai.models.anthropic import AnthropicModel
-    from pydantic_ai.providers.anthropic import AnthropicProvider
-
-    sdk = AsyncAnthropic(api_key=_NO_KEY, base_url=connection.url, http_client=http)
-    return AnthropicModel(connection.model, provider=AnthropicProvider(anthropic_client=sdk))
-
-
-def _gemini(connection: Connection, http: httpx2.AsyncClient) -> Model:
-    from google.genai.client import Client, DebugConfig
-    from google.genai.types import HttpOptions, HttpRetryOptions
-    from pydantic_ai.models.google import GoogleModel
-    from pydantic_ai.providers.google import GoogleProvider
-
-    options = HttpOptions(
-        base_url=connection.url,
-        api_version="v1beta",
-        httpx_async_client=http,
-        timeout=int((TIMEOUT.read or 0) * 1000),
-        # For broken connections alone. An empty list of statuses would mean the usual ones.
-        retry_options=HttpRetryOptions(attempts=3, initial_delay=0.5, http_status_codes=[0]),
-    )
-    live = DebugConfig(client_mode=None)  # A variable could otherwise have it replay files.
-    sdk = Client(vertexai=False, api_key=_NO_KEY, http_options=options, debug_config=live)
-    return GoogleModel(connection.model, provider=GoogleProvider(client=sdk))
-
-
-def _built_in(env: Env, connection: Connection, http: httpx2.AsyncClient) -> Model:
-    match connection.protocol:
-        case "openai" | "ollama":
-            url = connection.url + ("/v1" if connection.protocol == "ollama" else "")
-            api = chosen_api(env, connection) or _openai_api(connection)
-            return _openai(connection, http, url, api)
-        case "anthropic":
-            return _anthropic(connection, http)
-        case "gemini":
-            return _gemini(connection, http)
-    raise EndpointError(
-        f"The provider {connection.provider!r} lists models but cannot run them. Its protocol "
-        "needs a `wire` method, or one of the names openai, ollama, anthropic, gemini.",
-        "settings",
-    )
-
-
 def make_model(env: Env, connection: Connection, keep_alive: bool) -> tuple[Model, SignedTransport]:
     """The provider's own model for a connection, or a built-in protocol's, and its transport."""
     transport = SignedTransport(env, connection, keep_alive)
@@ -308,7 +222,9 @@ def make_model(env: Env, connection: Connection, keep_alive: bool) -> tuple[Mode
     _, protocol = endpoints.protocol(endpoints.providers()[connection.provider])
     model = protocol.wire(connection, http) if hasattr(protocol, "wire") else None
     if model is None:
-        return _built_in(env, connection, http), transport
+        vendor = vendor_of(env, connection)
+        transport.reconnects = vendor == "mistral"  # The other SDKs do that themselves.
+        return built_in(env, connection, vendor, http), transport
     if not isinstance(model, Model):
         raise PluginError(
             f"The `wire` of the provider {connection.provider!r} must return a pydantic-ai Model, "
@@ -359,9 +275,16 @@ class RecordedModel(WrapperModel):
     ) -> None:
         super().__init__(model)
         self.transport = transport
+        self.tools: list[str] = []  # Those of the last request.
         self._uses = env.service(Uses)
         self._context = context
         self._unfinished: dict[Use, Context] = {}
+
+    @property
+    def context_window(self) -> int | None:
+        """The catalog's. pydantic-ai goes by the name, which says little of a local server."""
+        info = self.transport.connection.info
+        return info.context_window if info else None
 
     def end_requests(self) -> None:
         """Record the requests of a stopped run, whose streams pydantic-ai may leave open."""
@@ -370,7 +293,9 @@ class RecordedModel(WrapperModel):
 
     def _end(self, use: Use, error: BaseException | None) -> None:
         if (variables := self._unfinished.pop(use, None)) is not None:
-            variables.run(use.__exit__, None, error, None)
+            # The path raises a masked copy of the error, but callers go by pydantic-ai's classes.
+            with suppress(HostcoreError):
+                variables.run(use.__exit__, None, error, None)
 
     async def request(
         self,
@@ -378,6 +303,7 @@ class RecordedModel(WrapperModel):
         model_settings: ModelSettings | None,
         model_request_parameters: ModelRequestParameters,
     ) -> ModelResponse:
+        self.tools = [*model_request_parameters.tool_defs]
         # An unfinished answer is a failed request, but the caller decides whether to raise.
         with suppress(UnfinishedAnswerError), self._recording() as use:
             response = await self.wrapped.request(
@@ -404,6 +330,7 @@ class RecordedModel(WrapperModel):
         run_context: Any = None,
     ) -> AsyncGenerator[StreamedResponse]:
         request = messages, model_settings, model_request_parameters
+        self.tools = [*model_request_parameters.tool_defs]
         if type(self.wrapped).request_stream is Model.request_stream:
             yield CompletedStreamedResponse(
                 await self.request(*request),
@@ -418,7 +345,7 @@ class RecordedModel(WrapperModel):
                     yield stream
                 finally:
                     use.usage = self._usage(response := stream.get())
-            check_stream_ended(response)
+            check_stream_ended(response := stream.get())
             check_finished(response, pair_name(self.transport.connection))
 
     @contextmanager
@@ -435,6 +362,8 @@ class RecordedModel(WrapperModel):
         try:
             yield use
         except BaseException as error:
+            if refused := refused_tool(error, self.tools):
+                error.add_note(f"The vendor refused the tool {refused!r}.")
             recorded = self._without_secrets(error)
             raise
         finally:

@@ -13,6 +13,7 @@ import click
 
 from hostcore import EndpointError, Endpoints, LoginError, OAuthFlows, Provider
 from hostcore.cli import Output, env_command, waiting
+from hostcore.files import decode
 from hostcore.text import count, did_you_mean, inert
 from hostcore_hookspecs.api.login import LoginScope
 
@@ -70,7 +71,7 @@ async def login(
     if asks:
         token = _ask_key(vendor, endpoints.locate(name, vendor.name, url)[1])
     elif token_stdin:
-        token = sys.stdin.buffer.read(2 * MAX_KEY_LENGTH).decode(errors="replace")
+        token = decode(sys.stdin.buffer.read(4 * MAX_KEY_LENGTH), "replace")
     in_browser = token is None and vendor.oauth
     try:
         with nullcontext() if in_browser else waiting(f"Testing {name}"):

@@ -103,6 +103,7 @@ def _price(row: Mapping[str, Any]) -> str:
 def _features(row: Mapping[str, Any]) -> str:
     flags = (
         row["login_required"] and "login required",
+        "no chat" if row["chat"] is False else None,
         row["tools"] and "tools",
         row["thinking"] and "thinking",
     )

@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from hostcore import Credentials, EndpointError, NotFoundError
+from hostcore import Credentials, EndpointError, ModelInfo, NotFoundError
 from hostcore.masking import MASK
 from hostcore.text import did_you_mean
 from hostcore.tree import detached, format_key
@@ -47,7 +47,7 @@ def select(
     if problem := state.endpoint.problem:
         raise EndpointError(f"{name}: {problem.message}", problem.kind)
     if pair not in state.records and (state.listing.models or state.endpoint.written_models):
-        public = [other for other, record in state.records.items() if not record.secret]
+        public = [other for other, record in _chatting(state.records).items() if not record.secret]
         raise NotFoundError(
             f"The endpoint {name!r} has no model {model!r}.{did_you_mean(pair, public)} If it is "
             "new, run `hostcore models --refresh`, or add it to "
@@ -56,9 +56,14 @@ def select(
     return state, model
 
 
+def _chatting(records: dict[str, ModelInfo]) -> dict[str, ModelInfo]:
+    """The models to choose or suggest: those that can chat, if there are any."""
+    return {name: r for name, r in records.items() if r.chat is not False} or records
+
+
 def _default_model(state: EndpointState, last_used: LastUsed) -> str:
     """The model for an endpoint named alone: the one last used there, or its only one."""
-    records = state.records
+    records = _chatting(state.records)
     if used := last_used.of(records):
         return records[max(used, key=used.__getitem__)].model
     public = [record for record in records.values() if not record.secret]
@@ -74,7 +79,7 @@ def _no_endpoint(env: Env, name: str, selector: str) -> NotFoundError:
     near = (
         (f" Did you mean {' or '.join(map(repr, same_id[:3]))}?" if same_id else "")
         or did_you_mean(name, env.endpoints())
-        or did_you_mean(selector, models)
+        or did_you_mean(selector, _chatting(models))
     )
     advice = f"There is no endpoint {name!r}.{near} A model is named endpoint/model; {_LIST_THEM}"
     return NotFoundError("\n".join([advice, *misspelt(env, "providers")]))

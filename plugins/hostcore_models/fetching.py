@@ -17,7 +17,7 @@ from .endpoints import LONGEST_WAIT_SECONDS, Endpoint, Failure
 from .http import open_api
 from .providers import Providers
 from .resolution import Resolver
-from .state import Listing
+from .state import Listing, judged_by_name
 
 if TYPE_CHECKING:
     from genai_prices.types import Provider as Vendor
@@ -53,6 +53,7 @@ def _plausible(model: Model) -> Model:
         model.thinking if isinstance(model.thinking, bool) else None,
         _kinds(model.inputs),
         None if price == Price() else price,
+        model.chat if isinstance(model.chat, bool) else None,
     )
 
 
@@ -64,7 +65,9 @@ def _checked_models(listed: list[Model]) -> list[Model]:
             f"Its protocol's `models` gave a {type(other).__name__}, not a hostcore.Model. Tell "
             "the provider's author."
         )
-    models = [_plausible(m) for m in listed if isinstance(m.id, str) and m.id.strip()]
+    models = [
+        judged_by_name(_plausible(m)) for m in listed if isinstance(m.id, str) and m.id.strip()
+    ]
     if listed and not models:
         raise EndpointError("It lists models without names. Check its provider and url.")
     return models
@@ -183,7 +186,7 @@ async def fetch_models(
 
 async def make_listing(endpoint: Endpoint, models: list[Model]) -> Listing:
     """A fresh listing of `models` and of the endpoint's hand-written ones, with prices."""
-    written = [Model(name) for name in endpoint.written_models]
+    written = [judged_by_name(Model(name)) for name in endpoint.written_models]
     every = await asyncio.to_thread(_with_prices, endpoint, [*models, *written])
     now, listed = time.time(), len(models)
     return Listing(endpoint.fingerprint, now, now, None, every[:listed], every[listed:])

@@ -17,6 +17,7 @@ _MODEL = {
         "max_output": _TOKENS,
         "tools": _FLAG,
         "thinking": _FLAG,
+        "chat": _FLAG,
         "inputs": {"type": "array", "items": _TEXT},
         "price": {
             "type": "object",

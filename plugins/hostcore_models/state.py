@@ -23,9 +23,15 @@ if TYPE_CHECKING:
     from hostcore import Env
 
 
-_CACHE_VERSION = 3
+_CACHE_VERSION = 4
 # A dot beside a letter, an IP address, a port. Versions, as in `*3.5*` and `*:7b`, have none.
 _HOST_SIGNS = r"(?i)\.[a-z]|[a-z]\.\*|^\d+\.|\d\.\d+\.[\d*]|::|:\d+$|localhost"
+# Embeddings, rerankers, speech, images, video and moderation, where only the name tells.
+_CANNOT_CHAT = re.compile(
+    r"(?<![a-z])(embed(ding)?s?(gemma)?|rerank(er)?|bge|minilm|whisper|tts|transcribe|realtime"
+    r"|moderation|dall-e|(gpt|chatgpt|grok-2|grok-imagine)-image|grok-imagine|imagen|sora|veo"
+    r"|stable-diffusion|mistral-ocr|(babbage|davinci)-002|turbo-instruct)(?![a-z])"
+)
 
 
 class Listing(NamedTuple):
@@ -44,13 +50,13 @@ class Listing(NamedTuple):
 
 
 def _rows(models: Sequence[Model]) -> list[tuple[Any, ...]]:
-    return [(*model[:-1], model.price and tuple(model.price)) for model in models]
+    return [(*model[:-2], model.price and tuple(model.price), model.chat) for model in models]
 
 
 def _models(rows: list[tuple[Any, ...]]) -> list[Model]:
     return [
-        Model(name, window, output, tools, thinking, inputs, price and Price(*price))
-        for name, window, output, tools, thinking, inputs, price in rows
+        Model(name, window, output, tools, thinking, inputs, price and Price(*price), chat)
+        for name, window, output, tools, thinking, inputs, price, chat in rows
     ]
 
 
@@ -135,6 +141,13 @@ class DenyRules:
         if denial := self.of_endpoint or (model and self.of_model(model)):
             pair = f"{self._endpoint}/{model or '*'}"
             raise denial.error(f"The model {pair!r}")
+
+
+def judged_by_name(model: Model) -> Model:
+    """`model`, marked as unable to chat if its name says so and its endpoint says nothing."""
+    # After its third colon, a fine-tuned model's name is its owner's choice.
+    name = ":".join(model.id.lower().split(":")[:2])
+    return model._replace(chat=False) if model.chat is None and _CANNOT_CHAT.search(name) else model
 
 
 def _overridden(model: Model, written: Mapping[str, Any]) -> Model:
@@ -225,7 +238,8 @@ class EndpointState:
         models = {model.id: model for model in self.listing.models}
         known = {model.id: model for model in self.listing.known}
         for name, fields in written.items():
-            models[name] = _overridden(models.get(name) or known.get(name) or Model(name), fields)
+            model = models.get(name) or known.get(name) or judged_by_name(Model(name))
+            models[name] = _overridden(model, fields)
         records, no_extra = {}, dict[str, Any]()
         for name in sorted(models):
             if not self.deny_rules.of_model(name):

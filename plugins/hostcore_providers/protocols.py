@@ -79,6 +79,10 @@ _OUTPUT_FIELDS = (
     "max_completion_tokens",
     "top_provider.max_completion_tokens",
 )
+_KINDS = {
+    **dict.fromkeys(("llm", "vlm", "chat"), True),
+    **dict.fromkeys(("embedding", "embeddings", "rerank", "image", "audio", "moderation"), False),
+}
 
 
 def _per_million(per_token: Any) -> float | None:
@@ -87,6 +91,20 @@ def _per_million(per_token: Any) -> float | None:
         return round(float(per_token) * 1e6, 9) if isinstance(per_token, str) else None
     except ValueError:
         return None
+
+
+def _can_chat(entry: dict[str, Any]) -> Any:
+    """What Mistral, Azure, LM Studio, Together or OpenRouter says of it."""
+    said = _first(entry, "capabilities.completion_chat", "capabilities.chat_completion")
+    # Azure has models that converse through the Responses API alone, so it is believed in part.
+    if said is False and "chat_completion" in entry["capabilities"]:
+        said = False if entry["capabilities"].get("embeddings") else None
+    if said is not None:
+        return said
+    if (kind := str(entry.get("type"))) in _KINDS:
+        return _KINDS[kind]
+    outputs = _first(entry, "architecture.output_modalities", "output_modalities")
+    return _has(outputs or None, "text")
 
 
 def _openai_model(entry: dict[str, Any]) -> Model:
@@ -108,6 +126,7 @@ def _openai_model(entry: dict[str, Any]) -> Model:
         Price(
             *(_per_million(_first(entry, f"pricing.{side}")) for side in ("prompt", "completion"))
         ),
+        _can_chat(entry),
     )
 
 
@@ -169,6 +188,7 @@ class LMStudio(OpenAI):
                 tools=_first(entry, "capabilities.trained_for_tool_use"),
                 thinking=_can_reason(_first(entry, "capabilities.reasoning.allowed_options")),
                 inputs=_input_kinds(image=_first(entry, "capabilities.vision")),
+                chat=_can_chat(entry),
             )
             for entry in entries
         ]
@@ -218,6 +238,8 @@ class Gemini(ModelProtocol):
                 entry.get("inputTokenLimit"),
                 entry.get("outputTokenLimit"),
                 thinking=entry.get("thinking"),
+                # Its speech models have this method too, so only the lack of it settles anything.
+                chat=_has(entry.get("supportedGenerationMethods"), "generateContent") and None,
             )
             for entry in entries
         ]
@@ -271,6 +293,7 @@ class Ollama(ModelProtocol):
                 tools=_has(features, "tools"),
                 thinking=_has(features, "thinking"),
                 inputs=_input_kinds(image=_has(features, "vision"), audio=_has(features, "audio")),
+                chat=_has(features, "completion"),
             )
 
         tasks = [asyncio.ensure_future(describe(tag)) for tag in tags]

@@ -4,7 +4,10 @@ import json
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import pairwise
 from types import MappingProxyType, SimpleNamespace
+
+from . import vendor_rules
 
 KEY = "sk-chat-0123456789"
 INPUT_TOKENS, OUTPUT_TOKENS = 11, 7
@@ -52,7 +55,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class Chat:
-    """Each of `turns` is a text, a list of calls, or a raw `(status, body, headers)`.
+    """Each of `turns` is a text, a list of calls, a raw `(status, body, headers)`, or a function
+    that makes one from what the request said. A schema that breaks the vendor's `rules` is refused.
 
     Clearing `answering` hangs the server. A stream waits for `resumed` before its event number
     `pause_before`, and ends after `cut_after` events. `seen` has what each request said.
@@ -60,7 +64,8 @@ class Chat:
 
     base = ""
     settings = MappingProxyType({})
-    pause_before = cut_after = None
+    pause_before = cut_after = window = None
+    rules, tool_at = "openai", "Invalid 'tools[{}].function.parameters'"
     is_truncated = False
     reason = None  # The vendor's word for why a text ended, if not its usual one.
 
@@ -87,6 +92,19 @@ class Chat:
     def given_key(self, request):
         return request.headers.get("Authorization", "").removeprefix("Bearer ") or None
 
+    def too_long(self, request):
+        if self.window and len(request.text) / 3.5 > self.window:
+            error = {"message": "The prompt is too long.", "code": "context_length_exceeded"}
+            return 400, {"error": {**error, "type": "invalid_request_error"}}
+        return None
+
+    def objection(self, body):
+        for index, schema in enumerate(self.seen[-1].tools.values()):
+            if fault := vendor_rules.fault(schema, self.rules):
+                message = f"{self.tool_at.format(index)}: {fault}"
+                return 400, {"error": {"code": 400, "message": message}}
+        return None
+
     def answer(self, request):
         if (given := self.given_key(request)) != self.key:
             return self.refusal(f"Incorrect API key provided: {given}")
@@ -94,7 +112,10 @@ class Chat:
             return 404, {"error": {"message": "Unknown route"}}
         body = json.loads(request.text)
         self.seen.append(SimpleNamespace(body=body, **self.read(body)))
+        if refusal := self.too_long(request) or self.objection(body):
+            return refusal
         turn = self.turns.pop(0) if self.turns else "The end."
+        turn = turn(self.seen[-1]) if callable(turn) else turn
         if isinstance(turn, tuple):
             return turn
         text, made = (turn, []) if isinstance(turn, str) else ("", turn)
@@ -223,8 +244,71 @@ class AzureChat(OpenAIChat):
         return request.headers["Authorization"] or request.headers["api-key"]
 
 
+class OpenRouterChat(OpenAIChat):
+    """It serves Gemini, which wants its signed reasoning back with each call."""
+
+    provider, rules = "openrouter", "gemini"
+    settings = MappingProxyType({"model": "ai/google/gemini-3-pro"})
+    details = ({"type": "reasoning.encrypted", "data": "c2ln", "format": "google-gemini-v1"},)
+
+    def endpoint(self, **more):
+        return super().endpoint(**{"models": ["google/gemini-3-pro"], **more})
+
+    def objection(self, body):
+        for message in body["messages"]:
+            given = [detail.get("data") for detail in message.get("reasoning_details", ())]
+            if message.get("tool_calls") and given != ["c2ln"]:
+                return 400, {"error": {"code": 400, "message": "A thought_signature is missing."}}
+        return super().objection(body)
+
+    def _envelope(self, kind, choice, **more):
+        if choice and choice.get("finish_reason"):
+            said = choice["delta"] if "delta" in choice else choice["message"]
+            said["reasoning_details"] = self.details
+        return super()._envelope(kind, choice, provider="Google", **more)
+
+
+class MistralChat(OpenAIChat):
+    provider = "mistral"
+
+    def objection(self, body):
+        roles = [message["role"] for message in body["messages"]]
+        ids = [m["tool_call_id"] for m in body["messages"] if m["role"] == "tool"]
+        if "stream_options" in body:
+            return 422, {"message": "stream_options: Extra inputs are not permitted"}
+        if not all(len(id) == 9 and id.isalnum() for id in ids):
+            return 400, {"message": "A tool call id must be a-z, A-Z, 0-9, with a length of 9."}
+        if ("tool", "user") in pairwise(roles):
+            return 400, {"message": "Unexpected role 'user' after role 'tool'"}
+        return super().objection(body)
+
+    def streamed(self, text, made):
+        *pieces, end, _, done = super().streamed(text, [])
+        last = json.loads(end.removeprefix("data: "))
+        whole = self.whole("", made)["choices"][0]
+        made = [{**c, "index": i} for i, c in enumerate(whole["message"].get("tool_calls", ()))]
+        last["choices"][0] |= {"delta": {"tool_calls": made}, "finish_reason": self._reason(made)}
+        yield from (*pieces, f"data: {json.dumps({**last, 'usage': self.usage})}\n\n", done)
+
+
+class GroqChat(OpenAIChat):
+    provider, base = "groq", "/openai/v1"
+
+    def _envelope(self, kind, choice, **more):
+        return super()._envelope(kind, choice, x_groq=more, **more)
+
+
+class DeepSeekChat(OpenAIChat):
+    provider = "deepseek"
+
+
+class XaiChat(OpenAIChat):
+    provider = "xai"
+
+
 class AnthropicChat(Chat):
     provider, paths = "anthropic", ("/v1/messages",)
+    rules, tool_at = "anthropic", "tools.{}.custom.input_schema"
 
     def refusal(self, message):
         return 401, {"type": "error", "error": {"type": "authentication_error", "message": message}}
@@ -276,6 +360,7 @@ class AnthropicChat(Chat):
 
 class GeminiChat(Chat):
     provider = "gemini"
+    rules, tool_at = "gemini", "* GenerateContentRequest.tools[0].function_declarations[{}]"
     paths = ("/v1beta/models/m:generateContent", "/v1beta/models/m:streamGenerateContent")
 
     def given_key(self, request):

@@ -58,7 +58,10 @@ class Price(NamedTuple):
 
 
 class Model(NamedTuple):
-    """A model as its endpoint describes it. What the endpoint does not say stays None."""
+    """A model as its endpoint describes it. What the endpoint does not say stays None.
+
+    `chat` is False for one that holds no conversation, such as an embedding or a speech model.
+    """
 
     id: str
     context_window: int | None = None
@@ -67,6 +70,7 @@ class Model(NamedTuple):
     thinking: bool | None = None
     inputs: Sequence[str] | None = None
     price: Price | None = None
+    chat: bool | None = None
 
 
 class Api(Protocol):
@@ -180,6 +184,7 @@ class ModelInfo(NamedTuple):
     thinking: bool | None = None
     inputs: Sequence[str] | None = None
     price: Price | None = None
+    chat: bool | None = None
     secret: bool = False
     login_required: bool = False
     error: str | None = None

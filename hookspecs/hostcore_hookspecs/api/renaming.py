@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
 
+__all__ = ["Renaming"]
+
 # Gemini's rule for a property's name, which is the strictest.
 IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 COMBINATORS = ("allOf", "anyOf", "oneOf")

@@ -25,6 +25,8 @@ from .renaming import (
     target,
 )
 
+__all__ = ["InexpressibleError", "in_subset", "sendable"]
+
 
 class Subset(NamedTuple):
     """What one vendor takes.
@@ -70,7 +72,7 @@ _OF_TYPE = {
 # Lookaround, named groups, back references and Unicode classes: each engine has its own.
 _ENGINES_OWN = re.compile(r"\(\?[^:]|\\[^dDwWsSbnrt\W]|[*+?}]\+|\[\[|\[\^?\]")
 _GRAMMAR_PATTERN = re.compile(
-    r"\^(?:[^\\^$\"(\[|{]|\[\^?[^\\\[\]\"]+\]|\\\.|\{\d\d?(,\d?\d?)?\})*\$"
+    r"\^(?:[^\\^$\"()\[\]|{}]|\[\^?[^\\\[\]\"]+\]|\\\.|\{\d\d?(,\d?\d?)?\})*\$"
 )
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -126,6 +128,14 @@ def _is_pattern(pattern: Any, grammar: bool) -> bool:
     with warnings.catch_warnings(action="error"), suppress(Exception):
         return bool(re.compile(pattern))
     return False
+
+
+def _is_crossed(schema: Schema, keyword: str) -> bool:
+    """Whether it is an upper limit below its lower one, on which llama.cpp never returns."""
+    if keyword not in _RULES or not keyword.startswith("max"):
+        return False
+    most, least = schema[keyword], schema.get(f"min{keyword[3:]}")
+    return isinstance(most, int | float) and isinstance(least, int | float) and most < least
 
 
 def _any_of(schemas: list[Any]) -> Any:
@@ -239,7 +249,9 @@ class _Rewriter:
                 keyword, value = "enum", [value]
             if keyword in ("description", "title") and isinstance(value, str):
                 made[keyword] = sendable(value)
-            elif not is_root and self._takes(keyword, value, types):
+            elif not (is_root or _is_crossed(schema, keyword)) and self._takes(
+                keyword, value, types
+            ):
                 is_plain = isinstance(value, str | int | float)
                 made[keyword] = value if is_plain else json.loads(json.dumps(value))
             elif keyword in _RULES and _is_data(value):

@@ -13,6 +13,8 @@ from support.chat import (
     AnthropicChat,
     AzureChat,
     GeminiChat,
+    GroqChat,
+    MistralChat,
     OllamaChat,
     OpenAIChat,
     OpenAIResponses,
@@ -24,7 +26,9 @@ pytestmark = pytest.mark.xdist_group("pydantic-ai")
 protocols = pytest.mark.parametrize(
     "kind", [OpenAIChat, OpenAIResponses, AnthropicChat, GeminiChat, OllamaChat]
 )
-sdks = pytest.mark.parametrize("kind", [OpenAIChat, OpenAIResponses, AnthropicChat, GeminiChat])
+sdks = pytest.mark.parametrize(
+    "kind", [OpenAIChat, OpenAIResponses, AnthropicChat, GeminiChat, GroqChat, MistralChat]
+)
 
 
 async def failure_of(sandbox, error=EndpointError, streamed=False, **options):
@@ -100,7 +104,9 @@ async def test_an_answer_cut_by_the_token_limit_says_so(sandbox, serve, kind):
         assert (await (await env.agent_create()).run("Hi")).truncated
 
 
-@pytest.mark.parametrize("kind", [OpenAIChat, AzureChat, AnthropicChat, GeminiChat, OllamaChat])
+@pytest.mark.parametrize(
+    "kind", [OpenAIChat, AzureChat, AnthropicChat, GeminiChat, OllamaChat, GroqChat, MistralChat]
+)
 @pytest.mark.parametrize("key", [KEY, None])
 async def test_sdks_take_nothing_from_the_variables(sandbox, serve, monkeypatch, kind, key):
     server = serve(kind=kind, key=key, endpoint={"headers": {"X-Team": "blue"}})
@@ -111,13 +117,15 @@ async def test_sdks_take_nothing_from_the_variables(sandbox, serve, monkeypatch,
         "OPENAI_ORG_ID",
         "OPENAI_PROJECT_ID",
         "OLLAMA_API_KEY",
+        "GROQ_API_KEY",
+        "MISTRAL_API_KEY",
         "ANTHROPIC_API_KEY",
         "ANTHROPIC_AUTH_TOKEN",
         "GOOGLE_API_KEY",
         "GOOGLE_GENAI_API_VERSION",
     ]:
         monkeypatch.setenv(name, "leaked")
-    for vendor in ("OPENAI", "ANTHROPIC", "GOOGLE_GEMINI", "OLLAMA"):
+    for vendor in ("OPENAI", "ANTHROPIC", "GOOGLE_GEMINI", "OLLAMA", "GROQ"):
         monkeypatch.setenv(f"{vendor}_BASE_URL", elsewhere.url)
         monkeypatch.setenv(f"{vendor}_CUSTOM_HEADERS", "X-Gateway-Token: leaked")
     monkeypatch.setenv("GOOGLE_GENAI_USE_VERTEXAI", "true")

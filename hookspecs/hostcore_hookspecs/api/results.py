@@ -1,0 +1,24 @@
+"""Results that are too long for their reader."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from .tools import ToolContext, ToolInfo
+
+__all__ = ["ResultCutter"]
+
+
+class ResultCutter(Protocol):
+    """The service that cuts long results, and keeps them for the tool `result_read`."""
+
+    async def cut(self, text: str, limit: int, context: ToolContext) -> str:
+        """`text`, or if it is over `limit` characters its head and tail, with a note between.
+
+        JSON stays valid. A limit under 400 counts as 400. The whole text is kept, masked, for the
+        session and principal of `context`, who then have `result_read`, with pages of `limit`.
+        """
+
+    def is_reader(self, tool: ToolInfo) -> bool:
+        """Whether it is this service's `result_read`, which a choice of tools should let pass."""

@@ -1,0 +1,137 @@
+"""The `ResultCutter`: the results that were cut, and the tool that reads the rest of one."""
+
+from __future__ import annotations
+
+import os
+from collections import OrderedDict
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from hostcore import (
+    HostcoreError,
+    Tool,
+    ToolArgumentsError,
+    ToolContext,
+    ToolInfo,
+    ToolMembers,
+    Uses,
+    threads,
+)
+from hostcore.masking import masked
+
+from .cutting import shortened
+
+if TYPE_CHECKING:
+    from hostcore import Env
+
+SHORTEST = 400
+MOST_KEPT = 64_000_000
+_FOOTER = 80
+# The second name serves where another tool has the first.
+_NAMES = ("result_read", "hostcore_result_read")
+_DESCRIPTION = "Read more of a tool's result that was cut. Its note gives the id and the offset."
+_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "id": {"type": "string"},
+        "offset": {"type": "integer", "minimum": 0, "description": "The character to start at."},
+        "length": {"type": "integer", "minimum": 1, "description": "By default all that fits."},
+        "find": {"type": "string", "description": "Start where this text next occurs."},
+    },
+    "required": ["id"],
+    "additionalProperties": False,
+}
+
+_Owner = tuple[str | None, str | None]
+
+
+class _Kept(NamedTuple):
+    owner: _Owner
+    text: str
+    page: int
+
+
+class Cutter:
+    """The `ResultCutter`, and the `ToolSupply` of `result_read`."""
+
+    def __init__(self, env: Env) -> None:
+        self._env = env
+        self._kept: OrderedDict[str, _Kept] = OrderedDict()
+        self._size = 0
+        self._readers: dict[_Owner, Tool] = {}
+        self._tools = [
+            Tool(
+                name, self._read, _DESCRIPTION, _SCHEMA, safe=True, raw=True, aliases=_NAMES[:index]
+            )
+            for index, name in enumerate(_NAMES)
+        ]
+
+    def _owner(self, context: ToolContext) -> _Owner:
+        principal = self._env.service(Uses).context(context).principal
+        return context.session_id, principal.id if principal else None
+
+    async def cut(self, text: str, limit: int, context: ToolContext) -> str:
+        if len(text) <= (limit := max(limit, SHORTEST)):
+            return text
+        # First, since a credential that is cut in two is not found.
+        text = await threads.run(masked, text)
+        note = "The result was too long. Ask for less at once."
+        if reader := await self._reader(context):
+            key = self._keep(_Kept(self._owner(context), text[:MOST_KEPT], limit - _FOOTER))
+            note = f"The result was cut to fit. For the rest call {reader} with id '{key}'."
+        cut: str = await threads.run(shortened, text, limit, note) if text[limit:] else text
+        return cut
+
+    def is_reader(self, tool: ToolInfo) -> bool:
+        return tool.schema is _SCHEMA
+
+    async def _reader(self, context: ToolContext) -> str | None:
+        """Give the context `result_read`, and say under which name. None if it is denied."""
+        if (tools := self._env.service(ToolMembers, None)) is None:
+            return None
+        from . import result_reader
+
+        tools.tools_changed(result_reader)
+        owner = self._owner(context)
+        with suppress(HostcoreError):
+            for tool in self._tools:
+                self._readers[owner] = tool
+                if self.is_reader(await tools.tool_info(tool.name, context)):
+                    return tool.name
+        self._readers.pop(owner, None)
+        return None
+
+    def _keep(self, kept: _Kept) -> str:
+        self._kept[key := os.urandom(6).hex()] = kept
+        self._size += len(kept.text)
+        while self._size > MOST_KEPT:
+            self._size -= len(self._kept.popitem(last=False)[1].text)
+        return key
+
+    async def _read(self, args: Mapping[str, Any], context: ToolContext) -> str:
+        kept = self._kept.get(args["id"])
+        if kept is None or kept.owner != self._owner(context):
+            raise ToolArgumentsError(
+                f"No result with the id {args['id']!r:.80} is kept. Take the id from the note in "
+                "the result, or call its tool again."
+            )
+        self._kept.move_to_end(args["id"])
+        text, start = kept.text, int(args.get("offset", 0))
+        if (found := text.find(args.get("find", ""), start)) < 0:
+            return f"Nothing is found from offset {start} on. It has {len(text)} characters."
+        end = min(found + min(int(args.get("length", kept.page)), kept.page), len(text))
+        onward = f"Go on at offset {end}." if end < len(text) else "This is the end."
+        return f"{text[found:end]}\n[Characters {found} to {end} of {len(text)}. {onward}]"
+
+    async def list_tools(self, context: ToolContext) -> list[Tool]:
+        tool = self._readers.get(self._owner(context))
+        return [tool] if tool else []
+
+    async def find_tool(self, name: str, context: ToolContext) -> Tool | None:
+        return next((tool for tool in await self.list_tools(context) if tool.name == name), None)
+
+    async def end_session(self, session_id: str) -> None:
+        for key in [key for key, kept in self._kept.items() if kept.owner[0] == session_id]:
+            self._size -= len(self._kept.pop(key).text)
+        self._readers = {o: tool for o, tool in self._readers.items() if o[0] != session_id}

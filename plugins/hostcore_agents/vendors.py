@@ -1,0 +1,190 @@
+"""pydantic-ai's own model and provider class for each vendor. An SDK is imported when used."""
+
+from __future__ import annotations
+
+import re
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+import httpx2
+from pydantic_ai.models import Model
+
+from hostcore import Connection, EndpointError, Endpoints
+
+from .connections import chosen_api
+
+if TYPE_CHECKING:
+    from hostcore import Env
+
+TIMEOUT = httpx2.Timeout(600, connect=10)
+
+# With no key at all, an SDK would look for one in the variables and on disk.
+_NO_KEY = "signed-by-hostcore"
+# The vendors that pydantic-ai reaches through OpenAI's SDK: its provider class, and its model class
+# where that is not OpenAI's.
+_CLASSES = {
+    "azure": ("AzureProvider", None),
+    "cerebras": ("CerebrasProvider", "CerebrasModel"),
+    "deepseek": ("DeepSeekProvider", "DeepSeekChatModel"),
+    "fireworks": ("FireworksProvider", None),
+    "moonshotai": ("MoonshotAIProvider", None),
+    "nebius": ("NebiusProvider", None),
+    "ollama": ("OllamaProvider", None),
+    "openai": ("OpenAIProvider", None),
+    "openrouter": ("OpenRouterProvider", "OpenRouterModel"),
+    "sambanova": ("SambaNovaProvider", None),
+    "together": ("TogetherProvider", None),
+    "vllm": ("VLLMProvider", None),
+    "zai": ("ZaiProvider", "ZaiModel"),
+}
+# People reach these as the provider `openai` with another URL too.
+_HOSTS = {
+    "api.cerebras.ai": "cerebras",
+    "api.deepseek.com": "deepseek",
+    "api.fireworks.ai": "fireworks",
+    "api.groq.com": "groq",
+    "api.mistral.ai": "mistral",
+    "api.moonshot.ai": "moonshotai",
+    "api.sambanova.ai": "sambanova",
+    "api.studio.nebius.com": "nebius",
+    "api.together.xyz": "together",
+    "api.x.ai": "xai",
+    "api.z.ai": "zai",
+    "openrouter.ai": "openrouter",
+}
+# OpenAI's models that Chat Completions does not serve, or serves without tools.
+_NEEDS_RESPONSES = re.compile(r"gpt-[5-9]|o\d.*-(pro|deep-research)|codex-|computer-use")
+
+
+def vendor_of(env: Env, connection: Connection) -> str:
+    """Whose dialect an endpoint speaks: by its host, or by the vendor that its provider borrows."""
+    if vendor := _HOSTS.get(httpx2.URL(connection.url).host):
+        return vendor
+    providers, name = env.service(Endpoints).providers(), connection.provider
+    while name not in _CLASSES and isinstance(lender := providers[name].protocol, str):
+        if lender == "openai":  # That says only that it is compatible.
+            break
+        name = lender
+    return name
+
+
+def built_in(env: Env, connection: Connection, vendor: str, http: httpx2.AsyncClient) -> Model:
+    """The model for a built-in protocol. It sends through `http`."""
+    api = chosen_api(env, connection) or _openai_api(connection, vendor)
+    match connection.protocol, vendor, api:
+        case "openai", "mistral", "chat":
+            return _mistral(connection, http)
+        case "openai", "groq", "chat":
+            return _groq(connection, http)
+        case "openai" | "ollama", _, _:
+            return _openai(connection, vendor, http, api)
+        case "anthropic", _, _:
+            return _anthropic(connection, http)
+        case "gemini", _, _:
+            return _gemini(connection, http)
+    raise EndpointError(
+        f"The provider {connection.provider!r} lists models but cannot run them. Its protocol "
+        "needs a `wire` method, or one of the names openai, ollama, anthropic, gemini.",
+        "settings",
+    )
+
+
+def _openai_api(connection: Connection, vendor: str) -> str:
+    """The API to use by default. Most compatible servers have only Chat Completions."""
+    if vendor not in ("openai", "azure"):
+        return "chat"
+    is_openai = httpx2.URL(connection.url).host == "api.openai.com"
+    return "responses" if is_openai or _NEEDS_RESPONSES.match(connection.model) else "chat"
+
+
+def _openai(connection: Connection, vendor: str, http: httpx2.AsyncClient, api: str) -> Model:
+    from openai import AsyncOpenAI
+    from pydantic_ai.models import openai
+    from pydantic_ai.profiles.grok import grok_model_profile
+    from pydantic_ai.profiles.openai import OpenAIModelProfile
+    from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
+
+    from .openai_chat import ChatModel, OllamaChatModel
+
+    is_ollama = connection.protocol == "ollama"
+    url = connection.url + "/v1" * is_ollama
+    sdk = AsyncOpenAI(api_key=_NO_KEY, base_url=url, http_client=http)
+    provider_class, model_class = _CLASSES.get(vendor, (None, None))
+    # OpenRouter's class refuses a name without its maker, such as a preset's or a gateway's.
+    if provider_class and (vendor != "openrouter" or "/" in connection.model):
+        module = import_module(f"pydantic_ai.providers.{vendor}")
+        provider = getattr(module, provider_class)(openai_client=sdk)
+    else:
+        # pydantic-ai's class for xAI speaks gRPC, which the transport could not sign.
+        family = grok_model_profile(connection.model) if vendor == "xai" else None
+        provider = OpenAICompatibleProvider(vendor, openai_client=sdk, profile=family)
+    if api == "responses":
+        # By default this API keeps each conversation on the vendor's side.
+        unstored = openai.OpenAIResponsesModelSettings(openai_store=False)
+        return openai.OpenAIResponsesModel(connection.model, provider=provider, settings=unstored)
+    chat: type[openai.OpenAIChatModel] = OllamaChatModel if is_ollama else ChatModel
+    if model_class:
+        chat = getattr(import_module(f"pydantic_ai.models.{vendor}"), model_class)
+    # Otherwise a stream that was cut off would pass for a whole answer.
+    profile = OpenAIModelProfile(openai_chat_streaming_requires_finish_reason=True)
+    return chat(connection.model, provider=provider, profile=profile)
+
+
+def _base_for(connection: Connection, http: httpx2.AsyncClient, path: str) -> str:
+    """The base URL for an SDK that adds `path` to it, which a gateway's URL may not end in."""
+    if connection.url.endswith(path):
+        return connection.url.removesuffix(path)
+    base = httpx2.URL(connection.url).path.rstrip("/")
+
+    async def without_path(request: httpx2.Request) -> None:
+        request.url = request.url.copy_with(path=request.url.path.replace(base + path, base, 1))
+
+    http.event_hooks["request"].append(without_path)
+    return connection.url
+
+
+def _mistral(connection: Connection, http: httpx2.AsyncClient) -> Model:
+    from pydantic_ai.models.mistral import MistralModel
+    from pydantic_ai.providers.mistral import MistralProvider
+
+    url = _base_for(connection, http, "/v1")
+    provider = MistralProvider(api_key=_NO_KEY, base_url=url, http_client=http)
+    return MistralModel(connection.model, provider=provider)
+
+
+def _groq(connection: Connection, http: httpx2.AsyncClient) -> Model:
+    from pydantic_ai.providers.groq import GroqProvider
+
+    from .groq_chat import GroqChatModel, client_over
+
+    url = _base_for(connection, http, "/openai/v1")
+    provider = GroqProvider(api_key=_NO_KEY, base_url=url, http_client=client_over(http))
+    return GroqChatModel(connection.model, provider=provider)
+
+
+def _anthropic(connection: Connection, http: httpx2.AsyncClient) -> Model:
+    from anthropic import AsyncAnthropic
+    from pydantic_ai.models.anthropic import AnthropicModel
+    from pydantic_ai.providers.anthropic import AnthropicProvider
+
+    sdk = AsyncAnthropic(api_key=_NO_KEY, base_url=connection.url, http_client=http)
+    return AnthropicModel(connection.model, provider=AnthropicProvider(anthropic_client=sdk))
+
+
+def _gemini(connection: Connection, http: httpx2.AsyncClient) -> Model:
+    from google.genai.client import Client, DebugConfig
+    from google.genai.types import HttpOptions, HttpRetryOptions
+    from pydantic_ai.models.google import GoogleModel
+    from pydantic_ai.providers.google import GoogleProvider
+
+    options = HttpOptions(
+        base_url=connection.url,
+        api_version="v1beta",
+        httpx_async_client=http,
+        timeout=int((TIMEOUT.read or 0) * 1000),
+        # For broken connections alone. An empty list of statuses would mean the usual ones.
+        retry_options=HttpRetryOptions(attempts=3, initial_delay=0.5, http_status_codes=[0]),
+    )
+    live = DebugConfig(client_mode=None)  # A variable could otherwise have it replay files.
+    sdk = Client(vertexai=False, api_key=_NO_KEY, http_options=options, debug_config=live)
+    return GoogleModel(connection.model, provider=GoogleProvider(client=sdk))
