@@ -46,6 +46,11 @@ def _caller(context: ToolContext | None) -> McpCaller | None:
     return context.extra.get("mcp_caller") if context else None
 
 
+def meta_of(context: ToolContext) -> Any:
+    """The `_meta` that a served client has sent with its call, if any."""
+    return ((caller := _caller(context)) and caller.meta) or None
+
+
 def _root(folder: Path) -> dict[str, str]:
     return {"uri": folder.as_uri(), "name": folder.name}
 
@@ -83,6 +88,7 @@ class Relay:
         self._answering, self._changing = asyncio.Lock(), asyncio.Lock()
         self._asked_alone = asyncio.Event()  # Outside any call, and so to keep the answer.
         self._settled_at = self._used_at = 0.0
+        self._callers: Callable[[], list[ToolContext]] = list
         self._requests = 0
         self._users: set[str | None] = set()  # Two of the sessions that have used it.
         self._others: dict[str, Relay] = {}
@@ -266,6 +272,17 @@ class Relay:
                 with suppress(HostcoreError):
                     await supervisor.connection()
 
+    def notified(self, method: str, params: dict[str, Any]) -> None:
+        """Pass on an update, or a log message that can be about no other client's work."""
+        self.subscriptions.notified(method, params)
+        if method != "notifications/message" or not (waiting := self._callers()):
+            return
+        caller = _caller(waiting[-1])
+        if caller and (not caller.is_remote or self._users == {waiting[-1].session_id}):
+            # A log message is no use, so it would get past the filters.
+            if not self._env.hook_callers("hostcore_result_filter"):
+                caller.log(params["level"], params.get("data"))
+
     def callbacks(self, launch: Launch, callers: Callable[[], list[ToolContext]]) -> dict[str, Any]:
         """The keywords of the SDK's client. `callers` gives those whom a request may be for."""
         import mcp_types as types
@@ -286,6 +303,7 @@ class Relay:
             asked = params.model_dump(mode="json", by_alias=True, exclude_none=True)
             return await answer(types.CreateMessageResult, self._sample(callers(), asked))
 
+        self._callers = callers
         self._folders = [] if launch.url else _named_folders(launch)
         return {
             "list_roots_callback": list_roots if launch.entry.get("roots", True) else None,

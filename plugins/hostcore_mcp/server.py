@@ -44,7 +44,7 @@ from .errors import (
 )
 from .launch import Launch, target_of
 from .names import prefix
-from .relay import Relay
+from .relay import Relay, meta_of
 from .settings import START_SECONDS, layers_with, transport_of
 from .tools import LEFT_OUT, Declaration, ToolListCache, Toolset
 
@@ -237,7 +237,7 @@ class ManagedServer:
             if self._followed is not connection:
                 self._followed = connection
                 self._env.create_task(self._follow_change(connection))
-        self.relay.subscriptions.notified(method, params)
+        self.relay.notified(method, params)
         payload = {"server": self.name, "method": method, "params": params}
         EVENTS.emit(self._env, "MCP_NOTIFIED", payload)
 
@@ -324,9 +324,10 @@ class ManagedServer:
             if self._toolset.declarations.get(name) is not declaration:
                 raise ToolOutdatedError(f"The tool {name!r} has changed. Call it again.")
             on_progress = progress if context.on_progress else None
-            return client.call_tool(declaration["name"], args, None, on_progress)
+            return client.call_tool(declaration["name"], args, None, on_progress, meta=meta)
 
-        check_sendable(args, ToolArgumentsError)
+        meta = meta_of(context)
+        check_sendable([args, meta], ToolArgumentsError)
         try:
             answer = await self.relay.request(send, self.entry.get("timeout"), context)
         except McpLoginRequiredError:

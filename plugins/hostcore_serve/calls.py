@@ -55,6 +55,7 @@ MAX_CLIENT_NAME = 100
 ANSWER_SECONDS = 3600
 
 _BACKLOG = 1000
+_RESERVED = ("io.modelcontextprotocol/", "progressToken", "traceparent", "tracestate", "baggage")
 _ROOTS_SECONDS = 30
 _OVER = "The client's call is over, so it cannot be asked."
 _CLOSING = "The call was stopped, as the server is closing."
@@ -110,6 +111,11 @@ class Caller:
         self._keys: dict[str, int] = {}
         self._outbox: deque[Callable[[Request], Awaitable[None]]] = deque(maxlen=_BACKLOG)
         self._sending: asyncio.Task[None] | None = None
+
+    @property
+    def meta(self) -> dict[str, Any]:
+        given = ((self._first.params or {}).get("_meta") or {}).items()
+        return {key: value for key, value in given if not key.startswith(_RESERVED)}
 
     def supports(self, capability: str) -> bool:
         peer = self._first.session

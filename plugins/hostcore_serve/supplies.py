@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import re
+from base64 import b64encode
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -105,7 +106,7 @@ class Skills(ServeSupply):
         ]
 
     async def list_resource_templates(self) -> Sequence[Entry]:
-        about = {"name": "skill-file", "description": "A text file that comes with a skill."}
+        about = {"name": "skill-file", "description": "A text or image that comes with a skill."}
         template = {"uriTemplate": "skill://{skill}/{+path}", **about}
         return [template] if self._selection.skills() else []
 
@@ -113,16 +114,20 @@ class Skills(ServeSupply):
         assert self._selection.skill_access
         name, path = _skill_and_path(uri)
         read = partial(
-            self._selection.skill_access.read, name, None if path == SKILL_FILE else path
+            self._selection.skill_access.content, name, None if path == SKILL_FILE else path
         )
         try:
-            text = await threads.in_thread(partial(read, context))
+            found = await threads.in_thread(partial(read, context))
         except ResultWithheldError:
             raise
         except HostcoreError as error:
             raise NotFoundError(str(error)) from None
+        if not isinstance(found, str):
+            return [
+                {"uri": uri, "mimeType": found.mime_type, "blob": b64encode(found.data).decode()}
+            ]
         kind = "text/markdown" if path.endswith(".md") else "text/plain"
-        return [{"uri": uri, "mimeType": kind, "text": text}]
+        return [{"uri": uri, "mimeType": kind, "text": found}]
 
     async def complete(
         self, listed: Entry, argument: Mapping[str, str], given: Mapping[str, str]

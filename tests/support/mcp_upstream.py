@@ -13,7 +13,7 @@ import time
 
 OPTIONS = json.loads(sys.argv[1])
 NAME = OPTIONS.get("name", "up")
-TOOLS = ["roots", "kept", "sample", "link", "touch", "pid", "die", "offered", "plain"]
+TOOLS = ["roots", "kept", "sample", "link", "touch", "pid", "die", "offered", "meta", "log", "plain"]
 OUTPUT, IDS = threading.Lock(), itertools.count()
 ANSWERS, STATE, SUBSCRIBED = {}, {}, set()
 KEPT = threading.Event()
@@ -40,7 +40,7 @@ def keep_roots():
     KEPT.set()
 
 
-def call(name, arguments):
+def call(name, arguments, meta):
     match name:
         case "roots":
             value = ask("roots/list")
@@ -56,6 +56,11 @@ def call(name, arguments):
         case "touch":
             if value := arguments["uri"] in SUBSCRIBED or arguments.get("anyway", False):
                 send(method="notifications/resources/updated", params={"uri": arguments["uri"]})
+        case "meta":
+            value = meta
+        case "log":
+            send(method="notifications/message", params={"level": "info", "data": "Working."})
+            value = time.sleep(0.2)
         case "pid":
             value = os.getpid()
         case "die":
@@ -83,7 +88,7 @@ def result_of(method, params):
         case "tools/list":
             return {"tools": [{"name": n, "inputSchema": {"type": "object"}} for n in TOOLS]}
         case "tools/call":
-            return call(params["name"], params.get("arguments", {}))
+            return call(params["name"], params.get("arguments", {}), params.get("_meta"))
         case "prompts/list":
             return {"prompts": [{"name": "see"}]}
         case "prompts/get":
@@ -117,5 +122,7 @@ for line in sys.stdin:
         ANSWERS.pop(message["id"]).put(message.get("result", message.get("error")))
     elif "id" in message:
         threading.Thread(target=answer, args=(message,), daemon=True).start()
+    elif message["method"] == "notifications/cancelled":
+        note("cancelled")
     elif message["method"].rpartition("/")[2] in OPTIONS.get("keeps_roots_at", ()):
         threading.Thread(target=keep_roots, daemon=True).start()

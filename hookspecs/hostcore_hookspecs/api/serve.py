@@ -46,6 +46,10 @@ class McpCaller(Protocol):
     is_remote: bool
     """Whether it came over HTTP, and so may be one of many, and not the user."""
 
+    @property
+    def meta(self) -> dict[str, Any]:
+        """The `_meta` of its request, less the keys that MCP and tracing reserve."""
+
     def supports(self, capability: str) -> bool:
         """Whether the client can be asked for `elicitation`, `sampling` or `roots`."""
 

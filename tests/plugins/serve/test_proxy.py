@@ -1,6 +1,7 @@
 """Instructions, links and subscriptions, between MCP servers and the clients of `serve`."""
 
 import asyncio
+import json
 from contextlib import asynccontextmanager
 
 import pytest
@@ -209,3 +210,37 @@ async def test_a_subscription_to_a_server_of_the_newest_revision(sandbox, mode):
                 await client.call_tool("new__touch")
                 await eventually(lambda: heard == ["doc://a"])
                 assert env.mcp_status()[0].protocol == "2026-07-28"
+
+
+@both_revisions
+async def test_a_calls_meta_and_its_cancellation_reach_the_server(sandbox, mode):
+    up = Upstream(sandbox)
+    async with opened(sandbox, up=up.entry()) as env:
+        async with connected(await env.mcp_serve(), mode) as client:
+            got = await client.call_tool("up__meta", meta={"acme/tenant": "a"})
+            meta = json.loads(got.content[0].text)
+            assert meta.keys() - {"progressToken"} == {"acme/tenant"}
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(client.call_tool("up__sample", {"after": 600}), 0.5)
+            await eventually(lambda: up.count("cancelled"))
+
+
+@both_revisions
+async def test_a_servers_log_messages_reach_only_its_only_user(sandbox, mode):
+    async def logged(listener, session):
+        heard = []
+
+        async def hear(params):
+            heard.append(params.data)
+
+        async with connected(listener, mode, session, logging_callback=hear, log_level="info") as c:
+            await c.call_tool("up__log")
+        return heard
+
+    configure(sandbox, up=Upstream(sandbox).entry())
+    async with sandbox.open() as env:
+        listener = await env.mcp_serve()
+        assert await logged(listener, "ada") == ["Working."]
+        assert await logged(listener, "bo") == []
+    async with sandbox.open(plugins=[Guard()]) as env:
+        assert await logged(await env.mcp_serve(), "ada") == []
