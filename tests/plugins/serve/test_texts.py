@@ -166,3 +166,11 @@ async def test_a_plugin_adds_resources_and_its_failure_costs_only_its_own(sandbo
             await client.read_resource("wiki://blank")
         assert len((await client.list_prompts()).prompts) == 2
         assert any("the wiki is down" in problem for problem in env.problems)
+
+
+async def test_a_skills_image_is_a_blob(sandbox):
+    skill = sandbox.user / "skills/deploy"
+    (skill / "logo.png").write_bytes(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR")
+    async with sandbox.open() as env, connected(await env.mcp_serve()) as client:
+        (image,) = (await client.read_resource("skill://deploy/logo.png")).contents
+    assert (image.mime_type, image.blob) == ("image/png", "iVBORw0KGgoAAAANSUhEUg==")
