@@ -13,7 +13,19 @@ import time
 
 OPTIONS = json.loads(sys.argv[1])
 NAME = OPTIONS.get("name", "up")
-TOOLS = ["roots", "kept", "sample", "link", "touch", "pid", "die", "offered", "meta", "log", "plain"]
+TOOLS = [
+    "roots",
+    "kept",
+    "sample",
+    "link",
+    "touch",
+    "pid",
+    "die",
+    "offered",
+    "meta",
+    "log",
+    "plain",
+]
 OUTPUT, IDS = threading.Lock(), itertools.count()
 ANSWERS, STATE, SUBSCRIBED = {}, {}, set()
 KEPT = threading.Event()
