@@ -17,8 +17,8 @@ from hostcore_hookspecs.errors import FileError
 
 __all__ = [
     "ABANDONED_SECONDS", "BOM", "LOCK_NAME", "MAX_BYTES", "CacheFile", "Memo", "clean", "decode",
-    "inside", "listing", "locked", "make_folder", "read_text", "read_verbatim", "update_file",
-    "write_atomic",
+    "inside", "listing", "locked", "make_folder", "read_code", "read_text", "read_verbatim",
+    "update_file", "write_atomic",
 ]  # fmt: skip
 
 MAX_BYTES = 16 * 1024 * 1024
@@ -45,6 +45,11 @@ def listing(folder: Path | str) -> list[str]:
 def decode(data: bytes, errors: str = "strict") -> str:
     """Text as people save and pipe it: UTF-8, or UTF-16 as PowerShell writes, less its mark."""
     return data.decode(json.detect_encoding(data), errors)
+
+
+def read_code(path: Path | str) -> bytes:
+    """A Python file for `compile`, which takes no UTF-16. Any other keeps its own encoding."""
+    return decode(Path(path).read_bytes(), "surrogateescape").encode(errors="surrogateescape")
 
 
 def read_verbatim(path: Path | str, limit: int = MAX_BYTES) -> str | None:

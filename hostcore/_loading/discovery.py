@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import hostcore_hookspecs as contract
 from hostcore import _shield
-from hostcore.files import CacheFile, Memo, listing
+from hostcore.files import CacheFile, Memo, listing, read_code
 from hostcore.text import normalise
 from hostcore_hookspecs.declarations import Claim, declare_marked_tools
 from hostcore_hookspecs.errors import PluginError
@@ -217,7 +217,7 @@ def _import_file(path: Path) -> ModuleType:
     module = sys.modules[name] = module_from_spec(ModuleSpec(name, None, origin=str(path)))
     module.__file__ = str(path)
     # Compiled from source: a cached .pyc can miss an edit made within the same second.
-    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    exec(compile(read_code(path), path, "exec", dont_inherit=True), vars(module))
     declare_marked_tools(module)
     return module
 
@@ -301,7 +301,9 @@ def mentions(target: object, word: str, if_denied: bool = False) -> bool:
     """Whether a plugin's source has `word` in it; `if_denied` if it may not be read."""
     try:
         files = [f for root in _code_of(target) for f, _ in _files_under(root) if f.endswith(".py")]
-        return any(word.encode() in Path(f).read_bytes() for f in files if os.path.isfile(f))
+        return any(word.encode() in read_code(f) for f in files if os.path.isfile(f))
+    except UnicodeError:
+        return if_denied
     except OSError as error:
         return if_denied and isinstance(error, PermissionError)
 

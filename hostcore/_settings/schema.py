@@ -141,7 +141,7 @@ class Schema:
         }
 
     def coerce(self, tree: Any, path: KeyPath = ()) -> Any:
-        """`tree` with `yes` as a declared boolean, one text as a list, and no empty section."""
+        """`tree` with text read as a declared boolean, number or list, and no empty section."""
         if isinstance(tree, dict):
             result = tree
             for name in tree if path else tree.keys() & self._by_top.keys():
@@ -156,6 +156,9 @@ class Schema:
         elif isinstance(tree, str) and tree.lower() in _BOOLEANS:
             if self.schema_at(path).get("type") == "boolean":
                 return _BOOLEANS[tree.lower()]
+        elif isinstance(tree, str) and tree.isascii() and tree.isdigit() and len(tree) < 16:
+            if self.schema_at(path).get("type") in ("integer", "number"):
+                return int(tree)
         elif isinstance(tree, str) and path and path[-1] in self._lists:
             if _lists_texts(self.schema_at(path)) and re.fullmatch(_ONE_ITEM, tree):
                 return [tree]

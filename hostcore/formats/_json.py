@@ -12,6 +12,7 @@ from hostcore_hookspecs.errors import FileError, SettingsError
 _STRING = r'"(?:[^"\\\n]|\\.)*+"?'
 _COMMENT = rf"({_STRING})|//[^\n]*|/\*(?s:.*?)(\*/|\Z)"
 _TRAILING_COMMA = rf"({_STRING}|[\[{{,]\s*+,)|,(?=\s*+[\]}}])"
+_UNSEEN = {"`": "a Markdown code fence", "\xa0": "a no-break space", "\u201c": "a curly quote"}
 
 
 class _DuplicateKeyError(Exception):
@@ -55,7 +56,8 @@ def parse_json(text: str, path: Path | str, numerals: bool) -> Any:
             data = load(text) if text.strip() else None
         return data if numerals else plain(data)
     except json.JSONDecodeError as error:
-        reason = f"is not valid JSON ({error.msg}, column {error.colno}). Correct that line."
+        cause = _UNSEEN.get(text[error.pos : error.pos + 1], error.msg)
+        reason = f"is not valid JSON ({cause}, column {error.colno}). Correct that line."
         raise FileError(path, reason, error.lineno) from None
     except _DuplicateKeyError:
         from ._yaml import compose

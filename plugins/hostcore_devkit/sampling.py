@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 import click
 
 import hostcore
+from hostcore.files import read_code
 from hostcore.text import normalise
 from hostcore_hookspecs.api.tools import marked_tool
 from hostcore_hookspecs.hooks import SPECS, is_static
@@ -77,7 +78,7 @@ def _run_file(file: Path) -> ModuleType:
     spec = spec_from_file_location(f"{_FILE_PACKAGE}.plugin", file)
     assert spec
     module = sys.modules[spec.name] = module_from_spec(spec)
-    exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
+    exec(compile(read_code(file), file, "exec", dont_inherit=True), vars(module))
     return module
 
 

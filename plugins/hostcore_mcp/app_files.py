@@ -23,6 +23,7 @@ _GEMINI_FIELDS = {"httpUrl", "includeTools", "excludeTools", "trust"}
 _GEMINI_OPTIONS = {"allowed", "excluded", "serverCommand"}
 # `~/.claude.json` also holds the app's history.
 _LARGEST_FILE = 128 * 1024 * 1024
+_PASTED = {"```": "a Markdown code fence", "\xa0": "a no-break space"}
 _LARGEST_IN_PROJECT = 1024 * 1024
 _UNUSUAL_TOML_INTEGER = r"(?<=[=\[,\s])(0[xob]\w+|\+[\d_]+|-0|-?\d+_[\d_]+)(?=[\s,\]}#]|\Z)"
 
@@ -185,7 +186,8 @@ def _parsed(file: Path, limit: int = _LARGEST_FILE) -> dict[str, Any]:
         try:
             return _toml_as_written(text)
         except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise FileError(file, f"is not valid TOML ({error}). Correct it.") from None
+            seen = "".join(f"; it has {cause}" for sign, cause in _PASTED.items() if sign in text)
+            raise FileError(file, f"is not valid TOML ({error}{seen}). Correct it.") from None
     try:
         is_yaml = file.suffix.lower() in (".yaml", ".yml")
         return formats.parse_mapping(text, file if is_yaml else "servers.json", numerals=True)

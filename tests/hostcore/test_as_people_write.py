@@ -8,11 +8,18 @@ import sys
 
 import pytest
 
-from hostcore import FileError
+from hostcore import FileError, formats
 from hostcore.files import read_text
 from hostcore.paths import absolute
 
 MARKS = {"utf-16-le": codecs.BOM_UTF16_LE, "utf-16-be": codecs.BOM_UTF16_BE}
+TOOL = """from hostcore import tool
+
+@tool(safe=True)
+def say(word: str) -> str:
+    "Say it."
+    return word + "é"
+"""
 
 
 def wide(text, codec="utf-16-le"):
@@ -27,6 +34,7 @@ def test_every_kind_of_file_reads_in_utf16(sandbox, codec):
         sandbox.user / "prompts/p.md": "---\ndescription: Für\n---\nSag $ARGUMENTS\n",
         sandbox.user / "skills/s/SKILL.md": "---\ndescription: Für\n---\nTu es.\n",
         sandbox.user / "skills/s/notes.txt": "é\n",
+        sandbox.user / "tools/t.py": TOOL,
     }
     for file, text in files.items():
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -36,7 +44,7 @@ def test_every_kind_of_file_reads_in_utf16(sandbox, codec):
         assert env.system_prompt() == ["Grüß."]
         assert env.prompt_render("p", "was") == "Sag was"
         assert (env.skills()["s"].body, env.skill_read("s", "notes.txt")) == ("Tu es.", "é\n")
-        assert not env.problems
+        assert env.tool_call("say", {"word": "a"}) == "aé" and not env.problems
 
 
 @pytest.mark.parametrize("codec", MARKS)
@@ -61,11 +69,38 @@ def test_utf16_that_is_cut_short_is_an_error(tmp_path):
         read_text(file)
 
 
-def test_config_set_takes_utf16_on_stdin(sandbox):
-    command = [sys.executable, "-m", "hostcore", "config", "set", "colour"]
-    subprocess.run(command, input=wide("grün\n"), cwd=sandbox.project, check=True)
+def piped(sandbox, text, *arguments):
+    command = [sys.executable, "-m", "hostcore", *arguments]
+    done = subprocess.run(command, input=wide(text), cwd=sandbox.project, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.decode()
+
+
+def test_commands_take_utf16_on_stdin(sandbox):
+    piped(sandbox, "grün\n", "config", "set", "colour")
+    assert (sandbox.user / "settings.yaml").read_text() == "colour: grün\n"
+    sandbox.write("user/tools/t.py", TOOL)
+    project = sandbox.project.as_uri()
+    assert piped(sandbox, '{"word": "ü"}\n', "-C", project, "tools", "call", "say", "-") == "üé\n"
+
+
+def test_a_python_file_keeps_the_encoding_that_it_declares(sandbox):
+    sandbox.write("user/tools/t.py", "").write_bytes(f"# coding: latin-1\n{TOOL}".encode("latin-1"))
     with sandbox.open_sync() as env:
-        assert env.settings["colour"] == "grün"
+        assert env.tool_call("say", {"word": "a"}) == "aé"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("```json\n{}\n```", "code fence"),
+        ("{\u201ca\u201d: 1}", "curly quote"),
+        ("{\xa0}", "no-break"),
+    ],
+)
+def test_json_pasted_from_a_page_names_its_fault(text, cause):
+    with pytest.raises(FileError, match=cause):
+        formats.parse(text, "a.json")
 
 
 SPELLINGS = [
@@ -109,13 +144,17 @@ def test_a_project_cannot_stand_in_for_the_home_folder(sandbox):
 
 
 def test_settings_in_looser_spellings(sandbox):
-    text = (
-        "skills: ~/My Skills\nmcp:\n  s: {command: x, args: [~, 1], enabled: 'False', exclude: rm}"
-    )
+    text = "skills: ~/My Skills\nmcp:\n  s: {command: x, args: [~, 1], enabled: 'False', exclude: rm, timeout: '9'}"
     sandbox.write(sandbox.user / "settings.yaml", text)
     with sandbox.open_sync() as env:
         assert env.settings["skills"] == ["~/My Skills"]
-        server = {"command": "x", "args": ["~", 1], "enabled": False, "exclude": ["rm"]}
+        server = {
+            "command": "x",
+            "args": ["~", 1],
+            "enabled": False,
+            "exclude": ["rm"],
+            "timeout": 9,
+        }
         assert env.settings_store.get("mcp.s") == server
         env.settings["other"] = 1
     assert (sandbox.user / "settings.yaml").read_text().startswith(text)

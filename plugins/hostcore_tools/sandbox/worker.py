@@ -28,6 +28,7 @@ from hostcore import (
     ToolContext,
     ToolResult,
 )
+from hostcore.files import read_code
 from hostcore_tools.results import failure, jsonable, sendable
 from hostcore_tools.sandbox.code import LOOSE_FOLDER
 from hostcore_tools.signatures import Binder
@@ -86,9 +87,10 @@ def _function(module: str, attribute: str, file: str, loose: bool) -> Any:
     package.submodule_search_locations = [str(LOOSE_FOLDER)]
     sys.modules[package.name] = module_from_spec(package)
     spec = spec_from_file_location("sandboxed.tool", LOOSE_FOLDER / file)
-    assert spec and spec.loader
+    assert spec
     loaded = sys.modules[spec.name] = module_from_spec(spec)
-    spec.loader.exec_module(loaded)
+    code = compile(read_code(LOOSE_FOLDER / file), LOOSE_FOLDER / file, "exec", dont_inherit=True)
+    exec(code, vars(loaded))
     return getattr(loaded, attribute)
 
 
