@@ -60,7 +60,7 @@ def read_verbatim(path: Path | str, limit: int = MAX_BYTES) -> str | None:
             raise FileError(path, "is not a regular file. Move it away.")
         if status.st_size > limit:
             raise FileError(path, f"is larger than the limit of {limit:,} bytes. Make it smaller.")
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0) as file:
             return decode(file.read())
     except (FileNotFoundError, NotADirectoryError):
         return None

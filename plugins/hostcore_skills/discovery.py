@@ -58,7 +58,7 @@ class Definition:
         self.level = level
         self.names = {normalize("NFC", name) for name in (skill.name, *other_names)}
         self.body_line = body_line
-        self.error = SkillError(error.path, error.reason, error.line) if error else None
+        self.error = SkillError(self.place, error.reason, error.line) if error else None
         self.previous: Definition | None = None
         self.namesake: Definition | None = None
         self.root: str | None = None
@@ -98,18 +98,19 @@ def _is_hidden(fields: Mapping[str, Any]) -> bool:
 
 
 def read_definition(
-    file: Path, layer: TextLayer, *other_names: str, memo: Memo | None = None
+    place: Path | str, layer: TextLayer, *other_names: str, memo: Memo | None = None
 ) -> Definition:
     """The definition in a SKILL.md. A bad file gives one that holds its error."""
+    file = Path(place)
     folder = file.parent
     name = normalize("NFC", folder.name)
     other_names = (name, *other_names)
     try:
-        if os.path.islink(file):
+        if os.path.islink(place):
             if layer.within and not inside(file, layer.within):
                 raise FileError(file, LEAVES_PROJECT)
             other_names += (Path(os.path.realpath(file)).parent.name,)
-        document = read_document(file, memo)
+        document = read_document(place, memo)
         if isinstance(document.fields.get("name"), list | dict):
             raise document.fault("name", "has a name that is not text. Write `name: my-skill`.")
         name = document.text("name") or name
@@ -188,7 +189,7 @@ class Scan:
                 reason = f"lies over {MAX_LEVELS} folders deep. Move its folder up."
                 self.problems.append(SkillError(file, reason))
                 continue
-            definition = read_definition(Path(file), layer, real_name, memo=memo)
+            definition = read_definition(file, layer, real_name, memo=memo)
             if (size := size + len(definition.skill.body)) > MAX_ROOT_CHARACTERS:
                 reason = f"holds over {MAX_ROOT_CHARACTERS:,} characters of skills. Remove some."
                 self.problems.append(SkillError(root, f"{reason} The rest were not read."))

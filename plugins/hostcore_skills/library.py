@@ -183,6 +183,8 @@ class Composer:
 
 def _with_distinct_names(definitions: list[Definition]) -> list[Definition]:
     """Of one folder's skills that share a name, one keeps it, and each other gets its group's."""
+    if len({each.skill.name for each in definitions}) == len(definitions):
+        return definitions
     namesakes: dict[tuple[str | None, str], list[Definition]] = {}
     for each in definitions:
         namesakes.setdefault((each.root, each.skill.name), []).append(each)

@@ -144,7 +144,8 @@ def test_a_project_cannot_stand_in_for_the_home_folder(sandbox):
 
 
 def test_settings_in_looser_spellings(sandbox):
-    text = "skills: ~/My Skills\nmcp:\n  s: {command: x, args: [~, 1], enabled: 'False', exclude: rm, timeout: '9'}"
+    text = "skills: ~/My Skills\nmcp:\n"
+    text += "  s: {command: x, args: [~, 1], enabled: 'False', exclude: rm, timeout: '9'}"
     sandbox.write(sandbox.user / "settings.yaml", text)
     with sandbox.open_sync() as env:
         assert env.settings["skills"] == ["~/My Skills"]
