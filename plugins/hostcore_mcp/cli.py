@@ -234,6 +234,8 @@ async def import_servers(
         return list_app_servers(env)
     if file is not None and is_all:
         raise click.UsageError("Give a FILE or --all, not both.")
+    if file is not None and absolute(file).is_dir():
+        raise click.BadParameter(f"{absolute(file)} is a folder.", param_hint="FILE")
     run = Import(env, scope, replace, dry_run)
     await (run.take_all() if file is None else run.take(absolute(file)))
     return run.output()

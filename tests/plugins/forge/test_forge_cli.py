@@ -92,6 +92,11 @@ def test_mistakes_get_a_message(sandbox, arguments, status, message):
     assert "Traceback" not in result.stderr
 
 
+def test_add_reads_utf16_at_a_path_typed_for_a_shell(sandbox):
+    (sandbox.home / "my tool.json").write_bytes(json.dumps(doubler()).encode("utf-16"))
+    assert "is active" in forge("add", r"$HOME/my\ tool.json")
+
+
 def test_the_database_url_is_masked(sandbox):
     sandbox.write("user/settings.yaml", f"forge: {{database_url: 'mysql://me:{PASSWORD}@x'}}")
     shown = sandbox.run("config", "list").stdout

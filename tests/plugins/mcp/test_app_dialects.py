@@ -285,6 +285,7 @@ def test_add_says_that_tools_need_approval(sandbox):
 def test_paths_on_the_command_line_as_in_a_shell(sandbox):
     file = sandbox.write("home/My Files/a.yaml", "")
     file.write_bytes("s: {command: x, args: [~, True]}".encode("utf-16"))
+    assert "is a folder" in run("import", "$HOME", status=2)
     run("import", file.as_uri())
     run("add", "t", "--cwd", r"$HOME/My\ Files/", "x")
     assert saved(sandbox) == {
