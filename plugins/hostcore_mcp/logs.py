@@ -25,7 +25,7 @@ LARGEST_FILE = 1024 * 1024
 _FLUSH_SECONDS = 0.2
 _MOST_AT_ONCE = 256 * 1024
 _EXCERPT_CHARACTERS = 1000
-_FRAME = r'[ \t]+(?:at .*|File ".*(?:\n    +.*)*)\n'
+_FRAME = r'[ \t]++(?:at .*+|File ".*+(?:\n    .*+)*+)\n'
 _FRAMES = re.compile(rf"(?m)^({_FRAME})(?:{_FRAME}){{2,}}({_FRAME})")
 _ANNOUNCED = re.compile(
     r"""(?i)(bearer |(?:key|token|secret|password)["']? ?[=:] ?["']?)([\w.+=~/-]{12,})"""

@@ -31,6 +31,7 @@ _LISTS = {
 _RESULT_KEYS = {"content", "structuredContent", "isError", "_meta", "resultType"}
 # Parts are judged by this revision's records, whose results need no other fields.
 _REVISION = "2025-11-25"
+_MOST_CUTS = 20
 
 
 class _UnusableError(Exception):
@@ -70,7 +71,7 @@ def _prune(method: str, result: Data, keep: int = 0) -> list[str]:
 
     Raises `_UnusableError` if that would take a part above that depth.
     """
-    fields = []
+    fields: list[str] = []
     while (place := _fault(method, result)) is not None:
         holders: list[Any] = [result]
         with suppress(LookupError, TypeError):
@@ -79,7 +80,9 @@ def _prune(method: str, result: Data, keep: int = 0) -> list[str]:
         depth = len(holders) - 1
         if depth <= keep:
             raise _UnusableError(f"it has no valid {place[-1]}")
-        del holders[-2][place[depth - 1]]
+        if len(fields) > _MOST_CUTS:  # Each costs a validation, so from here whole fields go.
+            depth = keep + 1
+        del holders[depth - 1][place[depth - 1]]
         fields.append(str(place[keep]))
     return fields
 
@@ -202,6 +205,9 @@ def _block(given: Any) -> Data:
         return _as_text(given)
     if given.keys() <= {"type", "text"} and given.get("type", "text") == "text":
         return _as_text(given.get("text", ""))
+    if given.get("type") in ("image", "audio") and given.keys() == {"type", "data", "mimeType"}:
+        if all(isinstance(value, str) for value in given.values()):
+            return given
     needed = {key: value for key, value in given.items() if key not in ("annotations", "_meta")}
     named = {"name": given.get("uri"), "mimeType": "application/octet-stream"}
     missing = "name" if given.get("type") == "resource_link" else "mimeType"
@@ -223,6 +229,8 @@ def _messages(given: object) -> list[Data]:
 
 def _call(result: Data, is_modern: bool) -> Data:
     content, data = result.get("content"), result.get("structuredContent")
+    if len(result) == 1 and type(content) is list:  # The usual result, and the quickest.
+        return {"content": list(map(_block, content))}
     if content is None and data is None:
         # `toolResult` is from before the first revision. Others answer with their bare data.
         bare = {key: value for key, value in result.items() if key not in _RESULT_KEYS}

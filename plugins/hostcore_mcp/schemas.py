@@ -32,9 +32,10 @@ _KINDS: dict[str, tuple[type, ...]] = {
     **dict.fromkeys((*_BOUNDS, *_BOUNDS.values(), "multipleOf", *_COUNTS), (int, float)),
     **dict.fromkeys(("uniqueItems", "readOnly", "writeOnly", "deprecated"), (bool,)),
     **dict.fromkeys(("enum", "examples", "required", *_SEVERAL), (list,)),
-    **dict.fromkeys(_BY_NAME, (dict,)),
+    **dict.fromkeys(("$anchor", "$dynamicRef"), (str,)),
+    **dict.fromkeys(("dependencies", "dependentRequired", *_BY_NAME), (dict,)),
 }
-_CLASS = re.compile(r"\\.|\[(?:\\.|[^\]\\])*\]", re.DOTALL)
+_CLASS = re.compile(r"\\.|\[(?:\\.|[^\]\\])*+\]?", re.DOTALL)
 _IN_CLASS = re.compile(r"\\[wdsWDS]-(?!\]\Z)|(?<!^\[)(?<!^\[\^)-(?=\\[wdsWDS])|\\.", re.DOTALL)
 
 
@@ -70,7 +71,7 @@ class Repair:
         self._drops = 0
         draft = root.get("$schema")
         self._is_known = isinstance(draft, str) and bool(_DRAFT.fullmatch(draft))
-        self._has_tuples = self._is_known and "2020" not in str(draft)
+        self._is_older = self._is_known and "2020" not in str(draft)
         self.schema: dict[str, Any] = self._schema(root, 0)
 
     def _note(self, keyword: str) -> None:
@@ -110,7 +111,7 @@ class Repair:
                 self._note(flag)
                 if schema.pop(flag) and bound in schema:
                     schema[flag] = schema.pop(bound)
-        if isinstance(schema.get("items"), list) and not (self._has_tuples and schema["items"]):
+        if isinstance(schema.get("items"), list) and not (self._is_older and schema["items"]):
             self._note("items")
             if items := schema.pop("items"):
                 schema["prefixItems"] = items
@@ -163,6 +164,10 @@ class Repair:
                 return list(dict.fromkeys(name for name in value if isinstance(name, str)))
             case "pattern":
                 return _portable(value)
+            case "multipleOf":
+                return value if value > 0 else None
+            case "$id":  # Generators for the older drafts write each field's place here.
+                return None if "#" in value[:-1] and not self._is_older else value
             case "enum":
                 return value or None
             case "$schema":

@@ -89,13 +89,17 @@ class _Incoming(_Wrapper):
     async def receive(self) -> SessionMessage | Exception:
         while True:
             item: SessionMessage | Exception = await self._stream.receive()
-            message = None if isinstance(item, Exception) else item.message
-            is_answer = isinstance(message, JSONRPCResponse | JSONRPCError)
-            key = getattr(message, "id", None) if is_answer else None
-            if key is not None and (request := self._pending.pop(coerce_request_id(key), None)):
-                if isinstance(message, JSONRPCResponse):
-                    self._repair(request, message)
+            if isinstance(item, Exception):
                 return item
+            # By `type`, since `isinstance` is slow for pydantic's classes.
+            message = item.message
+            if type(message) is JSONRPCResponse:
+                if request := self._pending.pop(coerce_request_id(message.id), None):
+                    self._repair(request, message)
+                    return item
+            elif type(message) is JSONRPCError and message.id is not None:
+                if self._pending.pop(coerce_request_id(message.id), None):
+                    return item
             if await self._pacer.admits() or getattr(message, "method", "") not in _EXPENDABLE:
                 return item
 

@@ -52,6 +52,7 @@ SCHEMAS = [
     (field({"items": [{"type": "string"}], "additionalItems": False}), ["x"], ["x", 1]),
     (field({"items": [{"type": "string"}]}, **DRAFT_7), ["x", 1], [1]),
     (field({"type": "string", "required": True}), "x", 1),
+    (field({"type": "integer", "$id": "#/properties/a", "multipleOf": 0}), 1, "x"),
     (field({"type": "int"}), 1, "x"),
     (field({"type": "STRING"}), "x", 1),
     (field("string"), "x", 1),
