@@ -452,12 +452,6 @@ async def read_pages(fetch: Callable[..., Awaitable[Any]], field: str) -> Listed
     return Listed(list(items.values()), min(hints, default=None), list(notes))
 
 
-async def every_page(
-    fetch: Callable[..., Awaitable[Any]], field: str
-) -> tuple[list[dict[str, Any]], float | None]:
-    return (await read_pages(fetch, field))[:2]
-
-
 def tool_result(answer: CallToolResult) -> ToolResult:
     meta = {
         key: value

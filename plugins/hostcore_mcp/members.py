@@ -15,7 +15,7 @@ from . import server_pool
 from .errors import INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE_NOT_FOUND, BadRequestError
 from .instructions import Instructions
 from .launch import Launch, refuse_loop
-from .server import ManagedServer
+from .server import REQUEST_SECONDS, ManagedServer
 
 if TYPE_CHECKING:
     from mcp.client import Client
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from .relay import Roots
 
 _T = TypeVar("_T")
-_REQUEST_SECONDS = 60
 # How servers on the older Python SDK, which gives no code of its own, say so.
 _UNKNOWN_RESOURCE = r"(?i)\bunknown resource\b"
 
@@ -58,7 +57,7 @@ class Members:
         from .connection import check_sendable
 
         check_sendable(sent)
-        seconds = server.entry.get("timeout", _REQUEST_SECONDS)
+        seconds = server.entry.get("timeout", REQUEST_SECONDS)
         return await server.relay.request(send, seconds, context)
 
     async def _listed(
@@ -67,18 +66,7 @@ class Members:
         async def of(server: ManagedServer) -> list[dict[str, Any]]:
             if not await server.can_list(capability):
                 return []
-            from .connection import every_page
-
-            try:
-                items, _ = await self._ask(
-                    server,
-                    lambda client: every_page(getattr(client, f"list_{kind}"), kind),
-                    context,
-                )
-            except McpError as error:
-                if error.code == METHOD_NOT_FOUND:
-                    return []
-                raise
+            items = await server.listed(kind, context)
             for item in items:
                 item["server"] = server.name
                 if kind == "prompts":

@@ -29,7 +29,6 @@ from hostcore import (
     ToolNotFoundError,
     ToolTimeoutError,
 )
-from hostcore.text import one_line
 from hostcore_hookspecs.api.mcp import McpState
 from hostcore_hookspecs.api.tools import ToolOutdatedError
 
@@ -37,13 +36,13 @@ from . import EVENTS, server_pool
 from .errors import (
     INVALID_PARAMS,
     METHOD_NOT_FOUND,
-    RESOURCE_NOT_FOUND,
     BadRequestError,
     NoAnswerError,
     SessionLostError,
 )
 from .launch import Launch, target_of
 from .names import prefix
+from .outputs import OutputChecks
 from .relay import Relay, meta_of
 from .settings import START_SECONDS, layers_with, transport_of
 from .tools import LEFT_OUT, Declaration, ToolListCache, Toolset
@@ -91,7 +90,7 @@ class ManagedServer:
         self._is_withdrawn = False
         self._followed: Connection | None = None
         self._notes: dict[str, list[str]] = {}
-        self._output_checks: dict[str, tuple[Declaration, Any]] = {}
+        self._outputs = OutputChecks()
         self._errors_in_a_row: list[McpError] = []
 
     @property
@@ -191,15 +190,16 @@ class ManagedServer:
         self._publish(self.cache.listing.tools)
         self._dropped_tools = before.keys() - self._toolset.tools or self._dropped_tools
 
-    async def listed(self, kind: str) -> list[dict[str, Any]]:
+    async def listed(self, kind: str, context: ToolContext | None = None) -> list[dict[str, Any]]:
         """Its `prompts`, `resources` or `resource_templates`."""
         await self.supervisor.connection()  # First, so that it boots while the SDK is imported.
         from .connection import read_pages
 
         try:
-            items, _, self._notes[kind] = await self.request(
+            items, _, self._notes[kind] = await self.relay.request(
                 lambda client: read_pages(getattr(client, f"list_{kind}"), kind),
                 self.entry.get("timeout", REQUEST_SECONDS),
+                context,
             )
         except McpError as error:
             if error.code == METHOD_NOT_FOUND:
@@ -297,13 +297,6 @@ class ManagedServer:
         except McpLoginRequiredError as error:
             self.cache.note_failure(error)
             raise
-        except McpError as error:
-            is_callers = error.code in (INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE_NOT_FOUND)
-            if context and self.supervisor.live and not is_callers:
-                self._errors_in_a_row = [*self._errors_in_a_row[-1:], error]
-            raise
-        if context:  # A list that works says nothing of the calls.
-            self._errors_in_a_row = []
         self.supervisor.reset_backoff()
         self.cache.note_success()
         return answer
@@ -333,45 +326,34 @@ class ManagedServer:
         except McpLoginRequiredError:
             raise
         except NoAnswerError as error:
+            self._note_failed_call(error)
             raise ToolTimeoutError(f"The tool {name!r} timed out. {error}") from error
         except McpError as error:
             if self._env.closed:
                 message = f"The call of the tool {name!r} was stopped: its Env closed."
                 raise ToolCancelledError(message) from None
+            self._note_failed_call(error)
             if error.code in (INVALID_PARAMS, METHOD_NOT_FOUND):
                 await self._after_rejection(name)
             raise ToolFailedError(f"The tool {name!r} gave no result. {error}") from error
+        self._errors_in_a_row.clear()
         result = tool_result(answer)
         if answer.is_error:
             if re.search(_REJECTION, result.text[:500]):
                 await self._after_rejection(name)
             raise ToolFailedError(f"The tool {name!r} failed: {result.text}", result)
-        if "outputSchema" in declaration:
-            self._check_output(name, declaration, result.structured)
+        if schema := declaration.get("outputSchema"):
+            misfit = self._outputs.misfit(name, schema, result.structured)
+            if misfit and misfit not in self._env.problems:  # It has run, so the caller gets it.
+                self._env.report(misfit)
+                if self._loaded:
+                    self._loaded.log.note(misfit)
         return result
 
-    def _check_output(self, name: str, declaration: Declaration, data: object) -> None:
-        """Report a result that does not fit the schema. The tool has run, so the caller gets it."""
-        known, check = self._output_checks.get(name, (None, None))
-        if known is not declaration:
-            from jsonschema_rs import validator_for
-
-            schema, check = declaration["outputSchema"], None
-            with suppress(Exception):
-                check = validator_for(schema, validate_formats=False, offline=True)
-            self._output_checks[name] = declaration, check
-        with suppress(ValueError):
-            if check and not check.is_valid(data):
-                # The schema's rule, and no part of the result, which filters have yet to see.
-                rule = "/".join(map(str, next(check.iter_errors(data)).schema_path))
-                fault = "has no structured content" if data is None else f"breaks its {rule}"
-                problem = (
-                    f"A result of the tool {name!r} does not fit its outputSchema: it "
-                    f"{one_line(fault)[:200]}. It was passed on as it is. Tell the server's author."
-                )
-                if problem not in self._env.problems and self._loaded:
-                    self._loaded.log.note(problem)
-                self._env.report(problem)
+    def _note_failed_call(self, error: McpError) -> None:
+        """Count a failure that leaves the server running, and that the caller did not cause."""
+        if self.supervisor.live and error.code not in (INVALID_PARAMS, METHOD_NOT_FOUND):
+            self._errors_in_a_row = [*self._errors_in_a_row[-1:], error]
 
     async def _after_rejection(self, name: str) -> None:
         """See whether the tool has gone. The call is not repeated, since it may have run."""
