@@ -77,6 +77,7 @@ def error(message):
         *((400, ""), (410, ""), (401, "Unauthorized: Session not found")),
         (422, '{"detail": "Unknown session"}'),
         (500, "Invalid session ID"),
+        (500, "Could not find session"),
         (500, error("Session expired")),
         (503, '{"error": "Service Unavailable: unknown or expired session"}'),
         (200, error("Session not found")),
