@@ -12,7 +12,8 @@ RESOURCE_NOT_FOUND = -32002
 # How servers say that they do not know a session, whatever status or code they give.
 _UNKNOWN = "not.?found|invalid|no valid|expired|unknown|missing|terminated|closed|not exist"
 LOST_SESSION = re.compile(
-    rf"(?i)session.{{0,80}}(?:{_UNKNOWN})|(?:{_UNKNOWN}|no such|not find).{{0,20}}session|not initiali[sz]ed"
+    rf"(?i)session.{{0,80}}(?:{_UNKNOWN})|(?:{_UNKNOWN}|no such|not find).{{0,20}}session"
+    "|not initiali[sz]ed"
 )
 
 
