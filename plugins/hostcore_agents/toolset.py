@@ -27,6 +27,7 @@ from hostcore import (
     AgentError,
     EnvClosedError,
     HostcoreError,
+    McpMembers,
     ToolArgumentsError,
     ToolContext,
     ToolInfo,
@@ -123,6 +124,8 @@ class EnvToolset(AbstractToolset[Any]):
         self._lease = lease  # The copies for runs keep it too.
         self._step: RunContext[Any] | None = None
         self._declarations: dict[tuple[object, ...], Declaration] = {}
+        self._servers: frozenset[str] = frozenset()  # The MCP servers whose tools are offered.
+        self._instructions: dict[frozenset[str], str] = {}
         self.window = Window(env, context)
 
     @property
@@ -147,10 +150,16 @@ class EnvToolset(AbstractToolset[Any]):
         own.window = Window(self._env, self._context)
         return own
 
-    async def get_instructions(self, ctx: RunContext[Any]) -> None:
+    async def get_instructions(self, ctx: RunContext[Any]) -> str | None:
         # Of a toolset's methods, only this one is given the tools of the coming request.
         await self._record_unoffered()
         self._step = ctx
+        if not (self._is_for_one_run and (servers := self._servers)):
+            return None  # A program's own agent has the instructions that the program gives it.
+        if servers not in self._instructions and (mcp := self._env.service(McpMembers, None)):
+            text = await mcp.mcp_instructions(lambda name, _: name in servers, self._context)
+            self._instructions[servers] = text
+        return self._instructions.get(servers) or None
 
     async def __aexit__(self, *_: object) -> None:
         await self._record_unoffered()
@@ -160,6 +169,7 @@ class EnvToolset(AbstractToolset[Any]):
             raise AgentError("This toolset is closed, and has left its session. Make a new one.")
         tools = await on_loop(self._env.loop, self._scope.tools(self._context))
         offered = [d for tool in tools.values() if (d := self._declaration(tool, ctx.model))]
+        self._servers = frozenset(tool.server.name for tool, *_ in offered if tool.server)
         self.window.declared = sum(declaration.tokens for declaration in offered)
         return {
             tool.name: ToolsetTool(

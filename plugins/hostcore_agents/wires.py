@@ -293,9 +293,7 @@ class RecordedModel(WrapperModel):
 
     def _end(self, use: Use, error: BaseException | None) -> None:
         if (variables := self._unfinished.pop(use, None)) is not None:
-            # The path raises a masked copy of the error, but callers go by pydantic-ai's classes.
-            with suppress(HostcoreError):
-                variables.run(use.__exit__, None, error, None)
+            variables.run(use.__exit__, None, error, None)
 
     async def request(
         self,

@@ -71,7 +71,7 @@ async def login(
     if asks:
         token = _ask_key(vendor, endpoints.locate(name, vendor.name, url)[1])
     elif token_stdin:
-        token = decode(sys.stdin.buffer.read(4 * MAX_KEY_LENGTH), "replace")
+        token = decode(sys.stdin.buffer.read(8 * MAX_KEY_LENGTH), "replace")
     in_browser = token is None and vendor.oauth
     try:
         with nullcontext() if in_browser else waiting(f"Testing {name}"):

@@ -94,6 +94,16 @@ async def test_groqs_refusal_of_a_calls_arguments_goes_to_the_model(sandbox, ser
     assert "are wrong" in server.seen[1].results[0]
 
 
+@pytest.mark.parametrize("kind", [MistralChat, GroqChat])
+async def test_a_broken_connection_is_tried_again(sandbox, serve, kind):
+    def hang_up(_):
+        raise ConnectionResetError
+
+    serve(hang_up, "Now.", kind=kind)
+    async with sandbox.open() as env:
+        assert (await answer(env, False)).text == "Now."
+
+
 async def test_a_busy_server_is_tried_again_under_a_providers_own_wire(sandbox, serve):
     from pydantic_ai import ModelResponse, TextPart
     from pydantic_ai.models.function import FunctionModel
