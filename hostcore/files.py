@@ -44,7 +44,8 @@ def listing(folder: Path | str) -> list[str]:
 
 def decode(data: bytes, errors: str = "strict") -> str:
     """Text as people save and pipe it: UTF-8, or UTF-16 as PowerShell writes, less its mark."""
-    return data.decode(json.detect_encoding(data), errors)
+    # Three bytes hold a mark. Given four, it would also guess from NULs, as in `find -print0`.
+    return data.decode(json.detect_encoding(data[:3]), errors)
 
 
 def read_code(path: Path | str) -> bytes:
@@ -211,7 +212,7 @@ def update_file(
             raise FileError(path, "is read-only. Make it writable, then try again.")
         else:
             with _saving(path):
-                encoding = json.detect_encoding(b"" if before is None else path.read_bytes())
+                encoding = json.detect_encoding(b"" if before is None else path.read_bytes()[:3])
             write_atomic(path, after.encode(encoding), private=private or secret)
 
 

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from hostcore import FileError, formats
-from hostcore.files import read_text
+from hostcore.files import decode, read_text
 from hostcore.paths import absolute
 
 MARKS = {"utf-16-le": codecs.BOM_UTF16_LE, "utf-16-be": codecs.BOM_UTF16_BE}
@@ -167,3 +167,7 @@ def test_text_that_may_be_several_items_is_not_guessed_at(sandbox, several):
     sandbox.write(sandbox.user / "settings.json", json.dumps({"mcp": servers}))
     with pytest.raises(FileError, match=r"mcp\.s\.exclude is wrong"):
         sandbox.open_sync().__enter__()
+
+
+def test_text_with_no_mark_is_utf_8_whatever_its_first_bytes():
+    assert decode(b".\0./a\0./b\0") == ".\0./a\0./b\0"
