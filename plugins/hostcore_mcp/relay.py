@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import json
 import os
+import shlex
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
@@ -20,6 +21,7 @@ from hostcore import HostcoreError, McpError, Uses
 
 from . import server_pool
 from .errors import NoAnswerError
+from .names import SHELL_FLAG
 from .subscriptions import Subscriptions, is_modern
 
 if TYPE_CHECKING:
@@ -57,11 +59,15 @@ def _root(folder: Path) -> dict[str, str]:
 
 def _named_folders(launch: Launch) -> list[Path]:
     """The folders to which a filesystem server's arguments confine it. Roots would replace them."""
-    words = [launch.command, *launch.args]
-    program = next((n for n, word in enumerate(words) if "filesystem" in Path(word).name), None)
-    given = [] if program is None else words[program + 1 :]
-    paths = (Path(launch.cwd, os.path.expanduser(word)) for word in given if word[:1] != "-")
-    return [Path(os.path.realpath(path)) for path in paths if path.is_absolute()]
+    words = [launch.command]
+    for argument in launch.args:
+        with suppress(ValueError):
+            words += shlex.split(argument) if SHELL_FLAG.fullmatch(words[-1]) else [argument]
+    program = next((n for n, word in enumerate(words) if "filesystem" in word), len(words))
+    given = (os.path.expanduser(word) for word in words[program + 1 :] if word[:1] != "-")
+    paths = filter(os.path.isabs, (os.path.join(launch.cwd, word) for word in given))
+    # One that is not there may be in the server's container.
+    return [Path(os.path.realpath(path)) for path in paths if not os.path.isfile(path)]
 
 
 def _is_within(root: Mapping[str, Any], folders: list[Path]) -> bool:

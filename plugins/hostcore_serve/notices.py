@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 MAX_STREAMS = 1024
 MAX_SUBSCRIPTIONS = 1000
 
+_HANDSHAKE_SECONDS = 10
 _TOO_MANY = f"A client may subscribe to at most {MAX_SUBSCRIPTIONS:,} resources. End some first."
 _stream: ContextVar[list[Callable[[ServerEvent], None]]] = ContextVar("stream")
 
@@ -149,7 +150,10 @@ class Notices:
                 raise HostcoreError(str(error)) from error
 
         async def roots() -> list[dict[str, Any]] | None:
-            await self._initialized.wait()  # A server may start, and ask, during the handshake.
+            if not self._initialized.is_set():  # A server may start, and ask, during the handshake.
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._initialized.wait(), _HANDSHAKE_SECONDS)
+                self._initialized.set()
             return await client.roots.get(ask)
 
         self._ask_roots = roots

@@ -246,7 +246,7 @@ async def test_requests_that_break_the_protocol_are_refusals(sandbox):
             (message("tools/list"), {"Mcp-Method": "other"}, 400),
             (message("tools/call", name="send", arguments=[1]), {}, None),
             (message("tools/call", name="send", requestState="made up"), {}, None),
-            (message("tools/call", name="keep"), {}, None),
+            (message("tools/call", name="keep"), {}, 200),
         ]:
             reply = await post(listener, body, **headers)
             assert reply.status_code == status if status else "error" in reply.json()

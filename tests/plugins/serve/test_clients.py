@@ -87,8 +87,7 @@ async def test_a_client_without_a_session_leaves_nothing_behind(sandbox, statele
         connected(await env.mcp_serve(stateless=stateless), session=session) as client,
     ):
         assert "forge_tool" not in await tool_names(client)
-        with pytest.raises(MCPError, match="needs a session"):
-            await client.call_tool("forge_tool", doubler())
+        assert "needs a session" in await error_of(client, "forge_tool", **doubler())
         assert "needs a session" in await error_of(client, "make")
         assert await env.forge.list() == []
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 
 import psutil
 import pytest
@@ -114,6 +115,8 @@ async def test_roots_never_widen_the_folders_of_a_filesystem_server(sandbox):
     data = sandbox.write("data/inner/note.txt", "hello").parent.parent
     program = need("mcp-server-filesystem")
     entries = {"given": {"command": program, "args": [str(data)]}, "bare": {"command": program}}
+    entries["script"] = {"command": need("node"), "args": [os.path.realpath(program), str(data)]}
+    entries["shell"] = {"command": "sh", "args": ["-c", f"exec {program} '{data}'"]}
 
     async def folders(client, server):
         return (await text_of(client, f"{server}__list_allowed_directories")).splitlines()[1:]
@@ -121,7 +124,8 @@ async def test_roots_never_widen_the_folders_of_a_filesystem_server(sandbox):
     async with opened(sandbox, **entries) as env:
         listener = await env.mcp_serve()
         async with connected(listener) as client:
-            assert await folders(client, "given") == [str(data)]
+            for server in ("given", "script", "shell"):
+                assert await folders(client, server) == [str(data)]
             assert await folders(client, "bare") == [str(sandbox.project)]
         asked = [sandbox.home.as_uri(), f"{data.as_uri()}/%2e%2e", (data / "inner").as_uri()]
         async with connected(listener, **with_roots(asked)) as client:
