@@ -104,7 +104,7 @@ class ModelLists(Store):
 
     def look(self):
         for file in self.sandbox.user.glob("cache/models/[!.]*"):
-            assert {"alpha", "beta"} == {row[0] for row in CacheFile(file, 3).read()[4]}
+            assert {"alpha", "beta"} == {row[0] for row in CacheFile(file, 4).read()[4]}
 
 
 class Forge(Store):
