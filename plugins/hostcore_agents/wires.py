@@ -363,9 +363,18 @@ class RecordedModel(WrapperModel):
             if refused := refused_tool(error, self.tools):
                 error.add_note(f"The vendor refused the tool {refused!r}.")
             recorded = self._without_secrets(error)
+            self._mask_messages(error)
             raise
         finally:
             self._end(use, recorded)
+
+    def _mask_messages(self, error: BaseException) -> None:
+        """In place, since a program's own agent goes by the class. A stream may quote the key."""
+        mask = self.transport.masked
+        for each in causes(error):
+            each.args = tuple(mask(arg) if isinstance(arg, str) else arg for arg in each.args)
+            if isinstance(message := vars(each).get("message"), str):
+                vars(each)["message"] = mask(message)
 
     def _without_secrets(self, error: BaseException) -> BaseException:
         # The transport's own errors, such as a denial, come back wrapped by the SDK.

@@ -2,11 +2,13 @@
 
 import base64
 import json
+import traceback
 
 import pytest
 
 from hostcore import AgentError, AgentUsage, ModelProtocol, Provider, ToolResult
 from support.chat import (
+    KEY,
     AzureChat,
     DeepSeekChat,
     GroqChat,
@@ -102,6 +104,23 @@ async def test_a_broken_connection_is_tried_again(sandbox, serve, kind):
     serve(hang_up, "Now.", kind=kind)
     async with sandbox.open() as env:
         assert (await answer(env, False)).text == "Now."
+
+
+async def test_a_programs_own_agent_gets_errors_without_the_key_and_with_the_tool(sandbox, serve):
+    from pydantic_ai import Agent, ModelAPIError
+
+    def count() -> int:
+        return 1
+
+    revoked = 200, [f'data: {{"error": {{"message": "Revoked: {KEY}"}}}}\n\n']
+    serve(revoked, (400, {"error": {"message": "Invalid 'tools[0]'."}}))
+    async with sandbox.open() as env:
+        agent = Agent(env.pydantic_model(), tools=[count])
+        for expected in ("Revoked", "refused the tool 'count'"):
+            with pytest.raises(ModelAPIError, match=expected) as caught:
+                async with agent.run_stream("Hi") as stream:
+                    await stream.get_output()
+            assert KEY not in "".join(traceback.format_exception(caught.value))
 
 
 async def test_a_busy_server_is_tried_again_under_a_providers_own_wire(sandbox, serve):
