@@ -98,7 +98,8 @@ def _remarks(library: Library, definition: Definition) -> Iterator[Remark]:
         return
     document = read_document(skill.file)
     errors = [*_file_errors(skill.file, document), *_field_errors(document)]
-    advice = [*_advice(skill.file, document), *_dead_links(library, definition, document)]
+    advice = [*_name_advice(skill.file, document), *_advice(skill.file, document)]
+    advice += _dead_links(library, definition, document)
     if namesake:
         reason = f"has the name of {namesake.place}, and is {skill.name!r} here. Rename one."
         is_beside = Path(namesake.place).parents[1] == skill.file.parents[1]
@@ -116,11 +117,15 @@ def _file_errors(file: Path, document: Document) -> Iterator[FileError]:
             "plain spaces."
         )
         yield FileError(file, reason, document.repaired.line)
+    if not document.text("name"):
+        yield document.fault("name", f"has no name. Add `name: {file.parent.name}`.")
+
+
+def _name_advice(file: Path, document: Document) -> Iterator[FileError]:
     name, folder = (
         unicodedata.normalize("NFKC", n) for n in (document.text("name"), file.parent.name)
     )
     if not name:
-        yield document.fault("name", f"has no name. Add `name: {folder}`.")
         return
     if name != name.lower() or not all(word.isalnum() for word in name.split("-")):
         reason = (
@@ -141,9 +146,6 @@ def _field_errors(document: Document) -> Iterator[FileError]:
         elif key in _LONGEST or key == "license":
             if isinstance(value, dict | list):
                 yield document.fault(key, f"gives a collection as {key}. Write one quoted text.")
-            elif key in _LONGEST and (size := len(document.text(key))) > _LONGEST[key]:
-                reason = f"has a {key} of {size:,} characters. Shorten it to {_LONGEST[key]:,}."
-                yield document.fault(key, reason)
         elif meant := _misspelt(key):
             yield document.fault(key, f"has the unknown field {key!r}. Did you mean {meant!r}?")
 
@@ -163,6 +165,10 @@ def _advice(file: Path, document: Document) -> Iterator[FileError]:
             reason = f"has {key}, which is not in the Agent Skills specification."
             is_known = key in _VENDOR_FIELDS
             yield document.fault(key, reason if is_known else f"{reason} Move it under `metadata`.")
+        elif key in _LONGEST and isinstance(value, str) and len(value.strip()) > _LONGEST[key]:
+            size = len(value.strip())
+            reason = f"has a {key} of {size:,} characters. Shorten it to {_LONGEST[key]:,}."
+            yield document.fault(key, reason)
         elif key == "allowed-tools" and isinstance(value, dict | list):
             yield document.fault(key, f"has {key} as a list, where the specification has one text.")
         elif any(isinstance(item, dict | list) for item in inner):
@@ -255,12 +261,13 @@ async def show(env: Env, name: str, resource: str | None) -> Output:
 
 @skills.command()
 @click.argument("paths", nargs=-1, type=click.Path())
+@click.option("--strict", is_flag=True, help="Fail on a warning too, as before publishing.")
 @env_command
-def check(env: Env, paths: tuple[str, ...]) -> Output:
+def check(env: Env, paths: tuple[str, ...], strict: bool) -> Output:
     """Lint every skill, or those at PATHS.
 
-    A path is a skill's folder, its SKILL.md, or a folder of skills. Exits with 1 if one breaks the
-    Agent Skills rules.
+    A path is a skill's folder, its SKILL.md, or a folder of skills. Exits with 1 on an error. What
+    breaks the Agent Skills rules but loads in the major apps is a warning.
     """
     places = list(map(absolute, paths))
     if missing := [place for place in places if not place.exists()]:
@@ -280,5 +287,5 @@ def check(env: Env, paths: tuple[str, ...]) -> Output:
         [remark._asdict() for remark in remarks],
         "\n".join(map(one_line, lines)),
         note=f"Checked {count(checked, 'skill')}: {totals}.",
-        status=int(errors > 0),
+        status=int(bool(remarks if strict else errors)),
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path, PurePath
@@ -12,6 +13,7 @@ from hostcore import FileError, NotFoundError, Skill, SkillError
 from hostcore.files import read_text
 from hostcore.text import did_you_mean
 from hostcore_hookspecs.api.layers import TextLayer
+from hostcore_hookspecs.api.skills import SkillImage
 
 from .discovery import MAX_FILE_BYTES, SKILL_FILE, is_skipped, read_definition
 
@@ -21,14 +23,13 @@ if TYPE_CHECKING:
 MAX_LISTED = 10_000
 MAX_IMAGE_BYTES = 5 * 1024 * 1024
 
-# The kinds that models take.
-_IMAGES = {"png": "png", "jpg": "jpeg", "jpeg": "jpeg", "gif": "gif", "webp": "webp"}
+# The kinds that models take, by their first bytes.
+_IMAGES = {"png": rb"\x89PNG", "jpeg": rb"\xff\xd8", "gif": rb"GIF8", "webp": rb"(?s)RIFF....WEBP"}
 
 
-def image_type(path: str | None) -> str | None:
-    """The media type of a file that is an image by its name."""
-    kind = _IMAGES.get(str(path).rpartition(".")[2].lower())
-    return kind and f"image/{kind}"
+def is_image(path: str) -> bool:
+    """Whether a file is an image by its name."""
+    return path.lower().endswith((".png", ".jpg", ".jpeg", ".gif", ".webp"))
 
 
 class Resources:
@@ -52,26 +53,28 @@ class Resources:
     def read(self, path: str) -> str:
         """A file's text."""
         file = self._found(path)
-        if image_type(path):
+        if is_image(path):
             raise self._fault(path, "is an image, not text. The tool skill_read shows it.")
         try:
             return read_text(file, MAX_FILE_BYTES) or ""
         except FileError as error:
             # Only a fault in decoding has a line.
-            if error.line and b"\0" in self._bytes(path, MAX_FILE_BYTES):
-                raise self._fault(
-                    path, "is neither text nor an image, so it is not shown."
-                ) from None
+            data = self._bytes(path, MAX_FILE_BYTES) if error.line else b""
+            if b"\0" in data or data.startswith(b"%PDF"):
+                reason = "is neither text nor an image, so it is not shown."
+                raise self._fault(path, reason) from None
             raise self._fault(path, error.reason, error.line) from None
 
-    def image(self, path: str) -> bytes:
+    def image(self, path: str) -> SkillImage:
+        """An image, typed by its content: a vendor refuses a whole request over a wrong type."""
         if len(data := self._bytes(path, MAX_IMAGE_BYTES + 1)) > MAX_IMAGE_BYTES:
             reason = f"is larger than the limit of {MAX_IMAGE_BYTES:,} bytes. Make it smaller."
             raise self._fault(path, reason)
-        # A vendor would refuse the whole request. Git LFS leaves a text in an image's place.
-        if not data.startswith((b"\x89PNG", b"\xff\xd8", b"GIF8", b"RIFF")):
-            raise self._fault(path, "is not the image that its name says. Fetch it again.")
-        return data
+        for kind, start in _IMAGES.items():
+            if re.match(start, data):
+                return SkillImage(data, f"image/{kind}")
+        # Git LFS leaves a text in an image's place.
+        raise self._fault(path, "is not the image that its name says. Fetch it again.")
 
     def _bytes(self, path: str, most: int) -> bytes:
         try:

@@ -28,7 +28,7 @@ from hostcore_hookspecs.blocking import blocks
 from .discovery import SKILL_FILE, Definition, Scan, layers_of
 from .library import Library
 from .placeholders import placeholders
-from .resources import Resources, image_type
+from .resources import Resources, is_image
 
 if TYPE_CHECKING:
     from hostcore import Env, ProjectRequest, ToolContext
@@ -124,11 +124,11 @@ class Reader:
 
         `included` is the definition that a text includes, which need not be the latest.
         """
-        return str(self._use(name, path, included, is_image=False))
+        return str(self._use(name, path, included, takes_images=False))
 
     def content(self, name: str, path: str | None) -> str | SkillImage:
         """As `text`, or an image. Filters see a line in an image's place, and may replace it."""
-        result: str | SkillImage = self._use(name, path, None, is_image=True)
+        result: str | SkillImage = self._use(name, path, None, takes_images=True)
         return result
 
     def located(self, name: str, path: str) -> tuple[str, str | None]:
@@ -145,7 +145,9 @@ class Reader:
                         return holder, None if inner == SKILL_FILE else inner
         return name, path
 
-    def _use(self, name: str, path: str | None, included: Definition | None, is_image: bool) -> Any:
+    def _use(
+        self, name: str, path: str | None, included: Definition | None, takes_images: bool
+    ) -> Any:
         from hostcore import Uses
 
         if isinstance(path, str):
@@ -161,9 +163,10 @@ class Reader:
             try:
                 skill = self.library.composed(included) if included else self.skill(name)
                 subject = f"The file {path!r}"
-                image, kind = None, image_type(path)
-                if path and kind and is_image:
-                    image, text = Resources(self._env, skill).image(path), f"[image {kind} {path}]"
+                image = None
+                if takes_images and path and is_image(path):
+                    image = Resources(self._env, skill).image(path)
+                    text = f"[image {image.mime_type} {path}]"
                 else:
                     text = skill.body if path is None else Resources(self._env, skill).read(path)
             except SkillError as error:
@@ -172,7 +175,7 @@ class Reader:
                     raise HostcoreError(f"{subject} {error.reason}") from None
                 raise
             filtered = str(use.result_sync(text))
-            return SkillImage(image, str(kind)) if image and filtered == text else filtered
+            return image if image and filtered == text else filtered
 
 
 class ModelAccess:

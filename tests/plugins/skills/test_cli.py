@@ -27,11 +27,11 @@ def test_list_show_and_overview(sandbox):
 
 def test_check_is_stricter_than_loading(sandbox):
     headers = {
-        "Upper": ("name: Upper\ndescription: D.", "error", 2, "lowercase"),
-        "a--b": ("name: a--b\ndescription: D.", "error", 2, "single hyphens"),
-        "moved": ("name: other\ndescription: D.", "error", 2, "in the folder 'moved'"),
+        "Upper": ("name: Upper\ndescription: D.", "warning", 2, "lowercase"),
+        "a--b": ("name: a--b\ndescription: D.", "warning", 2, "single hyphens"),
+        "moved": ("name: other\ndescription: D.", "warning", 2, "in the folder 'moved'"),
         "unnamed": ("description: D.", "error", 1, "no name"),
-        "long": (f"name: long\ndescription: {'x' * 1025}", "error", 3, "1,025 characters"),
+        "long": (f"name: long\ndescription: {'x' * 1025}", "warning", 3, "1,025 characters"),
         "colon": ("name: colon\ndescription: a: b", "error", 3, "Quote"),
         "typo": ("name: typo\ndescription: D.\nlicence: MIT", "error", 4, "mean 'license'"),
         "meta": ("name: meta\ndescription: D.\nmetadata: [a]", "error", 4, "metadata"),
@@ -45,7 +45,7 @@ def test_check_is_stricter_than_loading(sandbox):
     write_skill(sandbox, "links", "[a](https://a.test) `[b](b.md)` [c](SKILL.md#top)\n[d](d.md)")
     write_skill(sandbox, "range", "{{links[9]}}")
     result = sandbox.run("skills", "check", "--format", "json")
-    remarks = {remark["file"].split("/")[-2]: remark for remark in json.loads(result.stdout)}
+    remarks = {remark["file"].split("/")[-2]: remark for remark in json.loads(result.stdout)[::-1]}
     expected = {
         **{folder: rest for folder, (_, *rest) in headers.items()},
         "copy": ("error", 2, "has the name of"),

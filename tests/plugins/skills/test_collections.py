@@ -99,11 +99,16 @@ async def test_an_image_is_an_image(sandbox):
     folder = skill(sandbox, "a")
     (folder / "logo.png").write_bytes(PNG)
     (folder / "font.ttf").write_bytes(b"OTTO\0\xff\xfe")
+    (folder / "photo.png").write_bytes(b"\xff\xd8\xff\xe0")
+    (folder / "form.pdf").write_bytes(b"%PDF-1.4\n%\x93\x8c")
     sandbox.write(folder / "pointer.jpg", "version https://git-lfs.test")
     async with sandbox.open() as env:
         (block,) = (await read(env, "a", "logo.png")).content
         assert (block["type"], block["mimeType"]) == ("image", "image/png")
         assert b64decode(block["data"]) == PNG
+        assert (await read(env, "a", "photo.png")).content[0]["mimeType"] == "image/jpeg"
+        with pytest.raises(ToolFailedError, match="neither text nor"):
+            await read(env, "a", "form.pdf")
         with pytest.raises(SkillError, match="is an image"):
             env.skill_read("a", "logo.png")
         for path, said in {"font.ttf": "neither text nor", "pointer.jpg": "not the image"}.items():
@@ -122,3 +127,11 @@ def test_check_only_warns_of_what_the_apps_accept(sandbox):
     result = sandbox.run("skills", "check", (sandbox.user / "skills").as_uri(), "--format", "json")
     assert result.returncode == 0
     assert [remark["level"] for remark in json.loads(result.stdout)] == ["warning"] * 6
+
+
+def test_check_fails_on_a_loose_name_or_a_long_description_only_if_strict(sandbox):
+    header = f"name: Zoho Desk\ndescription: {'x' * 1068}"
+    sandbox.write("user/skills/zoho/SKILL.md", f"---\n{header}\n---\nBody")
+    usual, strict = sandbox.run("skills", "check"), sandbox.run("skills", "check", "--strict")
+    assert (usual.returncode, strict.returncode) == (0, 1)
+    assert "0 errors, 3 warnings" in usual.stderr
