@@ -17,7 +17,7 @@ from hostcore.formats import Document
 from hostcore.text import did_you_mean
 from hostcore_hookspecs.api.layers import TextLayer, text_layers
 
-from .numbering import unfilled, with_numbering
+from .numbering import numbering_note, with_numbering
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -137,7 +137,7 @@ class Library:
     def notes(self) -> list[FileError]:
         """What the user should hear of, though no prompt is left out for it."""
         hinted = (p for p in self._latest.values() if isinstance(p, Prompt) and p.argument_hint)
-        return [*self._empty, *filter(None, map(unfilled, hinted))]
+        return [*self._empty, *filter(None, map(numbering_note, hinted))]
 
     def get(self, name: str) -> Prompt:
         """One prompt, or the error that says why it cannot be had."""

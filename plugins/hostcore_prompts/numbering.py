@@ -43,13 +43,16 @@ def _is_claude_codes(folder: Path) -> bool:
     return folder.name == ".claude" or is_plugin or _is_home(folder, "CLAUDE_CONFIG_DIR")
 
 
-def unfilled(prompt: Prompt) -> FileError | None:
-    """A note, if a `$1` that stays as written seems meant for an argument."""
-    has_own = prompt.arguments or "$ARGUMENTS[" in prompt.body
-    if prompt.numbering or has_own or not (numbers := numbers_in(prompt.body)):
+def numbering_note(prompt: Prompt) -> FileError | None:
+    """A note, if a `$1` seems meant for an argument that it does not get."""
+    numbers = numbers_in(prompt.body)
+    if not numbers or prompt.arguments or "$ARGUMENTS[" in prompt.body:
         return None
-    reason = (
-        f"has ${min(numbers)}, which stays as written, since apps count it in different ways. "
-        "For the first word, write $ARGUMENTS[0]."
-    )
-    return FileError(prompt.file or f"The prompt {prompt.name!r}", reason)
+    if not prompt.numbering:
+        reason = f"has ${min(numbers)}, which stays as written, since apps count it differently."
+    elif prompt.numbering == "from-0" and min(numbers) == 1:
+        reason = "has $1 and no $0. Claude Code counts from 0, so $1 is the second word."
+    else:
+        return None
+    place = prompt.file or f"The prompt {prompt.name!r}"
+    return FileError(place, f"{reason} For the first word, write $ARGUMENTS[0].")

@@ -24,7 +24,7 @@ from hostcore_hookspecs.api.layers import Level
 from hostcore_hookspecs.blocking import blocks
 
 from .library import ALL_ARGUMENTS, Library, read_markdown
-from .numbering import NUMBER, numbers_in, unfilled
+from .numbering import NUMBER, numbering_note, numbers_in
 
 if TYPE_CHECKING:
     from hostcore import Env, ProjectRequest, ToolContext
@@ -122,6 +122,8 @@ def render(prompt: Prompt, arguments: Mapping[str, str], words: Sequence[str] | 
 
     def fill(match: re.Match[str]) -> str:
         nonlocal size
+        if match["number"] and not prompt.numbering:
+            return match[0]
         if match["escape"]:
             return match[0][1:]
         if name := match["name"]:
@@ -141,8 +143,7 @@ def render(prompt: Prompt, arguments: Mapping[str, str], words: Sequence[str] | 
 
     known = "|".join(map(re.escape, sorted(given.values, key=len, reverse=True)))
     indexed = rf"{ALL_ARGUMENTS}\[(?P<index>[0-9]{{1,9}})\]"
-    digit = NUMBER if prompt.numbering else "(?P<number>(?!))"
-    pattern = rf"(?P<escape>\\)?\$(?:{indexed}|{digit}|(?P<name>{known})(?!\w))"
+    pattern = rf"(?P<escape>\\)?\$(?:{indexed}|{NUMBER}|(?P<name>{known})(?!\w))"
     text = re.sub(pattern, fill, prompt.body)
     return "\n\n".join([text, *given.left_out(names, positions)])
 
@@ -243,7 +244,7 @@ def using(
                 raise FileError(f"The prompt {name!r}", error.reason, error.line) from None
             raise
         is_meant = prompt.argument_hint or (any(arguments.values()) and "$ARG" not in prompt.body)
-        if is_meant and (note := unfilled(prompt)):
+        if is_meant and (note := numbering_note(prompt)):
             env.report(one_line(str(note)))
         yield prompt, lambda text: str(use.result_sync(text))
 

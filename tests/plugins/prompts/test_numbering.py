@@ -7,7 +7,6 @@ import pytest
     ("folder", "hint", "body", "text"),
     [
         (".claude/commands", "[x] [y]", r"$0, $1, $2; $5 $1.50 \$1", "a, b, c; $5 $1.50 $1"),
-        (".claude/commands", "[x] [y] [z]", "$1", "b\n\na c"),
         (".claude/commands", "<x> [y or z]", "$1, $2", "a, b\n\nc"),
         (".codex/prompts", "", "$1, $2, $3, $4. $0", "a, b, c, . $0"),
         (".config/opencode/commands", "", "$1: $2", "a: b c"),
@@ -35,3 +34,12 @@ async def test_a_named_folder_with_no_prompt_says_so(sandbox):
     sandbox.write("home/mine/a.toml", "")
     async with sandbox.open(settings={"prompts": ["~/mine"]}) as env:
         assert env.prompts() == {} and "holds no prompt" in str(env.problems)
+
+
+async def test_a_lone_one_that_is_the_second_word_is_reported(sandbox):
+    sandbox.write("home/.claude/commands/p.md", "---\nargument-hint: <file> [focus]\n---\nFix $1")
+    async with sandbox.open(settings={"prompts": ["~/.claude/commands"]}) as env:
+        assert env.prompt_render("p", "a") == "Fix $1\n\na"
+        assert env.prompt_render("p", "a b") == "Fix b\n\na"
+        (problem,) = env.problems
+        assert "$1 is the second word" in str(problem)
