@@ -188,7 +188,9 @@ def typed(text: str, base: Path | None = None) -> str:
     a project could hold a folder named `$HOME`.
     """
     if not re.match(r"""[\s~$%"']|file:/""", text):
-        if not re.search(r"""[$%"'\\]|\s\Z""", text) or os.path.lexists(Path(base or "", text)):
+        # Up to the last name that a shell would change. What lies below need not exist yet.
+        unusual = re.match(r"""(?s).*(?:[$%"'\\][^/]*|\s\Z)""", text)
+        if not unusual or os.path.lexists(Path(base or "", unusual[0])):
             return text
     text = re.sub(r"""(^|(?<=/))(["'])(.+?)\2(?=/|$)""", r"\3", text.strip())
     if url := re.match(r"file:(?://(?:localhost)?)?(?=/)", text):

@@ -26,9 +26,10 @@ from hostcore_hookspecs.api import YIELDED_SECTIONS
 from hostcore_hookspecs.errors import PluginError
 from hostcore_hookspecs.records import Setting
 
-_BOOLEANS = {"yes": True, "on": True, "true": True, "no": False, "off": False, "false": False}
-# One name or one path. Other text may be several items, and is not split by a guess.
-_ONE_ITEM = r"[^\s,]+|[~/$.\"'][^,\n]*"
+_BOOLEANS = {
+    **dict.fromkeys(("yes", "on", "true", "1"), True),
+    **dict.fromkeys(("no", "off", "false", "0"), False),
+}
 
 
 def overlap(first: KeyPath, second: KeyPath) -> bool:
@@ -153,15 +154,10 @@ class Schema:
             is_section = any(len(pattern) > len(path) for pattern in self._around(path))
             if is_section or self.schema_at(path).get("type") in ("object", "array"):
                 return MISSING
-        elif isinstance(tree, str) and tree.lower() in _BOOLEANS:
-            if self.schema_at(path).get("type") == "boolean":
-                return _BOOLEANS[tree.lower()]
-        elif isinstance(tree, str) and tree.isascii() and tree.isdigit() and len(tree) < 16:
-            if self.schema_at(path).get("type") in ("integer", "number"):
-                return int(tree)
-        elif isinstance(tree, str) and path and path[-1] in self._lists:
-            if _lists_texts(self.schema_at(path)) and re.fullmatch(_ONE_ITEM, tree):
-                return [tree]
+        elif type(tree) in (str, int) and path:
+            # Looking up every value's schema would be slow.
+            if str(tree).lower() in _BOOLEANS or path[-1] in self._lists or _is_numeral(tree):
+                return _as_declared(tree, self.schema_at(path))
         return tree
 
     def as_written(self, tree: Tree, spelt: Callable[[], Any]) -> Tree:
@@ -213,7 +209,25 @@ class Schema:
 
 
 def _lists_texts(schema: Mapping[str, Any]) -> bool:
-    return schema.get("type") == "array" and schemas.child(schema, 0).get("type") == "string"
+    return schema.get("type") == "array" and "string" in schemas.child(schema, 0).get("type", ())
+
+
+def _is_numeral(value: object) -> bool:
+    return isinstance(value, str) and len(value) < 16 and value.replace(".", "", 1).isdecimal()
+
+
+def _as_declared(value: str | int, schema: Mapping[str, Any]) -> Any:
+    """`value` in the type that `schema` declares, if it has one clear meaning there."""
+    kind, text = schema.get("type"), str(value)
+    if kind == "boolean":
+        return _BOOLEANS.get(text.lower(), value)
+    if kind in ("integer", "number") and _is_numeral(value):
+        return float(text) if "." in text else int(text)
+    if _lists_texts(schema) and isinstance(value, str):
+        # A path may hold spaces, except in a list of arguments, where more may follow it.
+        is_path = schemas.child(schema, 0)["type"] == "string" and text.startswith((*"~/$.\"'",))
+        return [text] if re.fullmatch(r"[^,\n]+" if is_path else r"[^\s,]+", text) else text
+    return value
 
 
 def _takes_text_and_numbers(schema: Mapping[str, Any]) -> bool:

@@ -19,22 +19,25 @@ def _is_json(path: Path | str) -> bool:
     return str(path).lower().endswith((".json", ".jsonc"))
 
 
-def parse(text: str, path: Path | str, *, numerals: bool = False) -> Any:
+def parse(
+    text: str, path: Path | str, *, numerals: bool = False, repeated: list[str] | None = None
+) -> Any:
     """The plain data in `text`: JSON if `path` says so, else YAML. An empty text gives None.
 
-    With `numerals`, a number or boolean whose spelling would be lost is a `Numeral`.
+    With `numerals`, a number or boolean whose spelling would be lost is a `Numeral`. With
+    `repeated`, JSON may give a key twice: the last counts, and the key is added to that list.
     """
     if _is_json(path):
-        return parse_json(clean(text), path, numerals)
+        return parse_json(clean(text), path, numerals, repeated)
     from ._yaml import compose
 
     root = compose(clean(text), path, numerals)
     return root and root.value
 
 
-def parse_mapping(text: str | None, path: Path | str, *, numerals: bool = False) -> Tree:
+def parse_mapping(text: str | None, path: Path | str, **options: Any) -> Tree:
     """As `parse`, for a file that must hold a mapping. A missing or empty one is `{}`."""
-    data = parse(text, path, numerals=numerals) if text else None
+    data = parse(text, path, **options) if text else None
     if data is None or isinstance(data, dict):
         return data or {}
     found = "a list" if isinstance(data, list) else "a single value"

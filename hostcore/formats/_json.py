@@ -38,16 +38,21 @@ def as_yaml(text: str) -> str:
     return re.sub(r"\\u[dD][89a-fA-F]", r"\\u00", _strict(text)).replace("\t", " ")
 
 
-def _unique(pairs: list[tuple[str, Any]]) -> Tree:
+def _mapping(repeated: list[str] | None, pairs: list[tuple[str, Any]]) -> Tree:
     mapping = dict(pairs)
     if len(mapping) < len(pairs):
-        raise _DuplicateKeyError
+        if repeated is None:
+            raise _DuplicateKeyError
+        repeated += (key for key, value in pairs if value != mapping[key])
     return mapping
 
 
-def parse_json(text: str, path: Path | str, numerals: bool) -> Any:
+def parse_json(
+    text: str, path: Path | str, numerals: bool, repeated: list[str] | None = None
+) -> Any:
     keep = (lambda number: spelt(json.loads(number), number)) if numerals else None
-    load = partial(json.loads, object_pairs_hook=_unique, parse_int=keep, parse_float=keep)
+    mapping = partial(_mapping, repeated)
+    load = partial(json.loads, object_pairs_hook=mapping, parse_int=keep, parse_float=keep)
     try:
         try:
             data = load(text)

@@ -135,24 +135,26 @@ class Import:
     async def take_all(self) -> None:
         """Add the servers in the user's own files. A project's may be a stranger's."""
         for _, file in config_files(self._env.folder):
+            is_users = not project_of(file)
             try:
-                if not project_of(file):
+                if is_users:
                     await self.take(file)
-                    continue
-                names = ", ".join(s.name for s in AppFile(file, self._env.folder, ()).servers)
-                how = (
-                    "trust" if file.name == ".mcp.json" else f"mcp import {shlex.quote(str(file))}"
-                )
-                self._notes.append(
-                    f"Not taken, since they come with the project: {names}. Use: hostcore {how}"
-                )
+                else:
+                    self._leave(file)
             except NoServersError:
                 continue
             except FileError as error:
                 self._notes.append(str(error))
-                self._has_failed = True
+                self._has_failed |= is_users
         if not (self._rows or self._notes):
             self._notes.append("No app has MCP servers in its usual places.")
+
+    def _leave(self, file: Path) -> None:
+        names = ", ".join(server.name for server in AppFile(file, self._env.folder, ()).servers)
+        how = "trust" if file.name == ".mcp.json" else f"mcp import {shlex.quote(str(file))}"
+        self._notes.append(
+            f"Not taken, since they come with the project: {names}. Use: hostcore {how}"
+        )
 
     async def take(self, file: Path) -> None:
         """Add the servers in one file."""
@@ -195,13 +197,19 @@ class Import:
         )
         self._taken[server.name] = (done.entry, file)
         self._notes += _differences(server.app, done.entry)
+        if server.project and not is_local:
+            self._notes.append(
+                "A project's server is offered in all your projects, unless you import it with "
+                "--scope local."
+            )
         return action, [*done.notes, *notes]
 
     def output(self) -> Output:
         lines, origin = [], None
         is_from_several = len({row["origin"] for row in self._rows}) > 1
         for row in self._rows:
-            if is_from_several and origin != (origin := row["origin"]):
+            if is_from_several and row["origin"] != origin:
+                origin = row["origin"]
                 lines.append(one_line(f"{origin}:"))
             lines.append(one_line(f"{row['action']:9} {row['name']}: {row['runs']}".rstrip(": ")))
             lines += [f"{'':9} {one_line(note)}" for note in row["notes"]]

@@ -56,9 +56,13 @@ class AppFile:
     """
 
     def __init__(self, file: Path, project: Path, beside: Sequence[Path] | None = None) -> None:
-        self.notes: list[str] = []
+        repeated: list[str] = []
         self._file = file
-        self._document = document = _parsed(file)
+        self._document = document = _parsed(file, _LARGEST_FILE, repeated)
+        self.notes = [
+            f"{file} gives {key!r} twice. The last one counts, as in the apps."
+            for key in dict.fromkeys(repeated)
+        ]
         self._app = app_of(file)
         root = file.parents[1] if file.parent.name == ".claude-plugin" else file.parent
         is_plugins = self._app == "claude-code" and os.path.isdir(root / ".claude-plugin")
@@ -88,7 +92,7 @@ class AppFile:
         try:
             if is_projects and not inside(file, self._project):
                 raise FileError(file, "leads out of the project. Replace the link.")
-            document = _parsed(file, _LARGEST_IN_PROJECT if is_projects else _LARGEST_FILE)
+            document = _parsed(file, _LARGEST_IN_PROJECT if is_projects else _LARGEST_FILE, [])
         except FileError as error:
             self.notes.append(f"What this file switches off is not carried over: {error}")
         else:
@@ -176,7 +180,7 @@ def _app_by_content(file: Path, key: str, fields: dict[str, Any]) -> str | None:
     return "gemini" if key == "mcpServers" and is_gemini else None
 
 
-def _parsed(file: Path, limit: int = _LARGEST_FILE) -> dict[str, Any]:
+def _parsed(file: Path, limit: int, repeated: list[str]) -> dict[str, Any]:
     text = read_text(file, limit)
     if text is None:
         raise FileError(file, "does not exist. `hostcore mcp import` alone lists those that do.")
@@ -189,8 +193,8 @@ def _parsed(file: Path, limit: int = _LARGEST_FILE) -> dict[str, Any]:
             seen = "".join(f"; it has {cause}" for sign, cause in _PASTED.items() if sign in text)
             raise FileError(file, f"is not valid TOML ({error}{seen}). Correct it.") from None
     try:
-        is_yaml = file.suffix.lower() in (".yaml", ".yml")
-        return formats.parse_mapping(text, file if is_yaml else "servers.json", numerals=True)
+        name = file if file.suffix.lower() in (".yaml", ".yml") else "servers.json"
+        return formats.parse_mapping(text, name, numerals=True, repeated=repeated)
     except FileError as error:
         raise FileError(file, error.reason, error.line) from None
 

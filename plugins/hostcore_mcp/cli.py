@@ -157,7 +157,7 @@ async def add(
     return Output(
         {"name": name, "origin": scope, "action": action, "notes": notes},
         f"{action.capitalize()} {name}: {described(entry)}",
-        note="\n".join([*notes, *approval, "To try it: hostcore mcp list --refresh"]),
+        note="\n".join([*notes, *approval, f"To try it: hostcore mcp refresh {shlex.quote(name)}"]),
     )
 
 

@@ -270,13 +270,14 @@ class Conversion:
         names = [name, f"plugin_{plugin.name}_{name}"] if plugin else [name]
         selection = Selection(names, None, exclude)
         own = self._left.get("tools")
-        for field in (*_INCLUDE_FIELDS, *["tools"] * isinstance(own, list)):
+        for field in (*_INCLUDE_FIELDS, "tools") if isinstance(own, list) else _INCLUDE_FIELDS:
             selection.limit_to(self._tool_names(field))
-        for name, setting in mapping(own).items():
-            is_on = setting.get("enabled") if isinstance(setting, dict) else setting
-            exclude += [name] * (flag(is_on) is False)
-            if flag(is_on) is None or len(mapping(setting)) > 1:
-                self._unused.append(f"tools.{name}")
+        for tool, setting in mapping(own).items():
+            is_on = flag(setting.get("enabled") if isinstance(setting, dict) else setting)
+            if is_on is False:
+                exclude.append(tool)
+            if is_on is None or len(mapping(setting)) > 1:
+                self._unused.append(f"tools.{tool}")
             self._left.pop("tools", None)
         selection.narrow(self._server.rules)
         self._guesses += selection.notes
@@ -300,14 +301,16 @@ class Conversion:
         number = float(written) if re.fullmatch(_NUMBER, written) else 0
         if not number or (app == "claude-code" and number < 1000):  # It ignores those.
             return None
-        if app == "cline" and number > _MOST_SECONDS:
-            self._left["timeout"] = _MOST_SECONDS
-        is_known = app in _COUNT_MILLISECONDS and number >= 1000
-        in_milliseconds = is_known or (number > _MOST_SECONDS and app != "cline")
+        if app == "cline":
+            self._left["timeout"], in_milliseconds = min(number, _MOST_SECONDS), False
+        else:
+            in_milliseconds = (
+                number >= 1000 if app in _COUNT_MILLISECONDS else number > _MOST_SECONDS
+            )
         seconds = self._seconds("timeout", 1000 if in_milliseconds else 1)
         unit = "milliseconds" if in_milliseconds else "seconds"
         unit += f", so {seconds} s" if seconds != number else ""
-        self._guesses.append(f"its timeout of {written} has no unit, and is taken for {unit}")
+        self._guesses.append(f"its timeout of {written} is taken for {unit}")
         return seconds
 
     def _seconds(self, key: str, per_second: int) -> float | None:

@@ -57,6 +57,8 @@ def _content(entry: Mapping[str, Any]) -> dict[str, Any]:
         words = [entry["command"], *content.pop("args", ())]
         content["command"] = shlex.join(map(spelling, words))
     found = re.findall(r"\$\$\{|\$\{(\w+)(?=\}|:-)", json.dumps(entry, ensure_ascii=False))
+    # These two are paths, which may be typed as for a shell.
+    found += re.findall(r"\$([A-Za-z_]\w*)", f"{entry.get('command')} {entry.get('cwd')}")
     if variables := sorted(set(found) - {"", "project"}):
         content["variables"] = " ".join(f"${{{name}}}" for name in variables)
     return content

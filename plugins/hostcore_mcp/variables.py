@@ -83,7 +83,8 @@ class VariableTranslator:
             return f"${{{argument}}}" if self._app == "cline" else self.optional(argument)
         if kind in ("input", "user_config") and has_dollar:
             name = re.sub(r"\W|^(?=\d)", "_", argument, flags=re.ASCII).upper()
-            if "}" not in (default := self._defaults.get(argument, "}")):
+            default = self._defaults.get(argument)
+            if default and "}" not in default:  # A brace would end the placeholder.
                 self.notes.append(f"the variable {name} can replace the input {argument!r}")
                 return f"${{{name}:-{default}}}"
             self.notes.append(f"set the variable {name}, which stands for the input {argument!r}")

@@ -171,3 +171,9 @@ def test_text_that_may_be_several_items_is_not_guessed_at(sandbox, several):
 
 def test_text_with_no_mark_is_utf_8_whatever_its_first_bytes():
     assert decode(b".\0./a\0./b\0") == ".\0./a\0./b\0"
+
+
+@pytest.mark.parametrize("name", ["a$HOME", "a\\ b", "a\\\\b", "x/'a'", "./$HOME"])
+def test_a_new_file_stays_in_a_folder_whose_name_a_shell_would_change(tmp_path, name):
+    (tmp_path / name).mkdir(parents=True)
+    assert absolute(f"{name}/logs/new.jsonl", tmp_path) == tmp_path / name / "logs/new.jsonl"

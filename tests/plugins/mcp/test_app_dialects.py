@@ -292,3 +292,27 @@ def test_paths_on_the_command_line_as_in_a_shell(sandbox):
         "s": {**X, "args": ["~", "True"]},
         "t": {**X, "cwd": str(file.parent)},
     }
+
+
+def test_of_a_key_given_twice_the_last_counts_as_in_the_apps(sandbox):
+    servers = '{"s": {"command": "old"}, "s": {"command": "x"}, "t": {"command": "x"}}'
+    write(sandbox, CLAUDE, f'{{"tips": 1, "tips": 1, "mcpServers": {servers}}}')
+    rules = '{"model": "a", "model": "b", "permissions": {"deny": ["mcp__t__drop"]}}'
+    write(sandbox, "home/.claude/settings.json", rules)
+    said = run("import", "--all")
+    assert saved(sandbox) == {"s": X, "t": {**X, "exclude": ["drop"]}}
+    assert "gives 's' twice" in said and "tips" not in said
+
+
+def test_a_projects_broken_file_does_not_fail_an_import_that_leaves_it(sandbox):
+    write(sandbox, CURSOR, holding(CURSOR, X))
+    write(sandbox, "project/.vscode/mcp.json", "{")
+    assert "not valid JSON" in run("import", "--all")
+    assert saved(sandbox) == {"s": X}
+
+
+@pytest.mark.parametrize("scope", ["user", "local"])
+def test_it_is_said_when_a_projects_server_comes_to_all_projects(sandbox, scope):
+    write(sandbox, CLAUDE, {"projects": {str(sandbox.project): holding(CLAUDE, X)}})
+    said = run("import", "--all", "--scope", scope)
+    assert ("offered in all your projects" in said) == (scope == "user")
