@@ -14,7 +14,7 @@ from hostcore.masking import masked
 from hostcore.text import one_line
 from hostcore.tree import format_key
 
-from .app_files import AppFile, AppServer, NoServersError
+from .app_files import AppFile, AppServer, NoServersError, OtherProjectsError
 from .apps import config_files, is_this_hostcore, project_of
 from .conversion import START_IN_PROJECT, Conversion, PlaceholderError
 from .launch import MASK, Launch, secrets_in_command
@@ -145,7 +145,7 @@ class Import:
                 continue
             except FileError as error:
                 self._notes.append(str(error))
-                self._has_failed |= is_users
+                self._has_failed |= is_users and not isinstance(error, OtherProjectsError)
         if not (self._rows or self._notes):
             self._notes.append("No app has MCP servers in its usual places.")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,6 +47,10 @@ class AppServer(NamedTuple):
 
 class NoServersError(FileError):
     """The file is readable, and is not about MCP servers."""
+
+
+class OtherProjectsError(FileError):
+    """All of the file's servers are for other projects."""
 
 
 class AppFile:
@@ -118,6 +122,8 @@ class AppFile:
     def _found(self) -> dict[str, tuple[str, Any]]:
         found: dict[str, tuple[str, Any]] = {}
         for key, group in self._groups().items():
+            if isinstance(group, str) and group.endswith(".json"):  # As in a plugin's manifest.
+                raise FileError(self._file, f"keeps its servers in {group}. Import that file.")
             if not isinstance(group, dict):
                 reason = f"has no servers by name under {key!r}. Make that a mapping."
                 raise FileError(self._file, reason)
@@ -126,6 +132,8 @@ class AppFile:
                     raise FileError(self._file, f"describes the server {name!r} twice. Keep one.")
                 if _is_server(fields) or not _is_comment(name):
                     found[name] = (key, fields)
+        if not found and (elsewhere := " ".join(self._elsewhere())):
+            raise OtherProjectsError(self._file, f"has no servers for this project. {elsewhere}")
         if not found:
             reason = f"has no MCP servers at its top or under any of {', '.join(_TOP_KEYS)}."
             raise NoServersError(self._file, f"{reason} Name another file.")
@@ -141,14 +149,16 @@ class AppFile:
             name, fields, app, off_by, project, self._plugin, self._rules, self._document
         )
 
-    def _note_the_rest(self) -> None:
-        document = self._document
-        for folder, part in mapping(document.get("projects")).items():
+    def _elsewhere(self) -> Iterator[str]:
+        """A note for each other project that the file has servers for."""
+        for folder, part in mapping(self._document.get("projects")).items():
             names = ", ".join(mapping(mapping(part).get("mcpServers")))
             if names and part is not self._own:
-                self.notes.append(
-                    f"Not taken, since they are for {folder}: {names}. Import it from there."
-                )
+                yield f"Not taken, since they are for {folder}: {names}. Import it from there."
+
+    def _note_the_rest(self) -> None:
+        document = self._document
+        self.notes += self._elsewhere()
         if "mcpServerCommand" in document or "serverCommand" in mapping(document.get("mcp")):
             self.notes.append(
                 "Not taken: the server in `serverCommand`. Add it with `hostcore mcp add`."

@@ -164,6 +164,8 @@ class Conversion:
                 raise PlaceholderError("only a Zed extension knows its command. Use `mcp add`.")
             if self._server.fields.get("url") == "":
                 raise PlaceholderError("its url is not filled in yet")
+            if self._left and self._left.keys() <= {"includeTools", "excludeTools"}:
+                raise PlaceholderError("it only limits the tools of an extension's server")
             if self._left.keys() == {"enabled"}:
                 raise PlaceholderError("it only switches a server of another file on or off")
         if kind == "stdio" or (not kind and "command" in self._left):

@@ -316,3 +316,21 @@ def test_it_is_said_when_a_projects_server_comes_to_all_projects(sandbox, scope)
     write(sandbox, CLAUDE, {"projects": {str(sandbox.project): holding(CLAUDE, X)}})
     said = run("import", "--all", "--scope", scope)
     assert ("offered in all your projects" in said) == (scope == "user")
+
+
+def test_servers_that_are_all_for_other_projects_are_named(sandbox):
+    write(sandbox, CLAUDE, {"projects": {"/work/shop": holding(CLAUDE, X)}})
+    for said in (run("import"), run("import", "--all")):
+        assert "they are for /work/shop: s" in said
+    assert not saved(sandbox)
+
+
+def test_limits_on_an_extensions_server_are_skipped(sandbox):
+    write(sandbox, GEMINI, holding(GEMINI, {"excludeTools": ["send"]}))
+    assert "skipped   s" in run("import", "--all")
+
+
+def test_a_manifest_that_points_to_its_servers_names_that_file(sandbox):
+    file = write(sandbox, "home/p/.claude-plugin/plugin.json", {"mcpServers": "./mcp.json"})
+    with pytest.raises(FileError, match=r"keeps its servers in \./mcp\.json"):
+        run("import", file)
