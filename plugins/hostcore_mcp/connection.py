@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 _PROBE_SECONDS = 2
+_TIME_OR_ID = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]+")
 _CLOSING_SECONDS = 3
 _ACKNOWLEDGEMENT_SECONDS = 2
 _LONGEST_PAUSE = 300
@@ -274,7 +276,8 @@ class Connection:
                     session.list_tools() if "tools" in self.capabilities else session.send_ping()
                 )
         except MCPError as again:
-            return (again.code, again.message) == (error.code, error.message)
+            first, second = (_TIME_OR_ID.sub("", each.message) for each in (error, again))
+            return (again.code, first) == (error.code, second)
         except Exception:
             return False
         return False

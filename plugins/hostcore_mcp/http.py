@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import re
+import secrets
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
@@ -29,7 +30,8 @@ _CONNECT_SECONDS = 30
 _ENDPOINT_SECONDS = 5
 _NOT_STREAMABLE = (400, 404, 405)
 _NOT_ALLOWED = (401, 403)
-_GONE = (400, 410)
+_TRY_LATER = (408, 429)
+_PROBE_SECONDS = 2
 
 
 async def _relay(events: Any, session: Any, connection: Connection) -> None:
@@ -61,6 +63,7 @@ class HttpTransport:
         self._headers = launch.headers
         self._status = 0
         self._is_new = True
+        self._session_has_worked = False
         self._ending = ""
         self._answered = asyncio.Event()
         self._waiting: asyncio.Task[None] | None = None
@@ -98,14 +101,36 @@ class HttpTransport:
     async def _reinterpret(self, response: httpx2.Response) -> None:
         """Mend an answer, and turn each way to say that the session is gone into the SDK's 404."""
         request, status = response.request, response.status_code
+        is_in_session = request.method == "POST" and "mcp-session-id" in request.headers
+        self._session_has_worked |= is_in_session and status == 200
         if status == 200 and "text/event-stream" in request.headers.get("accept", ""):
             http_client.mend(response)
-        elif response.is_error and "mcp-session-id" in request.headers:
+        elif response.is_error and is_in_session:
             said = await http_client.explain(response)
             # A status from 500 up may come after the work, so there the connection asks again.
-            is_named = response.is_client_error and LOST_SESSION.search(said)
-            if is_named or (status in _GONE and '"jsonrpc"' not in said):
+            if response.is_client_error and status != 404 and await self._is_lost(response, said):
                 response.status_code = 404
+
+    async def _is_lost(self, refusal: httpx2.Response, said: str) -> bool:
+        """Whether a 4xx is about the session, not from a tool that ran: a list gets it too."""
+        request, status = refusal.request, refusal.status_code
+        is_for_login = status in _NOT_ALLOWED and (
+            "www-authenticate" in refusal.headers
+            or (self._auth and "authorization" in request.headers)
+        )
+        is_suspect = not is_for_login and status not in _TRY_LATER
+        if not (LOST_SESSION.search(said) or (is_suspect and self._session_has_worked)):
+            return False
+        headers = request.headers.copy()
+        headers.pop("content-length", None)
+        probe = {"jsonrpc": "2.0", "id": secrets.token_hex(8), "method": "tools/list"}
+        with suppress(httpx2.HTTPError):
+            async with (
+                http_client.client_for(self._launch.url, timeout=_PROBE_SECONDS) as client,
+                client.stream("POST", request.url, headers=headers, json=probe) as answer,
+            ):
+                return answer.status_code == status
+        return False
 
     async def _expect_endpoint(self) -> None:
         """Fail if no endpoint comes. The SDK ignores one at another origin, and waits for ever."""

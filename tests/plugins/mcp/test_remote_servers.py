@@ -74,6 +74,8 @@ def error(message):
     [
         (400, error("Bad Request: No valid session ID provided")),
         (400, error("Bad Request: Server not initialized")),
+        *((400, error("Bad Request")), (401, ""), (403, ""), (409, "")),
+        (422, "Unexpected message, expect initialize request"),
         *((400, ""), (410, ""), (401, "Unauthorized: Session not found")),
         (422, '{"detail": "Unknown session"}'),
         (500, "Invalid session ID"),
@@ -95,7 +97,7 @@ async def test_a_lost_session_is_replaced_whatever_says_so(sandbox, refusal):
         assert ([result.text for result in results], app.calls) == (["hi"] * 6, 8)
 
 
-@pytest.mark.parametrize("refusal", [(500, ""), (400, error("Bad Request")), (409, "")])
+@pytest.mark.parametrize("refusal", [(500, ""), (500, '{"trace": "a-NUMBER"}')])
 async def test_a_session_that_only_fails_is_given_up_for_the_next_call(sandbox, refusal):
     async with listening(app := Remote(refusal)) as url, opened(sandbox, s={"url": url}) as env:
         await env.tool_call("s__echo")
@@ -106,13 +108,17 @@ async def test_a_session_that_only_fails_is_given_up_for_the_next_call(sandbox, 
         assert (await env.tool_call("s__echo")).text == "hi"
 
 
-@pytest.mark.parametrize("code", [200, 500])
-async def test_a_call_that_ran_is_not_repeated_for_a_session_of_its_own(sandbox, code):
+@pytest.mark.parametrize("code", [200, 400, 410, 500])
+async def test_a_call_that_ran_is_not_repeated_for_an_error_of_its_own(sandbox, code):
     async with listening(app := Remote()) as url, opened(sandbox, s={"url": url}) as env:
         app.failure = code, error("Database session expired")
         with pytest.raises(ToolFailedError, match="Database session expired"):
             await env.tool_call("s__echo")
         assert (app.calls, len(app.sessions)) == (1, 1)
+        app.failure = max(code, 400), "The order was refused"
+        with pytest.raises(ToolFailedError, match="The order was refused"):
+            await env.tool_call("s__echo")
+        assert (app.calls, len(app.sessions)) == (2, 1)
 
 
 @pytest.mark.parametrize("kind", ["application/json", "text/event-stream", "text/plain"])
