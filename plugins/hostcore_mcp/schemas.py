@@ -25,6 +25,7 @@ _ONE = {"items", "additionalItems", "contains", "additionalProperties", "propert
 _ONE |= {"if", "then", "else", "unevaluatedItems", "unevaluatedProperties", "contentSchema"}
 _SEVERAL = {"allOf", "anyOf", "oneOf", "prefixItems"}
 _BY_NAME = {"properties", "patternProperties", "$defs", "definitions", "dependentSchemas"}
+_IN_PLACE = {"$ref", "allOf", "anyOf", "oneOf", "if", "then", "else"}
 _COUNTS = {f"{end}{of}" for end in ("min", "max") for of in ("Length", "Items", "Properties")}
 _BOUNDS = {"exclusiveMinimum": "minimum", "exclusiveMaximum": "maximum"}
 _KINDS: dict[str, tuple[type, ...]] = {
@@ -59,6 +60,17 @@ def _portable(pattern: str) -> str:
     return _CLASS.sub(one, pattern)
 
 
+def _has_enum_of_another_type(schema: dict[str, Any]) -> bool:
+    """Whether no value can fit, as with `"1"` for an integer, which is how Gemini wants it."""
+    values = schema.get("enum")
+    if not isinstance(values, list):
+        return False
+    has_text = {isinstance(value, str) for value in values}
+    if schema.get("type") in ("integer", "number", "boolean"):
+        return has_text == {True}
+    return schema.get("type") == "string" and has_text == {False}
+
+
 class Repair:
     """A well-formed `schema` that refuses no more than the given one meant to.
 
@@ -88,6 +100,7 @@ class Repair:
             self._drops += 1
             return {}
         schema = {}
+        is_loosened = False
         for keyword, value in self._modernised(given).items():
             drops = self._drops
             try:
@@ -101,6 +114,10 @@ class Repair:
             except ValueError:
                 self._note(keyword)
                 self._drops += 1
+            is_loosened |= drops != self._drops and keyword in _IN_PLACE
+        # What a dropped part described would now count as unknown.
+        for keyword in ("unevaluatedProperties", "unevaluatedItems") if is_loosened else ():
+            schema.pop(keyword, None)
         return schema
 
     def _modernised(self, given: dict[str, Any]) -> dict[str, Any]:
@@ -123,6 +140,10 @@ class Repair:
             if isinstance(schema.get("enum"), list) and None not in schema["enum"]:
                 schema["enum"] = [*schema["enum"], None]
             del schema["nullable"]
+        if _has_enum_of_another_type(schema):
+            self._note("enum")
+            self._drops += 1
+            del schema["enum"]
         if isinstance(fields := schema.get("properties"), dict):
             own = [
                 n for n, f in fields.items() if isinstance(f, dict) and f.get("required") is True
@@ -163,7 +184,8 @@ class Repair:
             case "required":
                 return list(dict.fromkeys(name for name in value if isinstance(name, str)))
             case "pattern":
-                return _portable(value)
+                # With the slashes of a JavaScript literal, `/^a/` could match nothing.
+                return None if value.startswith("/^") else _portable(value)
             case "multipleOf":
                 return value if value > 0 else None
             case "$id":  # Generators for the older drafts write each field's place here.

@@ -61,6 +61,16 @@ def _compiled_in_part(schema: Mapping[str, Any]) -> Any:
     return attempt(part) or compiled({})
 
 
+def _is_overlap(error: Any) -> bool:
+    """Whether a value only fits several of a `oneOf`, which a server may tell apart by `format`."""
+    from jsonschema_rs import ValidationErrorKind
+
+    branches = getattr(error.kind, "context", ())
+    return isinstance(error.kind, ValidationErrorKind.OneOfMultipleValid) or any(
+        all(map(_is_overlap, branch)) for branch in branches
+    )
+
+
 class Validator:
     """The check of one tool's arguments. A server checks those of an `is_remote` tool again."""
 
@@ -90,7 +100,9 @@ class Validator:
                 args = {k: v for k, v in args.items() if v is not None or k not in optional}
                 if self._compiled.is_valid(args):
                     return
-            if self._is_remote and self._fits_in_ascii(args):
+            if self._is_remote and (
+                all(map(_is_overlap, self._compiled.iter_errors(args))) or self._fits_in_ascii(args)
+            ):
                 return
             errors = islice(self._compiled.iter_errors(args), MOST_FAULTS)
             faults = [fault for error in errors for fault in self._faults(error)]

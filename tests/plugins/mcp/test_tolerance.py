@@ -40,6 +40,7 @@ def field(schema, **root):
 
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
+DATE_OR_EMAIL = {"oneOf": [{"type": "string", "format": name} for name in ("date", "email")]}
 ANY = object()
 # A schema, a value of `a` that must reach the server, and one that is still refused.
 SCHEMAS = [
@@ -65,6 +66,12 @@ SCHEMAS = [
     (field({"pattern": r"^(?<!x)\p{L}+$"}), "é", "1"),
     (field({"pattern": r"^\w+$"}), "Zoë", "Zoë!"),
     (field({"pattern": "(unclosed"}), "x", ANY),
+    (field({"type": "string", "pattern": "/^[a-z]+$/i"}), "Abc", 1),
+    (field({"type": "integer", "enum": ["1", "2"]}), 1, "x"),
+    (field({"type": "string", "enum": [1, 2]}), "1", []),
+    (field(DATE_OR_EMAIL, **DRAFT_7), "2025-01-01", 1),
+    (field({"anyOf": [DATE_OR_EMAIL, {"type": "null"}]}), "2025-01-01", 1),
+    ({"allOf": [{"$ref": "#/gone"}], "unevaluatedProperties": False}, 1, ANY),
     ({"type": "object", "properties": {"a": {"type": "string"}, "b": {"pattern": "("}}}, "x", 1),
     (field({"type": "string", "format": "date-time"}, **DRAFT_7), "2025-01-01", 1),
     (field({"$ref": "#/$defs/Gone"}), 1, ANY),
