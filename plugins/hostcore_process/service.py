@@ -49,8 +49,8 @@ ALLOWED = (
     *("DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "DBUS_SESSION_BUS_ADDRESS", "DESKTOP_SESSION"),
     *("PULSE_SERVER", "BROWSER"),
     # Proxies and certificates.
-    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "NODE_USE_ENV_PROXY"),
-    *("http_proxy", "https_proxy", "all_proxy", "no_proxy"),
+    *("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "NODE_USE_ENV_PROXY"),
+    *("http_proxy", "https_proxy", "no_proxy"),
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"),
     *("NODE_EXTRA_CA_CERTS", "NODE_USE_SYSTEM_CA", "NIX_SSL_CERT_FILE", "AWS_CA_BUNDLE"),
     *("PIP_CERT", "UV_NATIVE_TLS"),
@@ -69,7 +69,7 @@ ALLOWED = (
 ADDRESSES = (
     *("DOCKER_HOST", "CONTAINER_HOST", "GOPROXY", "NPM_CONFIG_REGISTRY", "npm_config_registry"),
     *("PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL"),
-    "UV_EXTRA_INDEX_URL",
+    *("UV_EXTRA_INDEX_URL", "ALL_PROXY", "all_proxy"),
 )
 BLOCKED = (
     "ANTHROPIC_API_KEY",

@@ -171,6 +171,7 @@ async def test_a_windows_program_gets_its_folders_in_any_case(env):
 async def test_an_address_passes_only_without_a_credential(env):
     plain = {"PIP_INDEX_URL": "https://pypi.example/simple", "DOCKER_HOST": "ssh://ada@box"}
     secret = {
+        "ALL_PROXY": "socks5://ada:hunter22@127.0.0.1:1080",
         "UV_INDEX_URL": "https://ada:hunter22@pypi.example/simple",
         "NPM_CONFIG_REGISTRY": "https://npm.example/?token=hunter22hunter",
         **valued("SSH_AUTH_SOCK", "AWS_SECRET_ACCESS_KEY", "NPM_CONFIG__AUTH", "UV_PUBLISH_TOKEN"),
