@@ -2,7 +2,7 @@
 
 from hostcore_hookspecs import errors
 
-from ._held import held_in, known, masked, masked_data, remember, watch
+from ._held import VENDORS_KEY, held_in, known, masked, masked_data, remember, watch
 from ._shapes import (
     MASK,
     is_secret_key,
@@ -14,8 +14,20 @@ from ._shapes import (
 )
 
 __all__ = [
-    "MASK", "held_in", "is_secret_key", "is_secret_name", "known", "looks_like_a_token", "masked",
-    "masked_data", "remember", "scrubbed", "secrets_in", "tokens_in", "watch",
+    "MASK",
+    "VENDORS_KEY",
+    "held_in",
+    "is_secret_key",
+    "is_secret_name",
+    "known",
+    "looks_like_a_token",
+    "masked",
+    "masked_data",
+    "remember",
+    "scrubbed",
+    "secrets_in",
+    "tokens_in",
+    "watch",
 ]  # fmt: skip
 
 errors.masks.append(masked)

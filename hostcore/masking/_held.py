@@ -21,7 +21,7 @@ _PAIR = (
     r"""(--[\w-]++(?= )|[\w-]++(?! ))(=["']?|["']: ?["']|: | )((?:Bearer|Basic|Token) )?"""
     r"""([^\s&;'"]+)"""
 )
-_VENDORS_KEY = r"\b(?:sk-|[sr]k_live_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|AIza)[\w-]{20,}"
+VENDORS_KEY = r"\b(?:sk-|[sr]k_live_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|hf_|AIza)[\w-]{20,}"
 # What only says where a credential is: a path, a URL, a file's name, a variable or a blank.
 _REFERENCE = (
     r"(?:(?:[~.]*|\$\w+)/|\w:\\|\w+://).*|[\w./\\-]+\.(?:json|pem|key|txt|ya?ml|p12|pfx|env)"
@@ -55,7 +55,7 @@ def _held(text: str, name: str | None, is_secret: bool) -> Iterator[tuple[str, s
         for value in [*map(_filling, re.finditer(_FILLED, text))] or [text]:
             yield re.sub(r"^(?:Bearer|Basic|Token) +", "", value.strip()), name
     text = re.sub(_FILLED, _filling, text)
-    yield from ((key, "--key") for key in re.findall(_VENDORS_KEY, text))
+    yield from ((key, "--key") for key in re.findall(VENDORS_KEY, text))
     yield from ((password, None) for password in re.findall(r"://[^/:\s]*+:([^/\s]+)@", text))
     for inner, joint, scheme, value in re.findall(_PAIR, text):
         is_prose = joint[-1] == " " and not scheme and re.fullmatch(_PLAIN_WORDS, value)

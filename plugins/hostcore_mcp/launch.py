@@ -245,6 +245,7 @@ class Launch:
                 f"{cannot} without the plugin `process`: hostcore plugins enable process"
             )
         parents = " ".join([*os.environ.get(_PARENTS, "").split(), _parent_id(env, self.name)])
+        self.log.first_stderr = ""
         try:
             child = await processes.spawn(
                 self.command,
@@ -252,7 +253,7 @@ class Launch:
                 cwd=self.cwd or _neutral_folder(env),
                 env={**self.variables, _PARENTS: parents},
                 allow=["HOSTCORE_HOME"],
-                on_stderr=self.log.write,
+                on_stderr=self.log.write_stderr,
             )
         except HostcoreError as error:
             hint = f" Arguments go in {self.key}.args." if " " in self.command else ""

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hostcore.files import make_folder
-from hostcore.masking import looks_like_a_token
+from hostcore.masking import VENDORS_KEY, looks_like_a_token
 from hostcore.text import inert
 
 from .names import digest, prefix
@@ -27,8 +27,15 @@ _MOST_AT_ONCE = 256 * 1024
 _EXCERPT_CHARACTERS = 1000
 _FRAME = r'[ \t]++(?:at .*+|File ".*+(?:\n    .*+)*+)\n'
 _FRAMES = re.compile(rf"(?m)^({_FRAME})(?:{_FRAME}){{2,}}({_FRAME})")
-_ANNOUNCED = re.compile(
-    r"""(?i)(bearer |(?:key|token|secret|password)["']? ?[=:] ?["']?)([\w.+=~/-]{12,})"""
+_JOINT = r"""\\?["']? ?[=:] ?\\?["']?"""
+# What follows these is a credential if it looks random.
+_ANNOUNCED = re.compile(rf"(?i)(bearer |(?:key|token|secret|password){_JOINT})([\w.+=~/-]{{12,}})")
+# What follows these is one however it looks. Prose has `password: ` too, so that needs quotes.
+_CERTAIN = re.compile(
+    rf"(?i)(authorization{_JOINT}(?:basic|token) )[\w.+=~/-]+"
+    rf"""|(passw(?:or)?d{_JOINT}(?<=["']))[^"'\n\\]+"""
+    r"""|(passw(?:or)?d=)[^\s"'&;\\]+"""
+    r"|(://[^/:\s]*+:)[^/\s]+(?=@)"
 )
 
 
@@ -56,6 +63,7 @@ def log_file(env: Env, name: str) -> Path | None:
 
 def without_tokens(text: str) -> str:
     """`text` less the credentials that a server announces, which hostcore may never have held."""
+    text = re.sub(VENDORS_KEY, "***", _CERTAIN.sub(r"\1\2\3\4***", text))
     return _ANNOUNCED.sub(lambda m: f"{m[1]}***" if looks_like_a_token(m[2]) else m[0], text)
 
 
@@ -76,6 +84,13 @@ class ServerLog:
         self._masked = masked
         self._waiting: list[str] = []
         self._size = 0
+        self.first_stderr = ""
+
+    def write_stderr(self, lines: str) -> None:
+        """Add lines of stderr, and keep the first, which may not be in the process's tail."""
+        if len(self.first_stderr) < _EXCERPT_CHARACTERS:
+            self.first_stderr += lines
+        self.write(lines)
 
     def write(self, lines: str) -> None:
         """Add whole lines of the server's own. They are saved in batches."""

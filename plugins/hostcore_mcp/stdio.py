@@ -184,7 +184,10 @@ class StdioTransport(ObjectStream[SessionMessage]):
         """What a program's failure means is in its exit status and its stderr."""
 
     def diagnostics(self) -> str:
-        said = without_tokens(self._launch.masked(self._child.stderr_tail)).strip()
+        first, tail = self._launch.log.first_stderr, self._child.stderr_tail
+        if not tail.startswith(first):
+            tail = first + tail.split("\n", 1)[-1]  # Its own first line is cut.
+        said = without_tokens(self._launch.masked(tail)).strip()
         junk = f" Its stdout ended: {self._quoted(self._last_junk)}." if self._last_junk else ""
         if len(shown := excerpt(said)) < len(said):
             shown += f"\nFor all of it: hostcore mcp logs {shlex.quote(self._launch.name)}"

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from hostcore import McpError
 from hostcore_mcp import logs
 from support.mcp_servers import Fake, configure, opened
 from support.plugins import by_name
@@ -35,6 +36,28 @@ def test_an_error_has_the_first_lines_and_the_log_has_all(sandbox, frame):
     assert "\n".join(lines) in sandbox.run("mcp", "logs", "s").stdout
     (last,) = sandbox.json("mcp", "logs", "s", "-n", "1")["lines"]
     assert last.endswith("It exited with status 1.")
+
+
+async def test_an_error_has_the_first_line_of_a_very_long_stderr(sandbox):
+    code = f"import sys; sys.exit({FATAL!r} + '\\nand more' * 20_000 + '\\nExiting.')"
+    async with opened(sandbox, s={"command": sys.executable, "args": ["-c", code]}) as env:
+        with pytest.raises(McpError, match=f"(?s){FATAL}.*Exiting"):
+            await env.mcp_connect("s")
+
+
+async def test_credentials_that_only_the_server_knows_are_masked(sandbox):
+    lines = {
+        "postgres://ada:hunter2@db/app": "postgres://ada:***@db/app",
+        "Authorization: Basic YWRhOnB3": "Authorization: Basic ***",
+        '{"password": "open sesame", "a": 1}': '{"password": "***", "a": 1}',
+        "Server=db;Password=hunter2;": "Server=db;Password=***;",
+        r'"{\"token\":\"Zx81kQ0pLm3Vb7Tn\"}"': r'"{\"token\":\"***\"}"',
+        "using ghp_" + "a1" * 18: "using ***",
+        "password: required, at http://db:5432/a": "password: required, at http://db:5432/a",
+    }
+    async with opened(sandbox, s=Fake(sandbox, tools=["say"]).entry()) as env:
+        await env.tool_call("s__say", {"text": "\n".join(lines)})
+    assert "\n".join(lines.values()) in (env.paths.data / "mcp-logs/s.log").read_text()
 
 
 async def test_a_log_is_masked_private_and_bounded(sandbox, monkeypatch):
