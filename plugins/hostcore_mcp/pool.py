@@ -85,6 +85,10 @@ class ServerPool:
     def named(self, name: str) -> ManagedServer:
         if server := self.current().get(name):
             return server
+        if f"mcp.{name}" in (each.name for each in self._env.service(project_servers).requests()):
+            raise NotFoundError(
+                f"The project's MCP server {name!r} is not approved. Run: hostcore trust"
+            )
         advice = did_you_mean(name, self._servers) or " `hostcore mcp` lists them."
         raise NotFoundError(f"No MCP server is named {name!r}.{advice}")
 

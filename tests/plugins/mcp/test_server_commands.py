@@ -120,6 +120,7 @@ def test_a_projects_server_is_switched_here_alone_and_stays_approved(sandbox):
     file = sandbox.write("project/.mcp.json", declared)
     assert "hostcore trust" in sandbox.run("mcp", "enable", "s").stderr
     assert states(sandbox) == {}
+    assert "error: The project's MCP server 's' is not" in sandbox.run("mcp", "show", "s").stderr
     sandbox.json("trust", "--yes")
     sandbox.json("mcp", "refresh", "s")
     assert sandbox.json("mcp", "show", "s")["origin"] == "project"
