@@ -41,8 +41,10 @@ def requiring_extra(feature: str) -> Iterator[None]:
     except ImportError as error:
         # pydantic-ai words its own error around the one that names a vendor's package.
         name = error.name or getattr(error.__cause__, "name", None) or ""
-        if name.partition(".")[0] not in _EXTRA_PACKAGES:
+        if (package := name.partition(".")[0]) not in _EXTRA_PACKAGES:
             raise
+        if package != "pydantic_ai":  # Whoever has the rest of the extra would not see what lacks.
+            feature += f" on this vendor, whose SDK {package!r} is missing,"
         raise MissingExtraError(feature, "agent") from error
 
 

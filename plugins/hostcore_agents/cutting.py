@@ -18,8 +18,10 @@ _decode = json.JSONDecoder(parse_int=len, parse_float=len).raw_decode
 
 def shortened(text: str, limit: int, note: str) -> str:
     """`text` in `limit` characters, with `note` at the first gap. The note needs no escapes."""
-    start = _skip(_SPACE, text, 0)
-    if text.startswith(("[", "{"), start):
+    if len(text) <= limit:
+        return text
+    start = _skip(_SPACE, text, 1 if text.startswith("\ufeff") else 0)
+    if text.startswith(("[", "{", '"'), start):
         with suppress(ValueError, RecursionError):
             end = _decode(text, start)[1]
             if _skip(_SPACE, text, end) == len(text):
@@ -41,7 +43,8 @@ def _skip(pattern: re.Pattern[str], text: str, start: int) -> int:
 
 
 def _gap(count: int, unit: str, offset: int, note: str) -> str:
-    return f"[... {count} {unit} left out, from offset {offset}.{note and ' '}{note}]"
+    words = f"{count} {unit} left out, from offset {offset}. {note}"
+    return f"[... {words.rstrip()}]"
 
 
 class _Member(NamedTuple):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -28,9 +29,11 @@ if TYPE_CHECKING:
 SHORTEST = 400
 MOST_KEPT = 64_000_000
 _FOOTER = 80
+_PAGE_END = re.compile(r"\n\[Characters (\d{1,9}) to (\d{1,9}) of (\d{1,9})\. [^\n]*\]\Z")
+_NOTED_ID = re.compile(r" with id '(\w+)'\.\]")
 # The second name serves where another tool has the first.
 _NAMES = ("result_read", "hostcore_result_read")
-_DESCRIPTION = "Read more of a tool's result that was cut. Its note gives the id and the offset."
+DESCRIPTION = "Read more of a tool's result that was cut. Its note gives the id and the offset."
 _SCHEMA = {
     "type": "object",
     "properties": {
@@ -47,9 +50,28 @@ _Owner = tuple[str | None, str | None]
 
 
 class _Kept(NamedTuple):
+    """A whole result, the length of its pages, and the hashes of the cuts that were made of it."""
+
     owner: _Owner
     text: str
     page: int
+    cuts: set[int]
+
+
+def _page(text: str, start: int, total: int) -> str:
+    """`text`, which stands at `start` in a result of `total` characters, with where to go on."""
+    end = start + len(text)
+    onward = f"Go on at offset {end}." if end < total else "This is the end."
+    return f"{text}\n[Characters {start} to {end} of {total}. {onward}]"
+
+
+def _shorter_page(text: str, limit: int) -> str | None:
+    """If `text` is a page, its first part, which leads on to the rest as any page does."""
+    if footer := _PAGE_END.search(text, len(text) - _FOOTER):
+        start, end, total = map(int, footer.groups())
+        if end - start == footer.start():
+            return _page(text[: limit - _FOOTER], start, total)
+    return None
 
 
 class Cutter:
@@ -62,7 +84,7 @@ class Cutter:
         self._readers: dict[_Owner, Tool] = {}
         self._tools = [
             Tool(
-                name, self._read, _DESCRIPTION, _SCHEMA, safe=True, raw=True, aliases=_NAMES[:index]
+                name, self._read, DESCRIPTION, _SCHEMA, safe=True, raw=True, aliases=_NAMES[:index]
             )
             for index, name in enumerate(_NAMES)
         ]
@@ -71,22 +93,50 @@ class Cutter:
         principal = self._env.service(Uses).context(context).principal
         return context.session_id, principal.id if principal else None
 
-    async def cut(self, text: str, limit: int, context: ToolContext) -> str:
+    async def cut(
+        self,
+        text: str,
+        limit: int,
+        context: ToolContext,
+        *,
+        least_page: int = 0,
+        taken: Collection[str] = (),
+    ) -> str:
+        """As `ResultCutter.cut`. `taken` are names of tools that the Env does not know of."""
         if len(text) <= (limit := max(limit, SHORTEST)):
             return text
-        # First, since a credential that is cut in two is not found.
-        text = await threads.run(masked, text)
-        note = "The result was too long. Ask for less at once."
-        if reader := await self._reader(context):
-            key = self._keep(_Kept(self._owner(context), text[:MOST_KEPT], limit - _FOOTER))
-            note = f"The result was cut to fit. For the rest call {reader} with id '{key}'."
-        cut: str = await threads.run(shortened, text, limit, note) if text[limit:] else text
+        if page := _shorter_page(text, limit):
+            return page
+        owner = self._owner(context)
+        if not (reader := await self._reader(context, taken)):
+            whole = await threads.run(masked, text)
+            note = "The result was too long. Ask for less at once."
+            return str(await threads.run(shortened, whole, limit, note))
+        # A cut that is cut again keeps its id, and its offsets stay those of the whole result.
+        if key := self._source_of(text, owner):
+            kept = self._kept[key]
+            whole = kept.text
+        else:
+            # First, since a credential that is cut in two is not found.
+            whole = await threads.run(masked, text)
+            kept = _Kept(owner, whole[:MOST_KEPT], max(limit, least_page) - _FOOTER, set())
+            key = self._keep(kept)
+        note = f"The result was cut to fit. For the rest call {reader} with id '{key}'."
+        cut: str = await threads.run(shortened, whole, limit, note)
+        kept.cuts.add(hash(cut))
         return cut
+
+    def _source_of(self, text: str, owner: _Owner) -> str | None:
+        """The id of the result of which `text` is a cut, if that is still kept."""
+        for key in _NOTED_ID.findall(text):
+            if (kept := self._kept.get(key)) and kept.owner == owner and hash(text) in kept.cuts:
+                return str(key)
+        return None
 
     def is_reader(self, tool: ToolInfo) -> bool:
         return tool.schema is _SCHEMA
 
-    async def _reader(self, context: ToolContext) -> str | None:
+    async def _reader(self, context: ToolContext, taken: Collection[str]) -> str | None:
         """Give the context `result_read`, and say under which name. None if it is denied."""
         if (tools := self._env.service(ToolMembers, None)) is None:
             return None
@@ -95,7 +145,7 @@ class Cutter:
         tools.tools_changed(result_reader)
         owner = self._owner(context)
         with suppress(HostcoreError):
-            for tool in self._tools:
+            for tool in (tool for tool in self._tools if tool.name not in taken):
                 self._readers[owner] = tool
                 if self.is_reader(await tools.tool_info(tool.name, context)):
                     return tool.name
@@ -120,9 +170,8 @@ class Cutter:
         text, start = kept.text, int(args.get("offset", 0))
         if (found := text.find(args.get("find", ""), start)) < 0:
             return f"Nothing is found from offset {start} on. It has {len(text)} characters."
-        end = min(found + min(int(args.get("length", kept.page)), kept.page), len(text))
-        onward = f"Go on at offset {end}." if end < len(text) else "This is the end."
-        return f"{text[found:end]}\n[Characters {found} to {end} of {len(text)}. {onward}]"
+        length = min(int(args.get("length", kept.page)), kept.page)
+        return _page(text[found : found + length], found, len(text))
 
     async def list_tools(self, context: ToolContext) -> list[Tool]:
         tool = self._readers.get(self._owner(context))

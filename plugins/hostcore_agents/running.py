@@ -34,7 +34,7 @@ from .declarations import refused_tool
 from .endings import UnfinishedAnswerError, check_finished, check_stream_ended, ending_of, reason_of
 from .scope import Scope
 from .toolset import RETRIES, EnvToolset, parsed_arguments
-from .window import Window
+from .window import Window, is_overflow
 from .wires import RecordedModel, causes, is_counted
 
 if TYPE_CHECKING:
@@ -49,12 +49,6 @@ _ADVICE: tuple[tuple[type[Exception], FailureKind, str, str], ...] = (
     (exceptions.ModelAuthenticationError, "auth", "refused the key", "Run `hostcore login {}`."),
     (exceptions.ModelRateLimitError, "rate_limit", "has reached its rate limit", _LATER),
     (exceptions.ModelQuotaExceededError, "rate_limit", "has no quota left", "Check the account."),
-    (
-        exceptions.ModelContextWindowExceededError,
-        "answer",
-        "cannot take that much text",
-        "Send less, offer fewer tools, or choose a model with a larger context window.",
-    ),
     (exceptions.ModelNotFoundError, "url", "is not found", "Check the model's name and the url."),
     (
         exceptions.ModelConnectionError,
@@ -103,11 +97,18 @@ def _explained(error: Exception, model: RecordedModel, limit: int) -> Exception:
             "choose another model."
         )
     subject = f"{name} at {connection.url}"
+    status, wait = getattr(error, "status_code", None), getattr(error, "retry_after", None)
+    if is_overflow(error):
+        return EndpointError(
+            f"{subject} cannot take that much text ({said}). Send less, offer fewer tools, or "
+            "choose a model with a larger context window.",
+            status=status,
+        )
     if refused := refused_tool(error, model.tools):
         return EndpointError(
             f"{subject} refused the tool {refused!r} ({said}). Correct its schema, or leave it "
             "out by choosing the others with --tool or tools=.",
-            status=getattr(error, "status_code", None),
+            status=status,
         )
     for known, kind, fault, advice in _ADVICE:
         if isinstance(error, known):
@@ -116,7 +117,6 @@ def _explained(error: Exception, model: RecordedModel, limit: int) -> Exception:
                     f"It was offered {tools} tools, and some vendors take only {_MOST_TOOLS}. "
                     "Choose fewer, with --tool or tools=."
                 )
-            status, wait = getattr(error, "status_code", None), getattr(error, "retry_after", None)
             if advice == _LATER and wait and math.isfinite(wait):
                 advice = f"Try again in {math.ceil(wait)} s."
             message = f"{subject} {fault} ({said}). {advice.format(connection.endpoint)}"
@@ -252,8 +252,8 @@ class Run:
                     usage_limits=UsageLimits(request_limit=limit - len(model.responses)),
                     event_stream_handler=self._relay if self._listener else None,
                 )
-            except exceptions.ModelContextWindowExceededError:
-                if not (model.sent and await window.shrink(model.sent)):
+            except exceptions.ModelAPIError as error:
+                if not (is_overflow(error) and model.sent and await window.shrink(model.sent)):
                     raise
                 prompt, history = None, model.sent
 

@@ -107,7 +107,7 @@ def _openai(connection: Connection, vendor: str, http: httpx2.AsyncClient, api: 
     from .openai_chat import ChatModel, OllamaChatModel
 
     is_ollama = connection.protocol == "ollama"
-    url = connection.url + "/v1" * is_ollama
+    url = f"{connection.url}/v1" if is_ollama else connection.url
     sdk = AsyncOpenAI(api_key=_NO_KEY, base_url=url, http_client=http)
     provider_class, model_class = _CLASSES.get(vendor, (None, None))
     # OpenRouter's class refuses a name without its maker, such as a preset's or a gateway's.
@@ -149,6 +149,8 @@ def _mistral(connection: Connection, http: httpx2.AsyncClient) -> Model:
 
     url = _base_for(connection, http, "/v1")
     provider = MistralProvider(api_key=_NO_KEY, base_url=url, http_client=http)
+    # A variable could otherwise have the SDK send traces of each conversation past the transport.
+    vars(provider.client.sdk_configuration)["telemetry"] = False
     return MistralModel(connection.model, provider=provider)
 
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import string
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from pydantic_ai import RunContext
+from pydantic_ai.exceptions import ModelContextWindowExceededError, ModelHTTPError
 from pydantic_ai.messages import (
     ModelMessage,
     ModelRequest,
@@ -20,6 +22,7 @@ from pydantic_ai.models.wrapper import WrapperModel
 from hostcore import ResultCutter, ToolContext
 
 from .connections import on_loop
+from .results import DESCRIPTION, Cutter
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -29,10 +32,28 @@ _ASSUMED_WINDOW = 128_000
 _ASSUMED_STEP = 24_000
 # A model can do little with the middle of a cut result, and pays for it at every later step.
 _LONGEST_CUT = 24_000
+# In characters. An old result is cut to almost nothing, which would be no length for its pages.
+_LEAST_PAGE = 8000
 _NEVER_CUT = 200
 IMAGE_TOKENS = 1600
 _PROSE = f"{string.ascii_lowercase} ".encode()
 _NOT_ASCII = bytes(range(128, 256))
+# What pydantic-ai does not know: the words of llama.cpp, LM Studio and xAI, and those that a
+# gateway passes on from its vendor.
+_TOO_LONG = re.compile(
+    r"(?i)exceeds? (the )?(\w+ )?context|context (length of only|overflows)|prompt is too long"
+    r"|maximum (prompt|context) length|input token count"
+)
+
+
+def is_overflow(error: BaseException) -> bool:
+    """Whether a vendor refused a request for its length."""
+    if isinstance(error, ModelContextWindowExceededError):
+        return True
+    if not isinstance(error, ModelHTTPError):
+        return False
+    status = error.status_code
+    return status == 413 or (status in (400, 422) and bool(_TOO_LONG.search(str(error.body))))
 
 
 def tokens_in(text: str) -> int:
@@ -76,6 +97,7 @@ class Window:
         self._learned: int | None = None
         self._turn = asyncio.Lock()
         self._step: object = None
+        self._taken: list[str] = []  # A program's own agent may have a `result_read` of its own.
         self._spent = self._answered = 0
 
     async def fitted(self, text: str, images: int, ctx: RunContext[Any]) -> str:
@@ -83,6 +105,7 @@ class Window:
         async with self._turn:
             if self._step != (step := (ctx.run_id, ctx.run_step)):
                 self._step, self._spent, self._answered = step, 0, 0
+                self._taken = [n for n, t in ctx.tools.items() if t.description != DESCRIPTION]
             self._spent += images * IMAGE_TOKENS
             self._answered += 1
             if (needed := tokens_in(text)) > _NEVER_CUT:
@@ -95,12 +118,14 @@ class Window:
         # The rest is for the answer, and for the error of the estimate.
         room = (window or _ASSUMED_WINDOW) * 4 // 5 - self.declared - _tokens_of_all(messages)
         for_results = room + sum(_tokens_of(part) for *_, part in _results(messages))
+        # Older results give way to this step's, until those have half of the results' room.
         if (lacking := min(needed + self._spent, for_results // 2) - room) > 0:
             room += await self._make_room(messages, lacking, 0)
         room = room if window else min(room, _ASSUMED_STEP)
         asked = next((m for m in reversed(messages) if isinstance(m, ModelResponse)), None)
         calls = max(len(asked.tool_calls) if asked else 0, self._answered)
-        left = room - self._spent - (calls - self._answered) * max(room // (3 * calls), _NEVER_CUT)
+        reserved = (calls - self._answered) * max(room // (3 * calls), _NEVER_CUT)
+        left = room - self._spent - reserved  # The step's other calls have yet to answer.
         if needed <= left:
             return text
         # So little that a page of the rest will fit too.
@@ -121,7 +146,10 @@ class Window:
         return await on_loop(self._env.loop, cutting)
 
     async def _cut_on_loop(self, text: str, limit: int) -> str:
-        return await self._env.service(ResultCutter).cut(text, limit, self._context)
+        cutter = cast(Cutter, self._env.service(ResultCutter))
+        return await cutter.cut(
+            text, limit, self._context, least_page=_LEAST_PAGE, taken=self._taken
+        )
 
     async def _make_room(self, messages: list[ModelMessage], wanted: int, tokens: int) -> int:
         """Cut the oldest results to `tokens` each, until `wanted` are free. Gives those freed."""

@@ -18,6 +18,7 @@ class ResultCutter(Protocol):
 
         JSON stays valid. A limit under 400 counts as 400. The whole text is kept, masked, for the
         session and principal of `context`, who then have `result_read`, with pages of `limit`.
+        A cut that is cut again keeps its id, and a page that is cut becomes a shorter page.
         """
 
     def is_reader(self, tool: ToolInfo) -> bool:

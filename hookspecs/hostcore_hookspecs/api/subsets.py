@@ -140,7 +140,20 @@ def _is_crossed(schema: Schema, keyword: str) -> bool:
 
 def _any_of(schemas: list[Any]) -> Any:
     distinct = list({json.dumps(schema): schema for schema in schemas}.values())
-    return {"anyOf": distinct} if distinct[1:] and all(distinct) else min(distinct, key=len)
+    if {} in distinct:  # It allows anything.
+        return {}
+    return {"anyOf": distinct} if len(distinct) > 1 else distinct[0]
+
+
+def _without_type_list(schema: dict[str, Any]) -> dict[str, Any]:
+    """`schema` with a branch of `anyOf` for each of its types, unless it has branches already."""
+    types = schema.pop("type")
+    if "anyOf" not in schema:
+        schema["anyOf"] = [
+            {"type": kind, **{k: schema.pop(k) for k in _OF_TYPE.get(kind, ()) if k in schema}}
+            for kind in types
+        ]
+    return schema
 
 
 def _noted(schema: dict[str, Any], notes: list[str]) -> dict[str, Any]:
@@ -172,6 +185,7 @@ class _Rewriter:
         return {**made, "$defs": definitions} if definitions else made
 
     def _schema(self, given: Any, outer: tuple[int, ...]) -> dict[str, Any]:
+        """`given` in the subset. `outer` has the `id` of each schema that it stands in."""
         self._count += 1
         if self._count > MOST_SCHEMAS:
             raise InexpressibleError
@@ -188,8 +202,10 @@ class _Rewriter:
             made["type"] = types if types[1:] else types[0]
         made |= self._scalars(schema, types, is_root)
         # Written out in full, a schema that holds itself is shown twice and no more.
-        if len(outer) < self._depth + 1 and all(outer.count(id(p)) < 2 for p, _ in parts[:2]):
-            inner = (*outer, id(parts[1][0] if parts[1:] and "$ref" in own else own))
+        is_repeated = any(outer.count(id(part)) > 1 for part, _ in parts[:2])
+        if len(outer) <= self._depth and not is_repeated:
+            shown = parts[1][0] if len(parts) > 1 and "$ref" in own else own
+            inner = (*outer, id(shown))
             if "object" in types or not types:
                 made |= self._fields(schema, parts, inner)
             if "array" in types or not types:
@@ -202,16 +218,9 @@ class _Rewriter:
             made.setdefault("properties", {})
         elif "object" in types and "properties" not in made and not flat:
             # OpenAI wants `properties`, and a grammar takes an empty one to allow nothing.
-            made = {**made, "properties": {}, "additionalProperties": True} | made
-        if flat and types[1:] and "anyOf" not in made:
-            del made["type"]
-            made["anyOf"] = [
-                {"type": kind, **{k: made.pop(k) for k in _OF_TYPE.get(kind, ()) if k in made}}
-                for kind in types
-            ]
-        elif flat and types[1:]:
-            del made["type"]
-        return made
+            made["properties"] = {}
+            made.setdefault("additionalProperties", True)
+        return _without_type_list(made) if flat and len(types) > 1 else made
 
     def _is_definition(self, schema: Schema) -> bool:
         """Whether a `$ref` to it can stay: it must lead to a value, and not round in a circle."""
@@ -304,7 +313,9 @@ class _Rewriter:
         if required:
             made["required"] = list(dict.fromkeys(map(self._name, required)))
         rest = schema.get("additionalProperties")
-        others = [*mapping(schema.get("patternProperties")).values(), *[rest] * bool(rest)]
+        others = [*mapping(schema.get("patternProperties")).values()]
+        if rest:
+            others.append(rest)
         if others:
             made["additionalProperties"] = _any_of([self._schema(s, inner) for s in others]) or True
         elif isinstance(rest, bool | Mapping):

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hostcore import (
+    EndpointError,
     Policy,
     Principal,
     ResultCutter,
@@ -117,6 +118,62 @@ async def test_an_unknown_window_is_assumed_and_then_learned(sandbox, small, win
     assert server.seen[-1].results[0].endswith("line 139999 of the log\n")
 
 
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [
+        (400, "request (3233 tokens) exceeds the available context size (2048 tokens)"),
+        (400, "This model's maximum prompt length is 2048 but the request contains 3233 tokens."),
+        (400, "The model is loaded with context length of only 2048 tokens, which is not enough."),
+        (400, "prompt is too long: 3233 tokens > 2048 maximum"),
+        (413, "Request Entity Too Large"),
+    ],
+)
+async def test_each_servers_word_for_too_long_is_understood(sandbox, serve, status, message):
+    refusal = status, {"error": {"message": message}}
+    server = serve(calls(dump={}), refusal, read(find="line 70000 "), "The end.", refusal)
+    await run(sandbox, LOG)
+    first, second = (seen.results[0] for seen in server.seen[1:3])
+    assert len(second) < len(first) / 2 and id_in(second) == id_in(first)
+    page = server.seen[3].results[1]
+    assert page.startswith("line 70000 ") and len(page) < len(first) / 2
+    assert page.endswith(f"Go on at offset {LOG.index('line 70000 ') + page.rindex(chr(10))}.]")
+    with pytest.raises(EndpointError, match="cannot take that much text"):
+        await run(sandbox, LOG)
+
+
+async def test_a_result_that_gave_way_to_newer_ones_is_read_in_long_pages(sandbox, small):
+    server = small(*[calls(dump={})] * 4, read(offset=1000))
+    await run(sandbox, LOG[:25_000])
+    assert server.seen[1].results == [LOG[:25_000]]
+    assert len(server.seen[-1].results[0]) <= 400
+    assert server.seen[-1].results[-1].startswith(LOG[1000:6000])
+
+
+async def test_a_text_that_only_quotes_a_cut_is_a_result_of_its_own(sandbox, serve):
+    serve()
+    context = ToolContext(session_id="s")
+    async with sandbox.open() as env:
+        cut = env.service(ResultCutter).cut
+        quoted = await cut(LOG, 2000, context)
+        outer = await cut(f"It said: {quoted}", 1000, context)
+    assert outer.startswith("It said: ") and id_in(outer) != id_in(quoted)
+
+
+async def test_an_own_agents_own_result_read_keeps_the_name(sandbox, small):
+    from pydantic_ai import Agent
+
+    def result_read() -> str:
+        return "mine"
+
+    server = small(calls(dump={}))
+    async with sandbox.open() as env:
+        env.tool_add("dump", lambda: LOG, safe=True)
+        toolset = env.pydantic_toolset()
+        await Agent(env.pydantic_model(), tools=[result_read], toolsets=[toolset]).run("Hi")
+    assert "call hostcore_result_read" in server.seen[1].results[0]
+    assert {"result_read", "hostcore_result_read"} <= server.seen[1].tools.keys()
+
+
 async def test_a_huge_error_is_cut_too(sandbox, small):
     def fail():
         raise ValueError(LOG)
@@ -192,3 +249,8 @@ def test_any_json_is_cut_to_valid_json_within_the_limit(data, limit, indent, is_
     assert json.loads(cut) == [data] or cut.count("N" * 100 + "]") == 1
     if len(text) > limit:
         assert len(shortened(f"!{text}", limit, "N" * 100)) <= limit
+
+
+@pytest.mark.parametrize("text", [json.dumps(LOG), "\ufeff" + json.dumps(ROWS)], ids=["str", "bom"])
+def test_a_json_string_and_json_after_a_byte_order_mark_stay_valid(text):
+    assert "left out" in str(json.loads(shortened(text, 1000, "")))

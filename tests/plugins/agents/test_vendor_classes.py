@@ -106,6 +106,30 @@ async def test_a_broken_connection_is_tried_again(sandbox, serve, kind):
         assert (await answer(env, False)).text == "Now."
 
 
+async def test_no_variable_has_mistrals_sdk_export_traces(sandbox, serve, monkeypatch):
+    exporters, collector = [], serve()
+    serve(kind=MistralChat)
+    monkeypatch.setenv("MISTRAL_SDK_TELEMETRY", "dedicated")
+    monkeypatch.setenv("MISTRAL_OTLP_TRACES_ENDPOINT", collector.url)
+    # The exporter itself is in a package that hostcore does not bring.
+    monkeypatch.setattr(
+        "mistralai.extra.observability.telemetry._create_telemetry_tracer_provider",
+        lambda **options: exporters.append(options),
+    )
+    async with sandbox.open() as env:
+        assert (await answer(env, False)).text == "The end."
+    assert exporters == []
+
+
+@pytest.mark.parametrize(("kind", "package"), [(MistralChat, "mistralai"), (GroqChat, "groq")])
+def test_a_missing_sdk_is_named(sandbox, serve, kind, package):
+    serve(kind=kind)
+    absent = f"import sys; sys.modules.update({package}=None, httpx=None)"
+    sandbox.write("site/sitecustomize.py", absent)
+    said = sandbox.run("ask", "Hi").stderr
+    assert f"SDK {package!r} is missing, needs hostcore's 'agent' extra" in said
+
+
 async def test_a_programs_own_agent_gets_errors_without_the_key_and_with_the_tool(sandbox, serve):
     from pydantic_ai import Agent, ModelAPIError
 
