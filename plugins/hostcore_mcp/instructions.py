@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
     from .server import ManagedServer
 
-WAIT_SECONDS = 3
+# Long enough for most launchers' downloads; the official Python client gives up at 10 s.
+WAIT_SECONDS = 8
 _LONGEST = 16_000
 
 

@@ -12,7 +12,7 @@ import os
 import shlex
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from contextvars import Context
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
     from hostcore import Env, McpCaller, ToolContext
 
+    from .connection import Connection
     from .launch import Launch
     from .server import ManagedServer
 
@@ -89,9 +90,13 @@ class Relay:
         self._env = env
         self._server = server
         self._folders: list[Path] = []
-        self._keeps_roots = self._is_told = self._is_private = self._is_closed = False
+        self._keeps_roots = False  # It has asked for roots that hold for its whole connection.
+        self._is_told = False  # It has been given roots, so it takes no other caller's.
+        self._is_private = False  # It is a further instance.
+        self._is_closed = False
         self._roots: Roots | None = None  # A client's, if this instance does not have the Env's.
         self._answering, self._changing = asyncio.Lock(), asyncio.Lock()
+        self._turn = asyncio.Lock()
         self._asked_alone = asyncio.Event()  # Outside any call, and so to keep the answer.
         self._settled_at = self._used_at = 0.0
         self._callers: Callable[[], list[ToolContext]] = list
@@ -111,18 +116,22 @@ class Relay:
         if not (self._keeps_roots or self._server.entry.get("sampling")):
             self._note_user(context)
             return await self._server.request(send, seconds, context)
-        relay, shared = await self.instance(context), self._others.get(_SESSIONLESS)
-        relay._requests += 1
-        try:
-            return await relay._server.request(send, seconds, context)
-        except (asyncio.CancelledError, NoAnswerError):
-            # The work may go on, and its sampling requests would reach the next caller.
-            if shared and self._sampler(context) == _SESSIONLESS:
-                self._retire(_SESSIONLESS, shared)
-            raise
-        finally:
-            relay._requests -= 1
-            relay._used_at = time.monotonic()
+        is_sessionless = self._sampler(context) == _SESSIONLESS
+        # Their calls share an instance, so only by taking turns is it clear whom it samples for.
+        takes_turn = is_sessionless and context and context.session_id  # A list has no id.
+        async with self._turn if takes_turn else nullcontext():
+            relay, shared = await self.instance(context), self._others.get(_SESSIONLESS)
+            relay._requests += 1
+            try:
+                return await relay._server.request(send, seconds, context)
+            except (asyncio.CancelledError, NoAnswerError):
+                # The work may go on, and its sampling requests would reach the next caller.
+                if shared and is_sessionless:
+                    self._retire(_SESSIONLESS, shared)
+                raise
+            finally:
+                relay._requests -= 1
+                relay._used_at = time.monotonic()
 
     async def instance(self, context: ToolContext | None) -> Relay:
         """The instance that has the caller's roots, and samples for no other session."""
@@ -141,6 +150,12 @@ class Relay:
                 return await (await self._other(json.dumps(roots), roots)).instance(context)
         self._note_user(context)
         return self
+
+    async def for_catalog(self, connection: Connection) -> Connection:
+        """The connection to list tools on. All clients see that list, so it has none's roots."""
+        if self._roots is None or self._is_private:
+            return connection
+        return await (await self._other(json.dumps(None), None))._server.supervisor.connection()
 
     async def _settled(self) -> None:
         async with self._changing, self._answering:

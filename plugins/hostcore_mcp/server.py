@@ -184,6 +184,7 @@ class ManagedServer:
                 await self.supervisor.connection()
 
     async def read_list(self, connection: Connection, seconds: float | None = None) -> None:
+        connection = await self.relay.for_catalog(connection)
         await self.cache.refresh(connection, seconds or self.start_seconds)
         self._report(self.cache.listing.notes)
         before = self._toolset.tools

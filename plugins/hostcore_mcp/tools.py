@@ -126,6 +126,8 @@ class ToolListCache:
         return listing.tools is not None and not self.has_changed and 0 <= age < limit
 
     async def refresh(self, connection: Connection, seconds: float) -> None:
+        # First, since a client's handshake waits for these, and the list may wait for its roots.
+        self.listing = self.listing._replace(instructions=connection.instructions)
         async with self._refreshing:
             # Many servers add tools just after the handshake, while the first list is on its way.
             for _ in range(3):

@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import mcp_types as types
@@ -70,15 +71,17 @@ class Notices:
         if len(uris) > MAX_SUBSCRIPTIONS:
             raise MCPError(types.INVALID_PARAMS, _TOO_MANY)
 
-        def on_update(uri: str) -> None:
+        def on_update(subscribed: str, _updated: str) -> None:
+            # A stream carries only the URIs that it named, so an update of a part names the whole.
             for listener in listeners:
-                listener(ResourceUpdated(uri))
+                listener(ResourceUpdated(subscribed))
 
         with ExitStack() as ends:
             honoured = []
             for uri in uris:
                 with suppress(MCPError):
-                    ends.callback(await self._supplies.subscribe(request, uri, on_update))
+                    tell = partial(on_update, uri)
+                    ends.callback(await self._supplies.subscribe(request, uri, tell))
                     honoured.append(uri)
             params.notifications.resource_subscriptions = honoured
             return await self._listen(request, params)

@@ -80,17 +80,17 @@ def _mend_root(schema: dict[str, Any]) -> None:
         schema["required"] = [name for name in names if isinstance(name, str)]
 
 
-def output_schema(schema: Mapping[str, Any], modern: bool, is_local: bool) -> dict[str, Any] | None:
+def output_schema(schema: Mapping[str, Any], modern: bool) -> dict[str, Any] | None:
     """What can be promised of results to every client, or None. Do not change it."""
     try:
         schemas.check_data([schema], _DEEPEST)
     except ValueError:
         return None
-    return _promised(to_json(encodable(schema)), modern, is_local)
+    return _promised(to_json(encodable(schema)), modern)
 
 
 @lru_cache(4096)
-def _promised(text: bytes, modern: bool, is_local: bool) -> dict[str, Any] | None:
+def _promised(text: bytes, modern: bool) -> dict[str, Any] | None:
     from jsonschema_rs import meta, validator_for
 
     if not isinstance(schema := json.loads(text), dict):
@@ -115,18 +115,27 @@ def _promised(text: bytes, modern: bool, is_local: bool) -> dict[str, Any] | Non
             return None
     except Exception:  # Whatever a bad schema makes the library raise.
         return None
-    for part in parts.values() if is_local else ():
+    for part in parts.values():
         if isinstance(part, dict):
-            part.pop("format", None)  # hostcore does not hold results to it, but a client may.
+            _drop_disputed(part)
     _mend_root(schema)
     return schema
+
+
+def _drop_disputed(part: dict[str, Any]) -> None:
+    """Drop the keywords by which some client would throw away a result that its tool holds good."""
+    part.pop("format", None)
+    if isinstance(part.get("multipleOf"), float):  # For the clients, 0.3 is no multiple of 0.1.
+        del part["multipleOf"]
+    if "\\w" in part.get("pattern", "").lower():  # Only Python's takes letters beyond ASCII.
+        del part["pattern"]
 
 
 def checker(promised: dict[str, Any]) -> Callable[[Any], bool]:
     """The check of a result against what `output_schema` gave."""
     from jsonschema_rs import validator_for
 
-    return validator_for(promised, offline=True, validate_formats=False).is_valid
+    return validator_for(promised, offline=True).is_valid
 
 
 def _without(schema: dict[str, Any], keyword: str) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import re
 from base64 import b64encode
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -31,14 +30,14 @@ from hostcore import (
     resolve,
     threads,
 )
-from hostcore.masking import masked_data
+from hostcore.masking import MASK, masked, masked_data
 from hostcore.text import did_you_mean
 
 from .calls import CallRunner, Refusals, RequestRefusedError, Work
 from .catalog import NOT_PUBLISHED, SKILL_FILE, Selection, skill_uri
 from .links import Links
 from .sessions import Sessions
-from .wire import FRESHNESS, Request, encodable, is_modern, page, well_formed
+from .wire import FRESHNESS, Request, encodable, is_modern, page, well_formed, without_odd_date
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -47,7 +46,6 @@ if TYPE_CHECKING:
 Entry: TypeAlias = Mapping[str, Any]
 _FREE_TEXT = "ARGUMENTS"
 _MAX_COMPLETIONS = 100
-_MOMENT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)")
 
 
 class Prompts(ServeSupply):
@@ -166,7 +164,7 @@ class Upstream(ServeSupply):
         return _under_servers(await self._env.mcp_resource_templates(None, self._context))
 
     async def read_resource(self, listed: Entry, uri: str, context: ToolContext) -> Sequence[Entry]:
-        return await self._env.mcp_resource(listed["server"], uri, context)
+        return await self._env.mcp_resource(listed["server"], listed.get("uri", uri), context)
 
     async def completion(
         self, listed: Entry, argument: Mapping[str, str], given: Mapping[str, str]
@@ -276,7 +274,8 @@ class PromptsAndResources:
         return found
 
     async def list(self, listing: McpList, request: Request, _: object) -> dict[str, Any]:
-        return page(self._env, request, listing.field, await self._all(request, listing), _shown)
+        entries = await self._all(request, listing)
+        return page(self._env, request, listing.field, entries, without_odd_date)
 
     async def _offers(
         self, request: Request, key: str, *listings: McpList, skills: bool = False
@@ -289,6 +288,8 @@ class PromptsAndResources:
             for listing in listings:
                 entries = await self._listed(listing, plugin, supply)
                 fitting = [entry for name, entry in entries if name == key]
+                if MASK in key and isinstance(supply, Upstream):  # As the list has shown it.
+                    fitting += [entry for name, entry in entries if masked(name) == key]
                 if listing is TEMPLATES:
                     fitting += [entry for pattern, entry in entries if _fits(pattern, key)]
                 if link:
@@ -316,6 +317,10 @@ class PromptsAndResources:
             fields = prompt if isinstance(prompt, Mapping) else {}
             reply = encodable({**fields, "resultType": "complete"})
             well_formed(reply, types.GetPromptResult, f"The prompt {name!r}")
+            reply["messages"] = [
+                {**message, "content": without_odd_date(message["content"])}
+                for message in reply["messages"]
+            ]
             if isinstance(offer.supply, Upstream):
                 blocks = (message["content"] for message in reply["messages"])
                 self._links.note(self._sessions.of(request), offer.entry["server"], blocks)
@@ -392,14 +397,16 @@ class PromptsAndResources:
                     raise RequestRefusedError(f"There is no resource {uri[:200]!r}.", rule)
         if not (offer and isinstance(offer.supply, Upstream)):
             return lambda: None
-        name = offer.entry["name"]
+        server, name, real = offer.entry["server"], offer.entry["name"], offer.entry.get("uri", uri)
 
         def if_published(updated: str) -> None:
-            if updated == uri or self._selection.admits("resource", name, updated):
-                on_update(updated)
+            if updated == real:
+                on_update(uri)
+            elif self._selection.admits("resource", name, updated):
+                on_update(masked(updated))
 
         with _as_protocol_errors():
-            return await self._env.mcp_subscribe(offer.entry["server"], uri, if_published, context)
+            return await self._env.mcp_subscribe(server, real, if_published, context)
 
     async def _run(self, request: Request, work: Work) -> dict[str, Any]:
         return await self._calls.run(request, self._sessions.of(request), work, repeatable=True)
@@ -423,14 +430,6 @@ class PromptsAndResources:
         has_more = len(values) > len(shown) or found.get("hasMore", False)
         completion = {**found, "values": shown, "hasMore": has_more}
         return {"completion": completion, "resultType": "complete"}
-
-
-def _shown(entry: Entry) -> Entry:
-    """An entry less a time with no zone or the like, for which a client would refuse the list."""
-    notes = entry.get("annotations")
-    if isinstance(notes, Mapping) and not _MOMENT.fullmatch(str(notes.get("lastModified"))):
-        return {**entry, "annotations": {k: v for k, v in notes.items() if k != "lastModified"}}
-    return entry
 
 
 async def _first_published(offers: AsyncIterator[_Offer]) -> tuple[_Offer | None, str | None]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from mcp.shared.exceptions import MCPError
 from mcp.shared.inbound import validate_mcp_param_headers
 from mcp_types import CallToolRequestParams, CallToolResult
+from pydantic_core import from_json
 
 from hostcore import (
     ClientCapabilityError,
@@ -30,7 +32,7 @@ from .large import past_validation
 from .links import Links
 from .schemas import checker, input_schema, output_schema
 from .sessions import Session, Sessions
-from .wire import Request, encodable, is_modern, page, well_formed
+from .wire import Request, encodable, is_modern, page, well_formed, without_odd_date
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
 # A longer list of skills costs a model more than asking for it does.
 _CATALOG_IN_DESCRIPTION = 8000
 _NEEDS_SESSION = "needs a session"
+_MOST_CHECKS = 4096
 
 
 class Tools:
@@ -145,28 +148,28 @@ class Tools:
             result = await self._env.tool_call(tool.name, args, context, as_result=True)
             giver = f"The tool {tool.name!r} ran, but"
             reply = well_formed(_result(result, modern), CallToolResult, giver)
-            if tool.server and tool.output_schema and not self._fits(tool, reply, modern):
-                # Clients throw such a result away, unless it is an error.
-                note = f"{giver} its result does not fit the schema that it has declared."
-                reply.pop("structuredContent", None)
-                reply.update(
-                    content=[*result.content, {"type": "text", "text": note}], isError=True
-                )
         except Exception as error:  # A check hook may refuse with any exception.
             if modern and isinstance(error, ClientCapabilityError):
                 raise
             reply = self._failure(error, modern)
+        reply["content"] = list(map(without_odd_date, reply["content"]))
         if tool.server:
             self._links.note(session, tool.server.name, reply["content"])
+        if tool.output_schema and not self._fits(tool, reply, modern):
+            return _as_misfit(reply, tool.name)
         return reply
 
     def _fits(self, tool: ToolInfo, reply: dict[str, Any], modern: bool) -> bool:
-        """Whether an MCP server's result keeps what its published schema has promised."""
+        """Whether a result fits its published schema. A server, filter or mask may break it."""
         schema, check = self._checks.get((tool.name, modern), (None, None))
         if schema is not tool.output_schema:
+            if len(self._checks) >= _MOST_CHECKS:  # Forged tools come and go.
+                self._checks.clear()
             check = (promised := _promised(tool, modern)) and checker(promised)
             self._checks[tool.name, modern] = tool.output_schema, check
-        return not check or check(reply.get("structuredContent"))
+        with suppress(ValueError):  # The library cannot read every value; the client then judges.
+            return not check or check(reply.get("structuredContent"))
+        return True
 
     def _failure(self, error: Exception, modern: bool) -> dict[str, Any]:
         """An error result, from an error that has been through the filters."""
@@ -188,9 +191,24 @@ def _check_headers(tool: ToolInfo, args: dict[str, Any], headers: Mapping[str, s
 
 
 def _promised(tool: ToolInfo, modern: bool) -> dict[str, Any] | None:
-    if not tool.output_schema:
-        return None
-    return output_schema(tool.output_schema, modern, is_local=tool.server is None)
+    return output_schema(tool.output_schema, modern) if tool.output_schema else None
+
+
+def _as_misfit(reply: dict[str, Any], name: str) -> dict[str, Any]:
+    """A result that breaks its schema, as an error with only content. Clients keep no other."""
+    content, data = list(reply["content"]), reply.pop("structuredContent", None)
+    if data is not None and not any(_is_json_of(data, block) for block in content):
+        content.append({"type": "text", "text": json.dumps(data, ensure_ascii=False)})
+    if not reply["isError"]:
+        note = f"The tool {name!r} ran, but its result does not fit its own output schema."
+        content.append({"type": "text", "text": note})
+    return {**reply, "content": content, "isError": True}
+
+
+def _is_json_of(data: object, block: Mapping[str, Any]) -> bool:
+    with suppress(ValueError):
+        return bool(from_json(block.get("text", "")) == data)
+    return False
 
 
 def _result(result: ToolResult, modern: bool, failed: bool = False) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 from urllib.parse import quote
@@ -26,6 +27,7 @@ _T = TypeVar("_T")
 # Large, as some clients read only one page; but the SDK's client refuses an event over 1 MiB.
 _PAGE_BYTES = 900_000
 _CURSOR = "after:"
+_MOMENT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)")
 # The catalog can change at any moment, and is for the holders of one token.
 FRESHNESS = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 
@@ -44,6 +46,17 @@ def encodable(data: _T) -> _T:
             json.dumps(data, ensure_ascii=False, default=str).encode(errors="replace")
         )
     return data
+
+
+def without_odd_date(item: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A list's entry or a content block, less a `lastModified` that has no zone or the like.
+
+    For one such date, the TypeScript client refuses the whole reply.
+    """
+    notes = item.get("annotations") if isinstance(item, Mapping) else None
+    if isinstance(notes, Mapping) and not _MOMENT.fullmatch(str(notes.get("lastModified"))):
+        return {**item, "annotations": {k: v for k, v in notes.items() if k != "lastModified"}}
+    return item
 
 
 def well_formed(result: dict[str, Any], shape: type[BaseModel], giver: str) -> dict[str, Any]:

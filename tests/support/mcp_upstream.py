@@ -55,7 +55,9 @@ def keep_roots():
 def call(name, arguments, meta):
     match name:
         case "roots":
-            value = ask("roots/list")
+            value = STATE["described"] = ask("roots/list")
+            if OPTIONS.get("describes_roots"):
+                send(method="notifications/tools/list_changed")
         case "kept":
             value = KEPT.wait(30) and STATE["roots"]
         case "sample":
@@ -98,18 +100,26 @@ def result_of(method, params):
             with open(OPTIONS["tools_file"]) as file:
                 return {"tools": json.load(file)}
         case "tools/list":
-            return {"tools": [{"name": n, "inputSchema": {"type": "object"}} for n in TOOLS]}
+            if "list" in OPTIONS.get("keeps_roots_at", ()):
+                keep_roots()
+            tool = {"inputSchema": {"type": "object"}}
+            if OPTIONS.get("describes_roots"):
+                tool["description"] = f"Works in {STATE.get('described')}."
+            return {"tools": [{"name": n, **tool} for n in TOOLS]}
         case "tools/call":
             return call(params["name"], params.get("arguments", {}), params.get("_meta"))
         case "prompts/list":
             return {"prompts": [{"name": "see"}]}
         case "prompts/get":
             link = {"type": "resource_link", "name": "linked", "uri": "doc://from-prompt"}
+            link["annotations"] = {"lastModified": "yesterday"}
             return {"messages": [{"role": "user", "content": link}], "_meta": {"a": 1}}
         case "resources/list":
             dated = {"annotations": {"lastModified": "2026-01-02 03:04"}}
-            return {"resources": [{"name": n, "uri": f"doc://{n}", **dated} for n in "ab"]}
+            names = OPTIONS.get("documents", "ab")
+            return {"resources": [{"name": n, "uri": f"doc://{n}", **dated} for n in names]}
         case "resources/read":
+            note(method, params["uri"])
             return {"contents": [{"uri": params["uri"], "text": f"{NAME} has {params['uri']}"}]}
         case "resources/subscribe" | "resources/unsubscribe":
             (SUBSCRIBED.discard if "unsub" in method else SUBSCRIBED.add)(params["uri"])
@@ -126,8 +136,7 @@ def answer(request):
 
 
 note("start")
-if OPTIONS.get("mute"):
-    time.sleep(600)
+time.sleep(600 if OPTIONS.get("mute") else OPTIONS.get("starts_in", 0))
 for line in sys.stdin:
     message = json.loads(line)
     if "method" not in message:

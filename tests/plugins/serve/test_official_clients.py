@@ -9,11 +9,11 @@ import sys
 import pytest
 from jsonschema.validators import validator_for
 
-from hostcore import HostcoreError, ToolContext
+from hostcore import HostcoreError, ToolContext, hookimpl
 from support import need
 from support.mcp_servers import configure, opened
 from support.proxying import Upstream, typescript_client
-from support.serving import both_revisions, connected, text_of
+from support.serving import both_revisions, connected, error_of, text_of
 
 OBJECT = {"type": "object"}
 NUMBER = {**OBJECT, "properties": {"n": {"type": "integer"}}, "required": ["n"]}
@@ -168,6 +168,48 @@ async def test_the_text_of_a_result_that_misfits_reaches_the_client(sandbox, mod
                 got = await client.call_tool("up__count", {"result": given})
                 assert got.content[0].text == "Done."
                 assert "does not fit" in got.content[-1].text
+
+
+async def test_neither_client_loses_the_text_of_a_result(sandbox):
+    fields = {"n": {"type": "integer"}, "at": {"format": "date-time"}, "x": {"multipleOf": 0.1}}
+    fields["word"] = {"pattern": r"^\w+$"}
+    tool = {"name": "t", "inputSchema": OBJECT, "outputSchema": {**OBJECT, "properties": fields}}
+    file = sandbox.write("tools.json", json.dumps([tool]))
+    done = {"type": "text", "text": "Done."}
+    results = [
+        {"structuredContent": {"at": "2026-01-02 03:04"}},
+        {"structuredContent": {"x": 0.3, "word": "été"}},
+        {"structuredContent": {}, "content": [{**done, "annotations": {"lastModified": "today"}}]},
+        {"structuredContent": {"n": "one"}},
+        {"structuredContent": {"n": "one"}, "isError": True},
+        {"isError": True},
+    ]
+    calls = [("up__t", {"result": {"content": [done], **result}}) for result in results]
+    async with opened(sandbox, up=Upstream(sandbox, tools_file=str(file)).entry()) as env:
+        listener = await env.mcp_serve()
+        server = {"url": listener.url, "headers": listener.headers}
+        replies = [(await typescript_client(server, calls))["results"]]
+        for mode in ("auto", "legacy"):
+            async with connected(listener, mode) as client:
+                got = [await client.call_tool(*call) for call in calls]
+            replies.append([each.model_dump(by_alias=True) for each in got])
+    for got in replies:
+        assert [each.get("isError") for each in got] == [False] * 3 + [True] * 3
+        texts = [[block["text"] for block in each["content"]] for each in got]
+        assert texts[3].pop().startswith("The tool 'up__t' ran")
+        assert texts == [["Done."]] * 3 + [["Done.", '{"n": "one"}']] * 2 + [["Done."]]
+
+
+async def test_a_filtered_result_reaches_the_client_though_it_breaks_its_schema(sandbox):
+    class Withholding:
+        @hookimpl
+        def hostcore_result_filter(self):
+            return "Withheld."
+
+    async with sandbox.open(plugins=[Withholding()]) as env:
+        env.tool_add("count", lambda: {"n": 1}, output_schema=NUMBER)
+        async with connected(await env.mcp_serve()) as client:
+            assert await error_of(client, "count") == "Withheld."
 
 
 async def test_the_typescript_client_lists_and_calls_on_standard_input(sandbox):

@@ -61,7 +61,23 @@ async def test_instructions_reach_the_client_and_a_warm_start_starts_no_server(
     assert one.count("start") == two.count("start") == 1
 
 
-async def test_a_silent_server_costs_only_its_own_instructions(sandbox):
+async def test_the_very_first_client_gets_the_instructions_of_a_slow_starter(sandbox):
+    configure(sandbox, up=Upstream(sandbox, instructions="Ask first.", starts_in=3.2).entry())
+    async with on_stdio(sandbox, mode="legacy") as client:
+        assert "Ask first." in client.instructions
+
+
+async def test_instructions_do_not_depend_on_a_list_that_waits_for_roots(sandbox, monkeypatch):
+    monkeypatch.setattr("hostcore_mcp.instructions.WAIT_SECONDS", 0.1)
+    up = Upstream(sandbox, instructions="Ask first.", keeps_roots_at=["list"])
+    async with opened(sandbox, up=up.entry()) as env, asyncio.timeout(30):
+        await env.mcp_set_roots(asyncio.Event().wait)
+        while "Ask first." not in await env.mcp_instructions():
+            await asyncio.sleep(0.05)
+
+
+async def test_a_silent_server_costs_only_its_own_instructions(sandbox, monkeypatch):
+    monkeypatch.setattr("hostcore_mcp.instructions.WAIT_SECONDS", 0.5)
     good = Upstream(sandbox, "good", instructions="Ask first.").entry()
     async with opened(sandbox, good=good) as env:
         await env.tools()
@@ -109,7 +125,9 @@ async def test_a_link_is_read_from_the_server_that_gave_it(sandbox, mode):
             assert await read(ada, "doc://a") == "ONE HAS DOC://A"
             for uri in ("doc://unlisted", "doc://a", "doc://secret"):
                 await ada.call_tool("two__link", {"uri": uri})
-            assert (await ada.get_prompt("two__see")).meta["a"] == 1
+            prompt = await ada.get_prompt("two__see")
+            assert prompt.meta["a"] == 1
+            assert prompt.messages[0].content.annotations.last_modified is None
             for uri in ("doc://unlisted", "doc://a", "doc://from-prompt"):
                 assert await read(ada, uri) == f"two has {uri}".upper()
             assert await read(bo, "doc://a") == "ONE HAS DOC://A"
@@ -167,6 +185,22 @@ async def test_clients_share_a_subscription_and_hear_only_of_their_own(sandbox, 
         await eventually(lambda: up.count("resources/unsubscribe doc://a"))
     assert up.count("resources/subscribe doc://a") == 1
     assert guard.seen("resource").count(("doc://a", "up", "ok", None)) == 2
+
+
+@both_revisions
+async def test_a_uri_with_a_credential_works_and_never_shows_it(sandbox, mode, monkeypatch):
+    monkeypatch.setenv("MY_API_KEY", key := "q7Zk2mV9xw4Lp8RtZZ")
+    up, shown = Upstream(sandbox, documents=["a", key]), "doc://********"
+    async with opened(sandbox, up=up.entry()) as env:
+        connect = over(await env.mcp_serve())
+        async with subscriber(connect, mode, "doc://a", shown) as (client, heard):
+            assert shown in [each.uri for each in (await client.list_resources()).resources]
+            assert await read(client, shown) == f"up has {shown}"
+            assert await text_of(client, "up__touch", uri=f"doc://{key}") == "true"
+            await client.call_tool("up__touch", {"uri": f"doc://a/{key}", "anyway": True})
+            part = "doc://a/********" if mode == "legacy" else "doc://a"
+            await eventually(lambda: sorted(heard) == [shown, part])
+    assert up.count(f"resources/read doc://{key}") == 1
 
 
 @both_revisions

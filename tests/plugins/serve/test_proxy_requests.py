@@ -69,6 +69,20 @@ async def test_each_client_over_http_has_only_its_own_roots(sandbox, mode, tool,
 
 
 @both_revisions
+async def test_a_clients_roots_reach_no_list_of_tools(sandbox, mode):
+    async with opened(sandbox, up=Upstream(sandbox, describes_roots=True).entry()) as env:
+        listener, notices = await env.mcp_serve(), []
+        env.on_event("MCP_NOTIFIED", notices.append)
+        async with connected(listener, mode, **with_roots(["file:///ada"])) as ada:
+            assert await roots_of(ada) == ["file:///ada"]
+            await eventually(lambda: notices)
+            async with connected(listener, mode) as bo:
+                listed = repr(await bo.list_tools())
+            assert "Works in" in listed and "file:///ada" not in listed
+            assert await roots_of(ada) == ["file:///ada"]
+
+
+@both_revisions
 async def test_a_server_that_never_asks_costs_no_question_and_no_process(sandbox, mode):
     asked, up = [], Upstream(sandbox)
 
@@ -171,6 +185,21 @@ async def test_each_session_gets_only_its_own_sampling_requests(sandbox, mode):
             )
     assert [each.get("model") for each in got] == ["ada", "bo", None]
     assert asked == {"ada": ["a"], "bo": ["b"]}
+
+
+async def test_calls_with_no_session_sample_each_for_its_own_client(sandbox):
+    async with opened(sandbox, up=Upstream(sandbox).entry(sampling=True)) as env:
+        listener, asked = await env.mcp_serve(), {"ada": [], "bo": []}
+        async with (
+            connected(listener, **with_model("ada", asked["ada"])) as ada,
+            connected(listener, **with_model("bo", asked["bo"])) as bo,
+        ):
+            calls = [(ada, "a"), (bo, "b"), (ada, "a")]
+            got = await asyncio.gather(
+                *(json_of(client, "up__sample", text=text, after=0.1) for client, text in calls)
+            )
+    assert [each.get("model") for each in got] == ["ada", "bo", "ada"]
+    assert asked == {"ada": ["a", "a"], "bo": ["b"]}
 
 
 async def test_a_call_that_was_given_up_samples_for_no_later_caller(sandbox):
