@@ -2,8 +2,9 @@
 
 import os
 import shutil
+import signal
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
@@ -20,7 +21,8 @@ def _serving(command, health, home, **variables):
     log = home / "server.log"
     environment = {"PATH": os.environ["PATH"], "HOME": str(home), **variables}
     with log.open("wb") as output:
-        server = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
+        streams = {"stdout": output, "stderr": output}
+        server = subprocess.Popen(command, env=environment, start_new_session=True, **streams)
 
     def is_up():
         assert server.poll() is None, log.read_text()
@@ -33,7 +35,8 @@ def _serving(command, health, home, **variables):
         wait_until(is_up, 120)
         yield
     finally:
-        server.kill()
+        with suppress(ProcessLookupError):  # Ollama runs each loaded model in a child.
+            os.killpg(server.pid, signal.SIGKILL)
         server.wait()
 
 

@@ -319,9 +319,9 @@ def test_it_is_said_when_a_projects_server_comes_to_all_projects(sandbox, scope)
 
 
 def test_servers_that_are_all_for_other_projects_are_named(sandbox):
-    write(sandbox, CLAUDE, {"projects": {"/work/shop": holding(CLAUDE, X)}})
+    write(sandbox, CLAUDE, {"projects": {"/srv/shop": holding(CLAUDE, X)}})
     for said in (run("import"), run("import", "--all")):
-        assert "they are for /work/shop: s" in said
+        assert "they are for /srv/shop: s" in said
     assert not saved(sandbox)
 
 
