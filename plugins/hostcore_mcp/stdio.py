@@ -180,6 +180,15 @@ class StdioTransport(ObjectStream[SessionMessage]):
             async with asyncio.timeout(_EXIT_SECONDS):
                 await self._child.wait()
 
+    async def _wait_for_question(self) -> None:
+        """A server that asks something after its input has closed would wait for the answer."""
+        with suppress(ProcessError):
+            while line := await self._child.readline():
+                if isinstance(parsed(line.decode(errors="replace")), JSONRPCRequest):
+                    return
+                await self._pacer.admits()
+        await self._wait_for_exit()
+
     async def translate(self, error: BaseException) -> None:
         """What a program's failure means is in its exit status and its stderr."""
 
@@ -199,7 +208,12 @@ class StdioTransport(ObjectStream[SessionMessage]):
             self._junk_timer.cancel()
         if politely:
             child.close_stdin()
-            await self._wait_for_exit()
+            waits = [*map(asyncio.create_task, (self._wait_for_exit(), self._wait_for_question()))]
+            try:
+                await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                for task in waits:
+                    task.cancel()
         own_exit = child.exit
         try:
             exit = await child.kill(_EXIT_SECONDS)

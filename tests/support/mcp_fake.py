@@ -172,3 +172,7 @@ for line in sys.stdin:
     else:
         threading.Thread(target=answer, args=(message,), daemon=True).start()
 note("end")
+if OPTIONS.get("asks_last"):
+    send(id="late", method="roots/list")
+    time.sleep(0.9)
+    note("waited")

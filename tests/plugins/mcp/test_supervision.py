@@ -183,3 +183,10 @@ async def test_a_local_server_needs_the_process_plugin(sandbox):
     async with sandbox.open(settings=settings) as env:
         with pytest.raises(McpError, match="hostcore plugins enable process"):
             await env.tool_call("s__echo")
+
+
+async def test_closing_does_not_wait_for_a_server_that_awaits_an_answer(sandbox):
+    fake = Fake(sandbox, asks_last=True)
+    async with opened(sandbox, s=fake.entry()) as env:
+        await env.tool_call("s__echo", {})
+    assert (fake.count("end"), fake.count("waited")) == (1, 0)
