@@ -47,10 +47,6 @@ def result_reader(env: Env) -> object:
     return env.service(ResultCutter)
 
 
-def _never(env: Env) -> bool:
-    return False
-
-
 @hookimpl
 @static
 def hostcore_extend() -> Extension:
@@ -61,7 +57,7 @@ def hostcore_extend() -> Extension:
             Service(AgentMembers, _registry, methods=("agent_create", "agents")),
             Service(Capacity),
             Service(ResultCutter, _cutter),
-            ToolSource(result_reader, or_when=_never, fallback=True),
+            ToolSource(result_reader, asleep=True, fallback=True),
         ],
         getters={"pydantic_model": _pydantic_model, "pydantic_toolset": _pydantic_toolset},
         events=EVENTS,

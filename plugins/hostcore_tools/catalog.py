@@ -158,7 +158,7 @@ class Source:
 
     def __init__(self, env: Env, plugin: PluginInfo, record: ToolSource) -> None:
         self.record = record
-        self.awake = not (record.when_settings or record.when_files or record.or_when)
+        self.awake = not record.asleep
         self._env = env
         self._plugin = plugin
         self._entries: dict[str, Entry] = {}
