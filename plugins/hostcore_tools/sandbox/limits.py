@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from .layer import Layer
 
 _MB = 1024 * 1024
+_WHOLE = "RssAnon|RssShmem|VmSwap"
 _INTERVAL = 0.05
 # The kernel's limits lie above ours, so that a call that meets them is seen to be over ours.
 _SPARE_PROCESSES, _SPARE_MB = 16, 16
@@ -70,16 +71,16 @@ class Limits(NamedTuple):
     def check_processes(self, layer: Layer) -> None:
         # bubblewrap's first process; if nested, also the inner bubblewrap and its first process.
         proc, ours = layer.proc, 3 if layer.method == "nested" else 1
-        folders = [f"{proc}/{name}" for name in os.listdir(proc) if name.isdigit()]
-        statuses = {folder: _read(f"{folder}/status") for folder in folders}
-        threads = sum(_total(text, "Threads") for text in statuses.values()) - ours
+        statuses = [_read(f"{folder}/status") for folder in _processes(proc)]
+        threads = sum(_total(text, "Threads") for text in statuses) - ours
         if self.processes and threads > self.processes:
             raise OverLimitError(f"ran more than {self.processes} processes", "processes")
         most = self.memory_mb * 1024
-        sizes = {at: _total(text, "RssAnon|RssShmem|VmSwap") for at, text in statuses.items()}
         # The quick sum counts shared pages once for each process; the slow one shares them out.
-        if most and sum(sizes.values()) > most and sum(map(_share, sizes.items())) > most:
-            raise OverLimitError(f"used more than {self.memory_mb} MB of memory", "memory_mb")
+        if most and sum(_total(text, _WHOLE) for text in statuses) > most:
+            # Shares shift while processes fork or end, so one sum can count a page twice.
+            if all(sum(map(_share, _processes(proc))) > most for _ in range(3)):
+                raise OverLimitError(f"used more than {self.memory_mb} MB of memory", "memory_mb")
 
 
 class OverLimitError(Exception):
@@ -99,9 +100,14 @@ def _total(text: str, fields: str) -> int:
     return sum(map(int, re.findall(rf"(?m)^(?:{fields}):\s+(\d+)", text)))
 
 
-def _share(process: tuple[str, int]) -> int:
-    folder, whole = process
-    return _total(_read(f"{folder}/smaps_rollup"), "Pss_Anon|Pss_Shmem|SwapPss") or whole
+def _processes(proc: str) -> list[str]:
+    return [f"{proc}/{name}" for name in os.listdir(proc) if name.isdigit()]
+
+
+def _share(folder: str) -> int:
+    """A process's share of memory. One that hides it counts whole, and one that has ended as 0."""
+    share = _total(_read(f"{folder}/smaps_rollup"), "Pss_Anon|Pss_Shmem|SwapPss")
+    return share or _total(_read(f"{folder}/status"), _WHOLE)
 
 
 class Monitor(threading.Thread):

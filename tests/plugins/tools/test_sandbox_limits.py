@@ -58,14 +58,16 @@ async def test_the_kernel_bounds_processes_between_two_measurements(env, monkeyp
         await env.tool_call("py", {"code": code})
 
 
-async def test_memory_that_processes_share_counts_once(env):
+async def test_memory_that_processes_share_counts_once(env, monkeypatch):
+    monkeypatch.setattr(limits, "_INTERVAL", 0.0005)  # So that it measures while they fork and end.
     code = """import time
 data = b"a" * 80_000_000
 for _ in range(5):
     if not os.fork():
         time.sleep(60)
-time.sleep(0.3)"""
-    assert await env.tool_call("py", {"code": code}) is None
+time.sleep(0.1)"""
+    for _ in range(3):
+        assert await env.tool_call("py", {"code": code}) is None
 
 
 async def test_zero_is_no_limit_and_a_project_cannot_set_it(sandbox):
