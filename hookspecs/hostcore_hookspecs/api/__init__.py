@@ -11,8 +11,9 @@ EVENT_NAMES = (
 """The built-ins' events that `Env.EVENT` has before any Env opens."""
 
 YIELDED_CLAIMS = {
-    *(("command", name) for name in ("logs", "trust")),
-    *(("plugin", name) for name in ("activity", "config", "trust", "uses")),
+    *(("command", name) for name in ("logs", "policy", "secrets", "trust")),
+    *(("plugin", name) for name in ("activity", "config", "policy", "secrets", "telemetry")),
+    *(("plugin", name) for name in ("trust", "uses")),
     ("overview line", "trust"),
 }
 """Names that built-ins took after the first release. Another plugin that has one keeps it."""
