@@ -13,7 +13,7 @@ from string import Template
 
 import click
 
-from hostcore import FileError, HostcoreError, PluginInfo, __version__
+from hostcore import FileError, HostcoreError, PluginInfo
 from hostcore.cli import Output, open_env
 from hostcore.text import normalise
 
@@ -57,7 +57,6 @@ def _words(name: str) -> dict[str, str]:
         "key": key,
         "variable": key.upper(),
         "label": plugin.replace("-", " ").title(),
-        "version": __version__,
         "dot": ".",
     }
 

@@ -3,9 +3,11 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from support.plugins import by_name
 
@@ -53,6 +55,19 @@ def test_each_kind_installs_passes_its_tests_and_shows_in_the_catalog(sandbox, f
     assert hostcore("tools", "call", "acme_tools_top_words", '{"text": "b a b"}') == {"b": 2}
     assert {"acme-tools", "acme-rules"} <= by_name(hostcore("skills")).keys()
     assert hostcore("config", "get", "acme_rules.team") == "unassigned"
+
+
+def test_no_scaffold_or_example_makes_pip_look_for_hostcore(sandbox):
+    for kind, name in KINDS.items():
+        sandbox.json("plugins", "new", name, "--kind", kind)
+    files = [*sandbox.project.glob("*/pyproject.toml"), *CHECKOUT.glob("examples/*/pyproject.toml")]
+    assert len(files) > len(KINDS)
+    for file in files:
+        data = tomllib.loads(file.read_text())
+        extras = data["project"].get("optional-dependencies", {}).values()
+        lists = [data["build-system"]["requires"], data["project"]["dependencies"], *extras]
+        names = [Requirement(text).name.lower() for texts in lists for text in texts]
+        assert not [name for name in names if name.startswith("hostcore")], file
 
 
 @pytest.mark.parametrize("stem", ["z", "a-name-that-is-as-long-as-any-may-be-1-"])
