@@ -36,11 +36,11 @@ class Traces(Protocol):
     ) -> Callable[[Activity], None]:
         """Start a use's span, and give the function that ends it."""
 
-    def agent(self, agent_id: str, session_id: str) -> AbstractContextManager[object]:
+    def agent(self, agent_id: str) -> AbstractContextManager[object]:
         """The span of one run of an agent."""
 
     async def received(self, request: Any, call_next: Callable[[Any], Awaitable[Any]]) -> Any:
         """Middleware for the MCP SDK's server, in place of its own for tracing."""
 
-    def sending(self, transport: str, url: str | None) -> Callable[..., Awaitable[Any]]:
-        """Middleware for the MCP SDK's client of one server."""
+    def sending(self, url: str) -> Callable[..., Awaitable[Any]]:
+        """Middleware for the MCP SDK's client of one server, whose `url` is empty on stdio."""
