@@ -10,11 +10,13 @@ from ..errors import HostcoreError
 from ..records import Service
 
 if TYPE_CHECKING:
+    from ..uses import Principal
     from .tools import ToolContext
 
 
 __all__ = [
     "ClientCapabilityError",
+    "Identities",
     "ListKind",
     "McpApp",
     "McpCaller",
@@ -65,6 +67,22 @@ class McpCaller(Protocol):
         """The client's result for `elicitation/create`, `sampling/createMessage` or `roots/list`.
 
         `key` names the request in `inputRequests`. Raises `ClientCapabilityError`.
+        """
+
+
+class Identities(Protocol):
+    """The people whom `serve` has authenticated: `env.service(Identities, None)`.
+
+    Give it a running call's `context.principal` itself. An equal Principal is nobody's.
+    """
+
+    def is_authenticated(self, principal: Principal | None) -> bool:
+        """Whether this is a person who signed in, and not the account that runs the server."""
+
+    def subject_token(self, principal: Principal | None) -> str | None:
+        """The bearer token that the person came with, to exchange at its issuer (RFC 8693).
+
+        Send it nowhere else. It may have expired during a long call.
         """
 
 

@@ -1,0 +1,52 @@
+"""The settings that say who may use a server over HTTP. A project's file may set none of them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from hostcore import Setting
+
+if TYPE_CHECKING:
+    from hostcore import Env
+
+_NAME = {"type": "string", "minLength": 1}
+_NAMES = {**_NAME, "type": ["string", "array"], "items": _NAME}
+_URL = {
+    "type": "string",
+    "pattern": r"^https?://[A-Za-z0-9.:_\[\]-]+(/[A-Za-z0-9._~%:@=+/-]*)?$",
+    "patternErrorMessage": "is not an ASCII http:// or https:// URL without a user, query or #",
+}
+
+SETTINGS = (
+    Setting("serve.url", None, "The URL at which clients reach `serve --http`.", _URL),
+    Setting(
+        "serve.oidc.issuer",
+        None,
+        "The OpenID provider whose access tokens `serve --http` takes, in the shared one's place.",
+        _URL,
+    ),
+    Setting(
+        "serve.oidc.audience",
+        None,
+        "The `aud` that a token must have, or a list to have one of; by default serve.url.",
+        _NAMES,
+    ),
+    Setting("serve.oidc.scopes", [], "The scopes that a token must have.", _NAMES),
+    Setting(
+        "serve.oidc.groups_claim",
+        "groups",
+        "The claim with a person's groups. A nested one is written as in realm_access.roles.",
+        _NAMES,
+    ),
+    Setting(
+        "serve.oidc.jwks_url",
+        None,
+        "Where the issuer's keys are read; by default where its metadata says.",
+        {"type": "string", "pattern": r"^https?://[^\s/?#]\S*$"},
+    ),
+)
+
+
+def has_oidc(env: Env) -> bool:
+    """Whether clients sign in at an OpenID provider, so that no shared token is made or taken."""
+    return bool(env.settings_store.get("serve.oidc.issuer"))
