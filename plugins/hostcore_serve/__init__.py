@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from hostcore import Extension, Service, hookimpl, static
+from hostcore import Extension, Service, Setting, hookimpl, static
 
 
 @hookimpl
@@ -17,6 +17,33 @@ def hostcore_extend() -> Extension:
 
     methods = ("mcp_serve", "mcp_app", "mcp_announce")
     return Extension(services=[Service(ServeMembers, Servers, methods=methods)])
+
+
+@hookimpl
+@static
+def hostcore_settings_schema() -> list[Setting]:
+    seconds = {"type": "number", "minimum": 0, "maximum": 86_400}
+    return [
+        Setting(
+            "serve.drain_seconds",
+            25,
+            "How long running calls get to finish when `serve --http` is sent SIGTERM.",
+            seconds,
+        ),
+        Setting(
+            "serve.drain_delay",
+            0,
+            "For how many seconds before that it still takes new calls, while /readyz fails.",
+            seconds,
+        ),
+        Setting(
+            "serve.metrics_token",
+            None,
+            "The bearer token with which /metrics names tools, servers and models.",
+            {"type": "string"},
+            secret=True,
+        ),
+    ]
 
 
 @hookimpl
