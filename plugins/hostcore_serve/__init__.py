@@ -12,18 +12,24 @@ from hostcore import Extension, Service, Setting, hookimpl, static
 @static
 def hostcore_extend() -> Extension:
     from hostcore import ServeMembers
+    from hostcore_hookspecs.api.serve import Identities
 
+    from .identity import KnownIdentities
     from .service import Servers
 
     methods = ("mcp_serve", "mcp_app", "mcp_announce")
-    return Extension(services=[Service(ServeMembers, Servers, methods=methods)])
+    members = Service(ServeMembers, Servers, methods=methods)
+    return Extension(services=[members, Service(Identities, KnownIdentities)])
 
 
 @hookimpl
 @static
 def hostcore_settings_schema() -> list[Setting]:
+    from .identity_settings import SETTINGS
+
     seconds = {"type": "number", "minimum": 0, "maximum": 86_400}
     return [
+        *SETTINGS,
         Setting(
             "serve.drain_seconds",
             25,

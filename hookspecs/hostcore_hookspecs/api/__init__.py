@@ -18,5 +18,5 @@ YIELDED_CLAIMS = {
 }
 """Names that built-ins took after the first release. Another plugin that has one keeps it."""
 
-YIELDED_SECTIONS = {("activity",), ("serve",), ("limits",), ("serve",)}
+YIELDED_SECTIONS = {("activity",), ("limits",), ("serve",)}
 """Settings that built-ins took after the first release. A user's own value there still opens."""
