@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, Self, TypeAlias
 
 if TYPE_CHECKING:
@@ -22,11 +22,15 @@ class Principal(NamedTuple):
 
 
 class Server(NamedTuple):
-    """An MCP server: its name in the settings, and its URL or command, with credentials masked."""
+    """An MCP server: its name in the settings, and its URL or command, with credentials masked.
+
+    `aliases` are the other names that settings give the same server. Policy matches them too.
+    """
 
     name: str
     url: str | None = None
     command: Sequence[str] | None = None
+    aliases: Sequence[str] = ()
 
 
 class Usage(NamedTuple):
@@ -82,7 +86,8 @@ class Use(Protocol):
     """One use on its way, as a context manager, sync or async, around the owning plugin's steps.
 
     Entering applies the deny lists. Leaving filters an error's text, and tells the listeners. The
-    owner fills in `server` and `usage`, and sets `rule` while something decides whether to refuse.
+    owner fills in `server` and `usage`, calls `admit` before the work, and sets `rule` while
+    something decides whether to refuse.
 
     A `RefusedError` or `NotFoundError` counts as a refusal, and so does any error while `rule` is
     set; but once the owner has set `running`, every error is a failure.
@@ -95,6 +100,28 @@ class Use(Protocol):
     running: bool
     size: int | None
     is_heard: bool
+    has_rules: bool
+    """Whether policy has any rule. If not, `check` and `admit` do nothing."""
+    redact: Callable[[Any], Any] | None
+    """Policy's redaction, if it has any. `result` applies it to all but a tool's result."""
+
+    def check(
+        self,
+        args: Mapping[str, Any] | None = None,
+        aliases: Sequence[str] = (),
+        safe: bool = False,
+    ) -> None:
+        """Raise `PolicyError` if a rule denies this use. Set `server` first.
+
+        `args` have their defaults filled in; without them, those given to `begin` count. `aliases`
+        are further names of the thing, and `safe` says that it is a read-only tool.
+        """
+
+    async def admit(self) -> None:
+        """The last step before the work: `check`, unless that was done, and any rule's question."""
+
+    def admit_sync(self) -> None:
+        """`admit`, for a member that is not awaited. It refuses where a rule would ask."""
 
     async def result(self, value: Any, *, measure: bool = True) -> Any:
         """`value` as the result filters leave it, which is what the caller must be given.
@@ -119,6 +146,22 @@ class Uses(Protocol):
 
     def context(self, given: ToolContext | None = None) -> ToolContext:
         """`given` with its `env`, `principal` and `client`; by default that of the running use."""
+
+    def hides(
+        self,
+        kind: UseKind,
+        name: str,
+        context: ToolContext | None = None,
+        server: Server | None = None,
+        aliases: Sequence[str] = (),
+    ) -> bool:
+        """Whether to leave a thing out of lists and hints: a rule denies every use by this caller.
+
+        The answer depends on the principal and on `env.policy.revision`.
+        """
+
+    def redacted(self, value: Any) -> Any:
+        """Data for a client that is no use's result, less credentials and policy's patterns."""
 
     def begin(
         self,

@@ -8,7 +8,7 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Coroutine, Mapping
+from collections.abc import Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar, Token, copy_context
@@ -132,6 +132,19 @@ class UsePath:
             return given
         return given.changed(env=self.env, principal=principal, client=client)
 
+    def hides(
+        self,
+        kind: UseKind,
+        name: str,
+        context: ToolContext | None = None,
+        server: Server | None = None,
+        aliases: Sequence[str] = (),
+    ) -> bool:
+        return False
+
+    def redacted(self, value: Any) -> Any:
+        return masked_data(value)
+
     def begin(
         self,
         kind: UseKind,
@@ -193,6 +206,15 @@ class UnwatchedUse:
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         if error:
             raise_masked(error)
+
+    def check(self, args: object = None, aliases: object = (), safe: bool = False) -> None:
+        pass
+
+    async def admit(self) -> None:
+        pass
+
+    def admit_sync(self) -> None:
+        pass
 
     async def result(self, value: Any, *, measure: bool = True) -> Any:
         return value
@@ -293,6 +315,15 @@ class Use:
             raise_masked(error)
         if self._listeners and any(len(each.waiting) > _BUSY for each in self._listeners):
             await asyncio.sleep(0)  # Calls that never wait would otherwise leave them no turn.
+
+    def check(self, args: object = None, aliases: object = (), safe: bool = False) -> None:
+        pass
+
+    async def admit(self) -> None:
+        pass
+
+    def admit_sync(self) -> None:
+        pass
 
     async def result(self, value: Any, *, measure: bool = True) -> Any:
         value = self._masked(await self._filtered(value) if self._filters else value)

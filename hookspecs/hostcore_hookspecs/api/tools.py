@@ -48,6 +48,7 @@ __all__ = [
     "ToolMembers",
     "ToolNotFoundError",
     "ToolOutdatedError",
+    "ToolPreview",
     "ToolRefusedError",
     "ToolResult",
     "ToolSessions",
@@ -583,3 +584,15 @@ class ToolSessions(Protocol):
 
     async def end(self, session_id: str) -> None:
         """Forget a session's storage, and tell each source in use. A failure is reported."""
+
+
+class ToolPreview(Protocol):
+    """The service that takes a call as far as policy's rules, and runs and records nothing."""
+
+    async def pending(
+        self, name: str, args: Mapping[str, Any], context: ToolContext | None = None
+    ) -> PendingCall:
+        """The call with its arguments as rules see them: validated, and with their defaults.
+
+        Raises what the deny lists, the lookup or validation would. No rule is applied.
+        """
