@@ -2,16 +2,16 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from hostcore_hookspecs.errors import SettingsError
 
-__all__ = ["count", "did_you_mean", "expand", "inert", "normalise", "one_line"]
+__all__ = ["count", "did_you_mean", "expand", "inert", "normalise", "one_line", "secret_names"]
 
 # Control characters other than tab and newline, and the marks that reorder a line.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_PLACEHOLDER = r"\$(\$)(?=\{)|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}"
+_PLACEHOLDER = r"\$(\$)(?=\{)|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}|\$\{secret:([^{}]+)\}"
 
 
 def inert(text: str) -> str:
@@ -42,11 +42,22 @@ def normalise(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 
 
-def expand(text: str, where: str, project: Path | None) -> str:
-    """Fill in `${VAR}`, `${VAR:-default}` and `${project}`. `$${` gives a literal `${`."""
+def secret_names(text: str) -> list[str]:
+    """The NAME of each `${secret:NAME}` that `expand` would fill in."""
+    return [m[4] for m in re.finditer(_PLACEHOLDER, text) if m[4]] if "${secret:" in text else []
+
+
+def expand(
+    text: str, where: str, project: Path | None, secret: Callable[[str], str] | None = None
+) -> str:
+    """Fill in `${VAR}`, `${VAR:-default}`, `${project}` and `${secret:NAME}`. `$${` gives `${`."""
 
     def value(match: re.Match[str]) -> str:
-        escape, name, default = match.groups()
+        escape, name, default, secret_name = match.groups()
+        if secret_name:
+            if secret is None:
+                raise SettingsError(f"{where} cannot use a secret. Use a variable: ${{NAME}}")
+            return secret(secret_name)
         if escape:
             return "$"
         if name == "project" and project:

@@ -52,6 +52,9 @@ from .api.prompts import PromptArgument as PromptArgument
 from .api.prompts import PromptArgumentsError as PromptArgumentsError
 from .api.prompts import PromptMembers as PromptMembers
 from .api.results import ResultCutter as ResultCutter
+from .api.secrets import SecretError as SecretError
+from .api.secrets import Secrets as Secrets
+from .api.secrets import SecretSource as SecretSource
 from .api.serve import ClientCapabilityError as ClientCapabilityError
 from .api.serve import McpApp as McpApp
 from .api.serve import McpCaller as McpCaller

@@ -41,10 +41,11 @@ HOOK_OF = {
     "skill": "hostcore_skills",
     "prompt": "hostcore_prompts",
     "probe": "hostcore_probes",
+    "secret source": "hostcore_secret_sources",
     "command": "hostcore_commands",
     "check": "hostcore_checks",
 }
-_NAMED_KINDS = ("provider", "tool", "probe", "command")
+_NAMED_KINDS = ("provider", "tool", "probe", "secret source", "command")
 
 
 DENY_LISTS = {
@@ -176,6 +177,7 @@ _EACH: dict[str, Callable[[Any], Any]] = {
     "skill": lambda value: _text(value, _api("skills").Skill),
     "prompt": lambda value: _text(value, _api("prompts").Prompt),
     "probe": lambda value: _named(value, _api("probe").Probe, "a Probe", "run"),
+    "secret source": lambda v: _named(v, _api("secrets").SecretSource, "a SecretSource", "fetch"),
     "command": _command,
     "check": lambda value: _named(value, Check, "a Check", "run"),
 }
@@ -333,7 +335,8 @@ def contributions(
 def headline(given: Mapping[str, Sequence[str]]) -> list[str]:
     """A plugin's `contributions` in a few words, such as `2 tools`."""
     words = []
-    for kind in ("provider", "tool", "skill", "prompt", "command", "member", "setting", "probe"):
+    kinds = ("provider", "tool", "skill", "prompt", "command", "member", "setting", "probe")
+    for kind in (*kinds, "secret source"):
         if number := len(given.get(kind, ())):
             noun = f"{kind} source" if kind in ("skill", "prompt") else kind
             words.append(f"{number} {noun}{'s' * (number > 1)}")

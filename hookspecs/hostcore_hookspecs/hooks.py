@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .api.models import ModelInfo, Provider
     from .api.probe import Probe
     from .api.prompts import Prompt
+    from .api.secrets import SecretSource
     from .api.skills import Skill
     from .api.tools import Tool, ToolContext, ToolInfo
     from .records import Check, Extension, HostEnv, Policy, Setting
@@ -162,6 +163,11 @@ def hostcore_policy() -> Policy | None:
 @hookspec
 def hostcore_probes() -> Iterable[Probe] | None:
     """Declare fields for `hostcore environment extended`. Each name is a claim."""
+
+
+@hookspec
+def hostcore_secret_sources() -> Iterable[SecretSource] | None:
+    """Declare kinds of source for the `secrets` setting. Each name is a claim."""
 
 
 @hookspec

@@ -256,8 +256,14 @@ class Env(BuiltInMembers):
         await self._boot.store.flush()
 
     def expand(self, text: str, where: str = "A setting") -> str:
-        """Fill in `${VAR}`, `${VAR:-default}` and `${project}`. Never pass a project's text."""
-        return expand(text, where, self.folder)
+        """Fill in variables, `${project}` and secrets, which may block. Pass no project's text."""
+
+        def secret(name: str) -> str:
+            from hostcore_hookspecs.api.secrets import secrets_of
+
+            return secrets_of(self).value(name, where)
+
+        return expand(text, where, self.folder, secret)
 
     def plugins(self) -> list[PluginInfo]:
         """Every plugin that was found, in claim order, active or not."""

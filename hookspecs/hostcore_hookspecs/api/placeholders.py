@@ -8,7 +8,7 @@ from ..errors import SettingsError
 __all__ = ["check_placeholders"]
 
 _NAME = r"[A-Za-z_]\w{0,99}"
-_OURS = rf"\$\$\{{[^}}]*\}}?|\$\{{{_NAME}(?::-([^{{}}]*))?\}}"
+_OURS = rf"\$\$\{{[^}}]*\}}?|\$\{{{_NAME}(?::-([^{{}}]*))?\}}|\$\{{secret:[^{{}}]+\}}"
 # No real key has one of these shapes. A group holds what may be the variable's name.
 _CERTAIN = (
     rf"\$\{{(?:env[:.])?({_NAME})(?:[:?+=-][-?+=][^{{}}]{{0,200}}|-[^{{}}]{{0,200}})?\}}",
