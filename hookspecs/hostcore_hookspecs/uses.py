@@ -6,11 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, Self, TypeAlias
 
 if TYPE_CHECKING:
+    from .api.telemetry import Traces
     from .api.tools import ToolContext
 
 __all__ = ["Activity", "Failure", "Principal", "Server", "Usage", "Use", "UseKind", "Uses"]
 
 UseKind: TypeAlias = Literal["tool", "resource", "prompt", "skill", "model"]
+Observer: TypeAlias = "Callable[[Use, UseKind, str, Any], Callable[[Activity], None]]"
 
 
 class Principal(NamedTuple):
@@ -56,7 +58,7 @@ class Failure(NamedTuple):
 
 
 class Activity(NamedTuple):
-    """One use that has ended.
+    """One use that has ended, or a `change` that an MCP server made to what it offers.
 
     - `time` is its start, in seconds since the epoch.
     - `server` is the name of the MCP server that it was for.
@@ -67,7 +69,7 @@ class Activity(NamedTuple):
     """
 
     time: float
-    kind: UseKind
+    kind: UseKind | Literal["change"]
     name: str
     server: str | None
     principal: Principal
@@ -100,6 +102,8 @@ class Use(Protocol):
     running: bool
     size: int | None
     is_heard: bool
+    is_declared: bool
+    """Whether the name has been found, and no caller chose it, as one chooses a forged tool's."""
     has_rules: bool
     """Whether policy has any rule. If not, `check` and `admit` do nothing."""
     redact: Callable[[Any], Any] | None
@@ -143,6 +147,18 @@ class Uses(Protocol):
 
     plain: ToolContext
     """The context of a caller that says nothing of itself."""
+    traces: Traces | None
+
+    def observe(self, observer: Observer) -> None:
+        """Call `observer(use, kind, name, args)` as each use begins, and what it gives at the end.
+
+        Both run in the use's own thread and context, and must neither block nor raise.
+        """
+
+    def note_change(
+        self, name: str, server: str, details: Mapping[str, Any], rule: str | None = None
+    ) -> None:
+        """Tell every listener that a server changed `name`. With a `rule`, that withholds it."""
 
     def context(self, given: ToolContext | None = None) -> ToolContext:
         """`given` with its `env`, `principal` and `client`; by default that of the running use."""

@@ -131,7 +131,7 @@ class Calls:
         sent = given.copy() if type(given) is dict else _arguments(name, given)
         for entry in entries:
             tool, args = entry.tool, entry.renaming.restored(sent)
-            use.server, use.running = tool.server, False
+            use.server, use.running, use.is_declared = tool.server, False, entry.is_declared
             # A person may take any time to answer.
             default = not tool.interactive and self._catalog.default_timeout
             clock.timeout = clock.left = tool.timeout or default or math.inf

@@ -65,6 +65,7 @@ class Entry:
         self.plugin = plugin
         self.trusted = not supplied and plugin.root in _TRUSTED_ROOTS
         self.builtin = not supplied and plugin.root == "built-in"
+        self.is_declared = not supplied or tool.server is not None
         self.is_hostcores = plugin.root == "built-in"
         self.file = plugin.file
         self.is_fixed = not (plugin.file or tool.secret or tool.aliases or tool.provider)

@@ -8,12 +8,12 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar, Token, copy_context
 from functools import cache, lru_cache
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from hostcore import (
     Activity,
@@ -34,10 +34,13 @@ from hostcore import (
 )
 from hostcore.masking import masked, masked_data
 from hostcore.tree import detached
-from hostcore_hookspecs.uses import UseKind
+from hostcore_hookspecs.uses import Observer, UseKind
 
 from .errors import failure, raise_masked, reworded
 from .listeners import Listener, is_listening
+
+if TYPE_CHECKING:
+    from hostcore_hookspecs.api.telemetry import Traces
 
 log = logging.getLogger("hostcore")
 
@@ -79,6 +82,14 @@ def _broken(env: Env, hooks: list[tuple[PluginInfo, Any]]) -> PluginInfo | None:
     return next((p for p in plugins if p.name in owners and p.status == "failed"), None)
 
 
+def _traces(env: Env) -> Traces | None:
+    if "opentelemetry.trace" in sys.modules or any(name[:5] == "OTEL_" for name in os.environ):
+        from hostcore_hookspecs.api.telemetry import Traces
+
+        return env.service(Traces, None)
+    return None
+
+
 class UsePath:
     """The `Uses` service of one Env."""
 
@@ -103,6 +114,22 @@ class UsePath:
         is_heard = self.listeners if self.plain.client else self.hearing_all
         is_watched = is_heard or self.filters or self.broken_check
         self._unwatched = None if is_watched else UnwatchedUse(self.plain)
+        self.observers: list[Observer] = []
+        self.traces = _traces(env)
+        if self.traces:
+            self.observe(self.traces.observe)
+
+    def observe(self, observer: Observer) -> None:
+        self.observers.append(observer)
+        self._unwatched = None
+
+    def note_change(
+        self, name: str, server: str, details: Mapping[str, Any], rule: str | None = None
+    ) -> None:
+        who = _system_user(), self.plain.client, None
+        record = Activity(time.time(), "change", name[:2000], server, *who, "ok", args=details)
+        for listener in self.listeners:
+            listener.tell(record._replace(outcome="refused", rule=rule) if rule else record)
 
     def context(self, given: ToolContext | None = None) -> ToolContext:
         use = _running.get()
@@ -188,7 +215,7 @@ class UnwatchedUse:
     """What a program's own uses share while nothing filters or hears them, at next to no cost."""
 
     server = rule = usage = size = None
-    running = is_heard = False
+    running = is_heard = is_declared = False
 
     def __init__(self, context: ToolContext) -> None:
         self.context = context
@@ -229,7 +256,8 @@ class Use:
     server: Server | None = None
     rule: str | None = None
     usage: Usage | None = None
-    running = has_ended = False
+    running = has_ended = is_declared = False
+    _endings: list[Callable[[Activity], None]] | tuple[()] = ()
     size: int | None = None
     _token: Token[Use | None] | None = None
 
@@ -257,8 +285,10 @@ class Use:
     def _enter(self) -> None:
         if self.context is not self._path.plain:
             self._token = _running.set(self)
+        self._began = time.time(), time.perf_counter()
+        if observers := self._path.observers:
+            self._endings = [each(self, self._kind, self._name, self._args) for each in observers]
         if self._listeners:
-            self._began = time.time(), time.perf_counter()
             self._args = dict(self._args) if isinstance(self._args, Mapping) else None
             with suppress(RecursionError):  # As they were sent, whoever changes them later.
                 self._args = detached(self._args)
@@ -396,7 +426,7 @@ class Use:
         if self._token:
             with suppress(ValueError):  # A generator that was closed in another task.
                 _running.reset(self._token)
-        if not self._listeners:
+        if not (self._listeners or self._endings):
             return
         self._path.unfinished.discard(self)
         context, (began, ticks), outer = self.context, self._began, _running.get()
@@ -418,5 +448,7 @@ class Use:
             self._args,
             self.usage,
         )
+        for end in self._endings:
+            end(record)
         for listener in self._listeners:
             listener.tell(record)
