@@ -1,6 +1,7 @@
 """The folders in which hostcore keeps things."""
 
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from hostcore_hookspecs.records import Paths, absolute, typed
 
 __all__ = [
     "PACKAGE_FOLDER", "PROJECT_FOLDER", "SETTINGS_NAMES", "Paths", "absolute", "find_project",
-    "local_folder", "typed", "user_folders", "variables_for_python",
+    "local_folder", "system_folder", "typed", "user_folders", "variables_for_python",
 ]  # fmt: skip
 
 PROJECT_FOLDER = ".hostcore"
@@ -32,6 +33,17 @@ def user_folders(home: str | os.PathLike[str] | None = None) -> tuple[Path, Path
         if all(folder.is_absolute() for folder in found):
             return found
     raise HostcoreError("This user has no home folder. Set HOME or HOSTCORE_HOME.")
+
+
+def system_folder() -> Path:
+    """The administrator's folder. No variable moves it, as one would with platformdirs."""
+    if sys.platform == "win32":
+        import ctypes
+
+        program_data = ctypes.create_unicode_buffer(260)
+        ctypes.windll.shell32.SHGetFolderPathW(None, 35, None, 0, program_data)
+        return Path(program_data.value or "C:/ProgramData", "hostcore")
+    return Path("/Library/Application Support" if sys.platform == "darwin" else "/etc", "hostcore")
 
 
 def variables_for_python(project: Path) -> dict[str, str]:

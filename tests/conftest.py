@@ -3,6 +3,8 @@ import signal
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
+from support.policies import policy, system_folder  # noqa: F401
+
 # A run that a script starts with & ignores Ctrl-C, and so would the programs that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

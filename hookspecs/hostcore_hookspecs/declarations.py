@@ -9,6 +9,7 @@ import inspect
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -136,11 +137,13 @@ def _defaults(value: Any) -> Any:
     return _absolute(value, os.path.isfile, "file") if isinstance(value, Path) else value
 
 
-def _policy(value: Any) -> Policy:
-    policy: Policy = _expect(value, Policy, "a Policy")
+def _policy(value: Any) -> Policy | Path:
+    if isinstance(value, Path):
+        return _absolute(value, os.path.isfile, "file")
+    policy: Policy = _expect(value, Policy, "a Policy or a Path")
     _expect(policy.locked, Mapping, "a mapping for locked")
-    lists = {rule: _names(getattr(policy, rule), rule) for rule in DENY_LISTS.values()}
-    return Policy(policy.locked, **lists)
+    lists: dict[str, Any] = {r: _names(getattr(policy, r), r) for r in DENY_LISTS.values()}
+    return replace(policy, **lists)
 
 
 def checked_extension(value: Any) -> Extension:
@@ -149,7 +152,7 @@ def checked_extension(value: Any) -> Extension:
         functions = _expect(getattr(extension, field), Mapping, f"a mapping for {field}")
         for name, function in functions.items():
             _expect(function, Callable, f"a function as {field}[{name!r}]")
-    for field in ("requests", "approver"):
+    for field in ("requests", "approver", "policy_check"):
         _expect(getattr(extension, field), Callable | None, f"a function for {field}")
     _expect(extension.events, Events | None, 'Events("NAME", ...) for events')
     _expect(extension.options, Mapping, "a mapping for options")

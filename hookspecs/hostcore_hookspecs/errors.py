@@ -65,7 +65,7 @@ class RefusedError(HostcoreError):
 
 
 class PolicyError(RefusedError):
-    """An overlay's policy locks or denies what was asked for. `rule` names the rule, if known."""
+    """Policy refuses what was asked for, or is itself wrong. `rule` names the rule, if known."""
 
     def __init__(self, *args: object, rule: str | None = None) -> None:
         super().__init__(*args)

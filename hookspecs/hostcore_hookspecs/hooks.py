@@ -153,10 +153,11 @@ def hostcore_extend() -> Extension | None:
 
 
 @hookspec
-def hostcore_policy() -> Policy | None:
-    """Lock settings and deny names. Overlays only; called before any other plugin is imported.
+def hostcore_policy() -> Policy | Path | None:
+    """Give a policy, or the absolute path of a policy file, whose edits are then followed.
 
-    Policies add up. Two overlays that lock one key to different values fail start-up.
+    Overlays only; called before any other plugin is imported. Policies add up. Two that lock one
+    key to different values fail start-up.
     """
 
 

@@ -10,20 +10,18 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from .errors import FileError, PolicyError
+from .errors import FileError
 
 __all__ = [
     "DEFAULT_COMMAND",
     "Approver",
     "Check",
     "Command",
-    "Denial",
     "Events",
     "Extension",
     "Finding",
     "Folder",
     "LayerInfo",
-    "Lock",
     "Origin",
     "Paths",
     "PluginInfo",
@@ -104,7 +102,11 @@ class Approver:
 
 @dataclass(frozen=True)
 class Policy:
-    """An overlay's rules. `locked` maps dotted keys to values; the lists hold globs."""
+    """An organisation's rules, with the fields of a policy file, as plain data.
+
+    `locked` maps dotted keys to values, and the deny lists hold globs. An allowlist that is None
+    allows all, and an empty one nothing.
+    """
 
     locked: Mapping[str, Any] = field(default_factory=dict)
     deny_tools: Sequence[str] = ()
@@ -112,30 +114,16 @@ class Policy:
     deny_mcp: Sequence[str] = ()
     deny_plugins: Sequence[str] = ()
     deny_skills: Sequence[str] = ()
-
-
-class Lock(NamedTuple):
-    """One locked value."""
-
-    path: tuple[str, ...]
-    value: Any
-    overlay: str
-
-
-class Denial(NamedTuple):
-    """The rule that denies something."""
-
-    overlay: str
-    rule: str
-    pattern: str
-
-    def __str__(self) -> str:
-        return f"denied by the overlay {self.overlay!r} ({self.rule}: {self.pattern})"
-
-    def error(self, subject: str) -> PolicyError:
-        """The error for a use of `subject`, such as `The tool 'wipe'`."""
-        message = f"{subject} is {self}. Ask its maintainers if you need it."
-        return PolicyError(message, rule=f"{self.overlay}: {self.rule}: {self.pattern}")
+    allow_models: Sequence[str] | None = None
+    allow_plugins: Sequence[str] | None = None
+    allow_mcp: Sequence[Mapping[str, Any]] | None = None
+    rules: Sequence[Mapping[str, Any]] = ()
+    redact: Sequence[str] = ()
+    required_skills: Sequence[str] = ()
+    require_overlays: Sequence[str] = ()
+    require_pins: bool = False
+    pins: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    rate_limits: Sequence[Mapping[str, Any]] = ()
 
 
 class Origin(NamedTuple):
@@ -169,8 +157,8 @@ class LayerInfo(NamedTuple):
 class Paths(NamedTuple):
     """An Env's folders. All but `harness` are None where the Env does without them.
 
-    `local` is the part of the user folder that is private to this project. None of the folders
-    need exist yet.
+    `local` is the part of the user folder that is private to this project, and `system` is the
+    administrator's. None of the folders need exist yet.
     """
 
     harness: Path
@@ -179,6 +167,7 @@ class Paths(NamedTuple):
     local: Path | None = None
     cache: Path | None = None
     data: Path | None = None
+    system: Path | None = None
 
 
 def typed(text: str, base: Path | None = None) -> str:
@@ -329,6 +318,7 @@ class Extension:
       declared the record, and the index keeps the result.
     - `requests` gives the `ProjectRequest`s that the Env's project makes of this plugin.
     - `approver` makes the `Approver` of a project's settings. One plugin may have it.
+    - `policy_check(source)` raises for what is wrong in a `PolicySource`, which is then not used.
     """
 
     methods: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
@@ -341,3 +331,4 @@ class Extension:
     prepare: Mapping[str, Callable[[Any], Any]] = field(default_factory=dict)
     requests: Callable[[HostEnv], Iterable[Any]] | None = None
     approver: Callable[[Paths], Approver] | None = None
+    policy_check: Callable[[Any], None] | None = None

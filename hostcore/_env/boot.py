@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from hostcore import _shield, masking
-from hostcore._listeners import log
+from hostcore import _shield, masking, paths
+from hostcore._listeners import Listeners, log
 from hostcore._loading.discovery import Candidate, Index, given, in_claim_order, unreadable_code
 from hostcore._loading.plugin import Plugin
 from hostcore._loading.registry import Claims, Registry
@@ -20,9 +21,10 @@ from hostcore.text import did_you_mean, normalise
 from hostcore.tree import format_key, leaves
 from hostcore_hookspecs.declarations import Claim, claims_of
 from hostcore_hookspecs.errors import HostcoreError, PluginError, PolicyError
+from hostcore_hookspecs.policy import Denial, needed_plugins
 from hostcore_hookspecs.records import Events, Extension, PluginRoot, Setting
 
-from .policy import Policies
+from .policy import Policies, glob
 from .settings import HOST_SETTINGS, EnvSettings
 
 HOST_SWITCHES = ("providers", "tools")
@@ -83,7 +85,7 @@ def paths_for(project: Path | None, options: Mapping[str, Any]) -> Paths:
 Selection: TypeAlias = Callable[[Sequence[Candidate], Index], Sequence[Candidate]]
 """Narrows the installed plugins, and then the user's files, for help texts and for tests."""
 
-HOST_EVENTS = Events("SETTINGS_CHANGED", "SETTINGS_LOADED")
+HOST_EVENTS = Events("SETTINGS_CHANGED", "SETTINGS_LOADED", "POLICY_CHANGED")
 _MOST_KEYS = 10
 
 
@@ -128,6 +130,8 @@ class Boot:
 
     It is made with only the overlays imported, which is enough to say which plugins are enabled.
     `complete` then loads the rest. `members` are the names that the Env has of itself.
+
+    One that is not `governed` reads no policy file, for the commands that say why one is wrong.
     """
 
     def __init__(
@@ -136,10 +140,12 @@ class Boot:
         project: Path | None,
         options: Mapping[str, Any],
         select: Selection | None = None,
+        governed: bool = True,
     ) -> None:
         self._members = members
         self.options = with_host_defaults(options)
-        self.paths = paths_for(project, self.options)
+        system = paths.system_folder() if governed else None
+        self.paths = paths_for(project, self.options)._replace(system=system)
         index = Index(self.paths.cache, _shield.search_path(str(project) if project else None))
         if not any(candidate.root == "built-in" for candidate in index.candidates):
             raise PluginError("hostcore's own plugins are not installed. Install it with pip.")
@@ -152,7 +158,12 @@ class Boot:
                 if not (overlay.manifest.hooks or overlay.manifest.folder):
                     registry.reject(overlay, "it has no hooks, so its code is lost. Reinstall it.")
         registry.raise_fatal(overlays)
-        self.policies = Policies((p.name, policy) for p, policy in registry.records("policy"))
+        policies = ((p.name, policy) for p, policy in registry.records("policy"))
+        self.policies = Policies(policies, system, index.checked)
+        self.policy_listeners = Listeners()
+        self._require_overlays([*index.candidates, *(overlay.candidate for overlay in overlays)])
+        self._folders = [Path(p.manifest.folder) for p in overlays if p.manifest.folder]
+        self.required = self._required_plugins()
         self.settings = EnvSettings(registry, self.paths, self.options, self.policies)
         self.store = self.settings.store
         masking.watch(self.store)
@@ -182,25 +193,59 @@ class Boot:
             for name, value in table.items()
         }
 
+    def _require_overlays(self, installed: Iterable[Candidate]) -> None:
+        names = ((c.name, c.distribution or c.name) for c in installed if c.root == "overlay")
+        present = {normalise(name) for pair in names for name in pair}
+        for name, origin in self.policies.entries("require_overlays"):
+            if normalise(name) not in present:
+                raise PolicyError(
+                    f"{origin.subject} requires the overlay {name!r}, which is not installed "
+                    f"for {sys.executable}. Install it."
+                )
+
+    def _required_plugins(self) -> dict[str, str]:
+        """The plugins that policy locks on or depends on, each with who needs it."""
+        sources, locks = self.policies.sources, self.policies.locks
+        folders = [*self._folders, *filter(None, [self.paths.system])]
+        on = (k for k in self.policies.locks_on(("plugins",)) if k.value is True)
+        locked = {normalise(lock.path[-1]): lock.origin.subject for lock in on}
+        return {**dict(needed_plugins(sources, locks, folders)), **locked}
+
+    def _denial(self, plugin: Plugin) -> Denial | None:
+        # Policy also follows a built-in that has yielded its name to another plugin.
+        own_name, package = normalise(plugin.candidate.name), plugin.candidate.distribution
+        names = [plugin.key, own_name.rpartition("/")[2]]
+        names += [normalise(package)] if package and plugin.root == "package" else []
+        # A package could give its entry point any name, and a user could give a file any.
+        fixed = normalise(package) if package else plugin.key
+        if is_file := plugin.root == "user":
+            fixed = fixed if "/" in fixed else f"plugins/{fixed}"
+        is_spared = plugin.root == "built-in"
+        for patterns, origin in () if is_spared else self.policies.allowlists("allow_plugins"):
+            meant = (p for p in patterns if not is_file or p == "*" or "/" in p)
+            if not any(glob("plugin", pattern).match(fixed) for pattern in meant):
+                return Denial(origin, "allow_plugins")
+        return self.policies.denial("plugin", *names)
+
     def exclude(self, plugins: Sequence[Plugin]) -> None:
         """Mark the denied and disabled ones, before any of them is imported."""
         switches = self.switches()
-        locks = {normalise(k.path[-1]): k.value for k in self.policies.locks_on(("plugins",))}
         for plugin in plugins:
-            # Policy also follows a built-in that has yielded its name to another plugin.
-            own_name = normalise(plugin.candidate.name)
-            switch = locks.get(own_name, switches.get(plugin.key))
-            plugin.is_essential |= locks.get(own_name) is True
+            is_required = normalise(plugin.candidate.name) in self.required
+            plugin.is_essential |= is_required
             if plugin.is_always_on:
                 continue
-            package = plugin.candidate.distribution if plugin.root == "package" else None
-            names = (plugin.key, own_name.rpartition("/")[2], normalise(package or plugin.key))
-            if denial := self.policies.denial("plugin", *names):
+            if denial := self._denial(plugin):
                 if plugin.root == "embedder":
                     raise PolicyError(f"The plugin {plugin.name!r} is {denial}. Leave it out.")
                 self.registry.mark(plugin, "denied", str(denial))
-            elif switch is False and plugin.root != "embedder":
+            elif self._is_off(plugin, switches) and not (is_required or plugin.root == "embedder"):
                 self.registry.mark(plugin, "disabled", f"plugins.{plugin.name} is false")
+
+    def _is_off(self, plugin: Plugin, switches: Mapping[str, object]) -> bool:
+        locked = (normalise(k.path[-1]) for k in self.policies.locks_on(("plugins",)))
+        own_name = normalise(plugin.candidate.name)
+        return switches.get(own_name if own_name in locked else plugin.key) is False
 
     def complete(
         self,
@@ -219,8 +264,6 @@ class Boot:
             elif plugin.root != "overlay" and registry.attempt(plugin, plugin.declare):
                 if not plugin.manifest.hooks:
                     self._is_readable(plugin)
-        if check_requires:
-            self._require_locked_plugins()
         while True:
             registry.settle(lambda: reserved_claims(self._members), check_requires)
             registry.raise_fatal(registry.plugins)
@@ -232,18 +275,45 @@ class Boot:
             registry.reject(plugin, f"its default for {message}")
         for plugin in registry.active():
             plugin.remember()
+        if check_requires and (missing := next(self._missing_plugins(self.required), None)):
+            raise PolicyError(missing)
+        self._check_policies()
         if check_values:
             self.settings.check_values()
         registry.index.save()
         return self
 
-    def _require_locked_plugins(self) -> None:
+    def _missing_plugins(self, required: Mapping[str, str]) -> Iterator[str]:
         installed = {normalise(found.name) for found in self.registry.index.candidates}
-        for lock in self.policies.locks_on(("plugins",)):
-            name = normalise(lock.path[-1])
-            if lock.value is True and name not in installed and not self.registry.named(name):
-                subject = f"The overlay {lock.overlay!r} requires the plugin {name!r}"
-                raise PolicyError(f"{subject}, which is not installed. Install it.")
+        for name, who in required.items():
+            subject = f"{who} requires the plugin {name!r}"
+            found = [p for p in self.registry.plugins if normalise(p.candidate.name) == name]
+            if not (found or name in installed):
+                yield f"{subject}, which is not installed. Install it."
+            elif found and found[0].status != "active":
+                yield f"{subject}, which is {found[0].status}: {found[0].reason}. Change that."
+
+    def _check_policies(self) -> None:
+        """Have the plugins check each policy, now and whenever a file changes."""
+        extensions = self.registry.records("extension")
+        checks = [extension.policy_check for _, extension in extensions if extension.policy_check]
+        self.policies.checks = [self.settings.check_locks, *checks]
+        for source in self.policies.sources:
+            for check in self.policies.checks:
+                check(source)
+        self.store.before_poll = self._follow_policy
+
+    def _follow_policy(self) -> None:
+        before = list(map(str, self.policies.errors))
+        if not self.policies.reload():
+            return
+        self.settings.take_locks()
+        for error in self.policies.errors:
+            if str(error) not in before:
+                log.warning("%s The last good rules hold.", error)
+        for problem in self._missing_plugins(self._required_plugins()):
+            log.warning("%s Then restart this program.", problem)
+        self.policy_listeners.notify("changed", {})
 
     def completed(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """`options` with the plugins' defaults. Anything that nobody declared is a `TypeError`."""
@@ -276,7 +346,9 @@ class Boot:
                 silence = f" `hostcore plugins disable {plugin.name}` ends this warning."
                 has_name = self.registry.named(plugin.key) is plugin
                 yield f"{plugin.error} It is left out.{silence if has_name else ''}"
-            elif plugin.is_always_on and switches.get(plugin.key) is False:
+            elif switches.get(plugin.key) is False and (
+                plugin.is_always_on or plugin.key in self.required
+            ):
                 what = "an overlay" if plugin.root == "overlay" else "that plugin"
                 yield f"plugins.{plugin.name} is ignored: no setting switches {what} off."
 

@@ -14,7 +14,7 @@ from types import MappingProxyType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
 from weakref import WeakSet
 
-from hostcore._listeners import log
+from hostcore._listeners import log, on_this_loop
 from hostcore._loading import user_files
 from hostcore._loading.plugin import Plugin
 from hostcore._settings.schema import check_setting
@@ -59,8 +59,13 @@ _unclosed: set[SyncEnv] = set()
 _extending = threading.RLock()
 
 
-def boot(project: Path | None, options: Mapping[str, Any], select: Selection | None = None) -> Boot:
-    return Boot(dir(Env), project, options, select)
+def boot(
+    project: Path | None,
+    options: Mapping[str, Any],
+    select: Selection | None = None,
+    governed: bool = True,
+) -> Boot:
+    return Boot(dir(Env), project, options, select, governed)
 
 
 def _shared_envs(loop: asyncio.AbstractEventLoop | None) -> dict[Path, Env]:
@@ -142,6 +147,8 @@ class Env(BuiltInMembers):
             self._members.install(extension)
         booted.store.on("updated", partial(self._events.emit, HOST_EVENTS, "SETTINGS_CHANGED"))
         booted.store.on("loaded", self._settings_loaded)
+        changed = partial(self._events.emit, HOST_EVENTS, "POLICY_CHANGED")
+        booted.policy_listeners.add("changed", on_this_loop(changed))
         _live.add(self)
 
     @staticmethod
@@ -234,7 +241,7 @@ class Env(BuiltInMembers):
 
     @property
     def policy(self) -> Policies:
-        """The overlays' locks and deny lists."""
+        """The organisation's rules, as they are now."""
         return self._boot.policies
 
     @property
@@ -339,8 +346,9 @@ class Env(BuiltInMembers):
 
     @property
     def problems(self) -> list[str]:
-        """What has been reported, and every settings file that is bad now."""
-        return list({**self._reported, **dict.fromkeys(map(str, self._boot.store.errors))})
+        """What has been reported, and every settings or policy file that is bad now."""
+        errors = (*self._boot.store.errors, *self.policy.errors)
+        return list({**self._reported, **dict.fromkeys(map(str, errors))})
 
     def on_event(self, event: str, callback: Callable[[Mapping[str, Any]], object]) -> int:
         """Call `callback(payload)`, sync or async, at each `event`. Gives a handle."""

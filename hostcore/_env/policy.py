@@ -1,11 +1,15 @@
-"""The overlays' policies, added up."""
+"""The policies of the overlays and of the files, added up, and followed as the files change."""
 
 import fnmatch
+import os
 import re
-from collections.abc import Iterable
-from functools import lru_cache
-from typing import Any
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any, TypeAlias
 
+from hostcore.files import Memo
 from hostcore.text import normalise
 from hostcore.tree import (
     MISSING,
@@ -15,55 +19,157 @@ from hostcore.tree import (
     get_in,
     leaves,
     parse_key,
-    plain,
     related,
     same,
     set_in,
 )
 from hostcore_hookspecs.declarations import DENY_LISTS
-from hostcore_hookspecs.errors import PluginError, PolicyError
-from hostcore_hookspecs.records import Denial, Lock, Policy
+from hostcore_hookspecs.errors import HostcoreError, PolicyError
+from hostcore_hookspecs.policy import Denial, Lock, PolicyOrigin, PolicySource
+from hostcore_hookspecs.records import Policy
+
+from . import policy_files
+from .policy_files import as_policy_error
+
+_Denials: TypeAlias = list[tuple[re.Pattern[str], Denial]]
+
+# An editor empties or removes a file before it writes it, and rules must not lapse meanwhile.
+_SETTLE_SECONDS = 0.15
 
 
 class Policies:
-    """`env.policy`: the locks and deny lists, which no layer of settings can lift."""
+    """`env.policy`: the rules that no layer of settings can lift.
 
-    def __init__(self, policies: Iterable[tuple[str, Policy]] = ()) -> None:
+    `revision` grows at each change. `errors` says what is wrong now, while the last good rules
+    hold. Without a `system` folder, only the overlays count.
+    """
+
+    def __init__(
+        self, overlays: Iterable[tuple[str, Policy | Path]], system: Path | None, checked: Memo
+    ) -> None:
+        self.sources: list[PolicySource] = []
         self.locks: list[Lock] = []
-        self._denials: dict[str, list[tuple[re.Pattern[str], Denial]]] = {k: [] for k in DENY_LISTS}
-        # Globs are slow, and a tool's name is tested at every call.
-        self.denial = lru_cache(4096)(self._denial)
-        for overlay, policy in policies:
-            for key, value in policy.locked.items():
-                for path, leaf in leaves(plain(value, parse_key(key)), parse_key(key)):
-                    self._lock(Lock(path, leaf, overlay))
-            for kind, rule in DENY_LISTS.items():
-                for pattern in getattr(policy, rule):
-                    spellings = {pattern, normalise(pattern)} if kind == "plugin" else {pattern}
-                    regex = re.compile("|".join(map(fnmatch.translate, spellings)), re.IGNORECASE)
-                    self._denials[kind].append((regex, Denial(overlay, rule, pattern)))
+        self.errors: list[PolicyError] = []
+        self.revision = 0
+        self.checks: list[Callable[[PolicySource], None]] = []
+        self._system = system
+        self._checked = checked
+        self._fixed: list[PolicySource] = []
+        self._overlay_files: list[PolicyOrigin] = []
+        for name, given in overlays:
+            if isinstance(given, Path):
+                self._overlay_files.append(PolicyOrigin(name, given))
+            else:
+                fields = {k: v for k, v in vars(given).items() if v not in (None, (), [], {})}
+                fields |= {k: v for k, v in vars(given).items() if "allow_" in k and v is not None}
+                source = PolicySource(given, PolicyOrigin(name))
+                self._fixed.append(policy_files.validated(fields, source, checked))
+        listed = policy_files.listed_files() if system else ()
+        self._listed = [PolicyOrigin(file=file, listed=True) for file in listed]
+        self._good: dict[PolicyOrigin, tuple[str, PolicySource]] = {}
+        self._take(self._look())
+        if self.errors:
+            raise self.errors[0]
 
-    def _lock(self, lock: Lock) -> None:
-        if lock.value == {}:
-            raise PluginError(
-                f"The overlay {lock.overlay!r} locks {format_key(lock.path)} to an empty mapping, "
-                "which holds nothing, since mappings merge. Lock its keys, or use a deny list."
-            )
-        for other in self.locks_on(lock.path):
-            if not (other.path == lock.path and same(other.value, lock.value)):
-                raise PolicyError(
-                    f"The overlays {other.overlay!r} and {lock.overlay!r} lock "
-                    f"{format_key(lock.path)} to different values. Make them agree."
-                )
-        self.locks.append(lock)
+    def _look(self) -> dict[PolicyOrigin, str | tuple[str]]:
+        """Each file's text, or in a tuple why it cannot be used."""
+        seen: dict[PolicyOrigin, str | tuple[str]] = {}
+        try:
+            system = policy_files.system_files(self._system) if self._system else []
+        except HostcoreError as error:
+            seen[PolicyOrigin()] = (str(error),)
+            system = [o.file for o in self._good if o.file and not (o.overlay or o.listed)]
+        own = [PolicyOrigin(file=file) for file in system]
+        for origin in (*self._overlay_files, *own, *self._listed):
+            try:
+                if origin in own:
+                    policy_files.check_protected(Path(str(origin.file)))
+                    if PolicyOrigin() in seen:  # A user may have put this very file there.
+                        seen[origin] = self._good[origin][0]
+                        continue
+                seen[origin] = policy_files.text_of(Path(str(origin.file)))
+            except HostcoreError as error:
+                seen[origin] = (str(error),)
+        return seen
+
+    def reload(self) -> bool:
+        """Follow the files. True if the rules or `errors` may have changed."""
+        if (seen := self._look()) == self._seen:
+            return False
+        for _ in range(4):
+            time.sleep(_SETTLE_SECONDS)
+            if seen == (seen := self._look()):
+                break
+        self._take(seen)
+        return True
+
+    def _take(self, seen: dict[PolicyOrigin, str | tuple[str]]) -> None:
+        good = {origin: self._good[origin] for origin in seen if origin in self._good}
+        errors = []
+        for origin, text in seen.items():
+            try:
+                if isinstance(text, tuple):
+                    raise HostcoreError(*text)
+                if origin not in good or good[origin][0] != text:
+                    good[origin] = text, self._read(text, origin)
+            except HostcoreError as error:
+                errors.append(as_policy_error(error))
+        sources = [*self._fixed, *(good[origin][1] for origin in seen if origin in good)]
+        locks, conflicts = self._agreed([lock for source in sources for lock in locks_of(source)])
+        denials = {kind: list(_denials(sources, kind)) for kind in DENY_LISTS}
+        self._seen, self._good, self._denials = seen, good, denials
+        self.sources, self.locks, self.errors = sources, locks, errors + conflicts
+        # Globs are slow, and a tool's name is tested at every call.
+        self.denial = lru_cache(4096)(partial(_first_denial, denials))
+        self.revision += 1
+
+    def _agreed(self, wanted: list[Lock]) -> tuple[list[Lock], list[PolicyError]]:
+        """Of two locks that differ, the organisation's holds, and else the one that held before."""
+        held = {lock.path: lock.value for lock in self.locks}
+        wanted.sort(key=lambda k: (k.origin.listed, not same(held.get(k.path, MISSING), k.value)))
+        locks: list[Lock] = []
+        conflicts = []
+        for lock in wanted:
+            rivals = (k for k in locks if related(k.path, lock.path))
+            differing = (k for k in rivals if k.path != lock.path or not same(k.value, lock.value))
+            if other := next(differing, None):
+                both = f"{other.origin.subject} and {lock.origin}"
+                fault = f"lock {format_key(lock.path)} to different values. Make them agree."
+                conflicts.append(PolicyError(f"{both} {fault}"))
+            else:
+                locks.append(lock)
+        return locks, conflicts
+
+    def _read(self, text: str, origin: PolicyOrigin) -> PolicySource:
+        source = policy_files.parsed(text, origin, self._checked)
+        list(locks_of(source))
+        for check in self.checks:
+            check(source)
+        return source
+
+    def read(self, file: str | os.PathLike[str]) -> PolicySource:
+        """One policy file, which need not be in force. Raises `PolicyError` if it is wrong."""
+        try:
+            return self._read(policy_files.text_of(Path(file)), PolicyOrigin(file=Path(file)))
+        except HostcoreError as error:
+            raise as_policy_error(error) from None
+
+    def entries(self, field: str) -> list[tuple[Any, PolicyOrigin]]:
+        """The items of a list that adds up, such as `"rules"`, from every source."""
+        return list(_entries(self.sources, field))
+
+    def allowlists(self, field: str) -> list[tuple[Sequence[Any], PolicyOrigin]]:
+        """Each source's allowlist, such as `"allow_mcp"`, if it sets one. All of them must pass."""
+        found = ((getattr(source.policy, field), source) for source in self.sources)
+        return [(items, source.at(field)) for items, source in found if items is not None]
 
     def locks_on(self, path: KeyPath) -> list[Lock]:
         """The locks at, above and inside `path`."""
         return [lock for lock in self.locks if related(lock.path, path)]
 
-    def locked_values(self) -> Tree:
+    def locked_values(self, locks: Iterable[Lock] | None = None) -> Tree:
         tree: Tree = {}
-        for lock in self.locks:
+        for lock in self.locks if locks is None else locks:
             tree = set_in(tree, lock.path, lock.value)
         return tree
 
@@ -75,27 +181,54 @@ class Policies:
                 value = set_in(value, inner, MISSING) if value is not MISSING else value
                 continue
             raise PolicyError(
-                f"{format_key(lock.path)} is locked by the overlay {lock.overlay!r}. "
+                f"{format_key(lock.path)} is locked by {lock.origin}. "
                 "Ask its maintainers if it has to change."
             )
         return value
 
-    def rules(self, kind: str) -> list[tuple[re.Pattern[str], Denial]]:
+    def rules(self, kind: str) -> _Denials:
         """Each rule of one deny list, compiled, for a plugin whose names depend on the rule."""
         return list(self._denials[kind])
 
-    def _denial(self, kind: str, *names: str) -> Denial | None:
-        """The first rule that matches any of a thing's names, whatever their case."""
-        for regex, denial in self._denials[kind]:
-            if any(map(regex.match, names)):
-                return denial
-        return None
-
     def enforce(self, kind: str, name: str, *other_names: str) -> None:
-        """Raise `PolicyError` if a rule matches any of a thing's names."""
+        """Raise `PolicyError` if a deny list matches any of a thing's names."""
         if self._denials.get(kind) and (denial := self.denial(kind, name, *other_names)):
             noun = "MCP server" if kind == "mcp" else kind
             raise denial.error(f"The {noun} {name!r}")
+
+
+def locks_of(source: PolicySource) -> Iterator[Lock]:
+    for key, value in source.policy.locked.items():
+        for path, leaf in leaves(value, top := parse_key(key)):
+            steps = ("locked", key, *path[len(top) :])
+            if leaf == {}:
+                raise source.error(
+                    f"it locks {format_key(path)} to an empty mapping, which holds nothing, since "
+                    "mappings merge. Lock its keys, or use a deny list.",
+                    *steps,
+                )
+            yield Lock(path, leaf, source.at(*steps))
+
+
+def _entries(sources: Iterable[PolicySource], field: str) -> Iterator[tuple[Any, PolicyOrigin]]:
+    for source in sources:
+        for number, item in enumerate(getattr(source.policy, field)):
+            yield item, source.at(field, number)
+
+
+def glob(kind: str, pattern: str) -> re.Pattern[str]:
+    spellings = {pattern, normalise(pattern)} if kind == "plugin" else {pattern}
+    return re.compile("|".join(map(fnmatch.translate, spellings)), re.IGNORECASE)
+
+
+def _denials(sources: list[PolicySource], kind: str) -> Iterator[tuple[re.Pattern[str], Denial]]:
+    for pattern, origin in _entries(sources, DENY_LISTS[kind]):
+        yield glob(kind, pattern), Denial(origin, DENY_LISTS[kind], pattern)
+
+
+def _first_denial(denials: dict[str, _Denials], kind: str, *names: str) -> Denial | None:
+    """The first entry that matches any of a thing's names, whatever their case."""
+    return next((denial for regex, denial in denials[kind] if any(map(regex.match, names))), None)
 
 
 def _leaves_alone(value: Any, inner: KeyPath, locked: Any) -> bool:

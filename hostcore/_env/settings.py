@@ -16,9 +16,11 @@ from hostcore.files import inside
 from hostcore.paths import PACKAGE_FOLDER, PROJECT_FOLDER, SETTINGS_NAMES, Paths
 from hostcore.tree import MISSING, KeyPath, format_key, get_in, merge
 from hostcore_hookspecs.errors import PolicyError
+from hostcore_hookspecs.policy import PolicySource
 from hostcore_hookspecs.records import Approver, Setting
 
-from .policy import Policies
+from .policy import Policies, locks_of
+from .policy_files import check_protected
 
 _FOLDERS = {"type": "array", "items": {"type": "string", "minLength": 1}}
 
@@ -66,10 +68,6 @@ class EnvSettings:
         """Take in the settings that are `declared`. Until they are known, no project is read."""
         paths = self._paths
         self.schema = Schema([*HOST_SETTINGS, *(declared or ())], self._registry.index.checked)
-        for lock in self._policies.locks:
-            if self.schema.coerce(lock.value, lock.path) is MISSING:
-                subject = f"The overlay {lock.overlay!r} locks {format_key(lock.path)}"
-                raise PolicyError(f"{subject} to null, which holds nothing. Lock it to a value.")
         viewed = {s.key: s.view for s in self.schema.settings.values() if s.view}
         views = {k: view(paths, self._options, self._policies) for k, view in viewed.items()}
         extensions = () if declared is None else self._registry.records("extension")
@@ -84,11 +82,31 @@ class EnvSettings:
             *self._defaults("plugin"),
             *self._folder(paths.harness, "harness", read_only=True),
             *self._defaults("overlay"),
+            *self._folder(paths.system, "system", read_only=True, guard=check_protected),
             *self._folder(paths.user, "user"),
             *(() if declared is None else self._project()),
             *self._folder(paths.local, "local"),
         ]
         self.store.arrange([*layers, *self._top], rules)
+
+    def check_locks(self, source: PolicySource) -> None:
+        """Raise if a policy locks a setting to a value that it cannot have."""
+        locks = list(locks_of(source))
+        values = self.schema.coerce(self._policies.locked_values(locks))
+        tree = merge(self.store.stack.merged(), values) if locks else {}
+        for path, _, origin in locks:
+            if get_in(values, path) is MISSING:
+                fault = f"it locks {format_key(path)} to null, which holds nothing."
+                raise PolicyError(f"In {origin}: {fault} Lock it to a value.")
+            for place, message in self.schema.violations(tree, path):
+                if get_in(values, place) is not MISSING:
+                    raise PolicyError(f"In {origin}: {message}")
+
+    def take_locks(self) -> None:
+        """Follow a change of policy."""
+        with self.store.stack.lock:
+            self.store.stack.own[-1].data = self._top[-1].data = self._policies.locked_values()
+            self.store.changed()
 
     def _defaults(self, noun: str) -> Iterator[Source]:
         for plugin, (data, file) in self._registry.records("defaults"):
@@ -104,7 +122,8 @@ class EnvSettings:
     def _folder(self, folder: Path | None, name: str, **options: Any) -> Iterator[Source]:
         if folder is None or folder == PACKAGE_FOLDER:
             return
-        yield from self._themes(folder, name=name, **options)
+        if name != "system":
+            yield from self._themes(folder, name=name, **options)
         names = (folder / file for file in SETTINGS_NAMES)
         is_user = name == "user"
         yield self._source(

@@ -28,7 +28,8 @@ class Source:
     the content appears; `*` as its last name stands for each file's stem. `filter(path)` says
     which leaves count. A `catch_all` source takes the keys that no writable source owns. A
     `required` file may be missing, but if it is bad at the start, the start fails. Files are not
-    followed out of the folder `within`. A new `private` file is readable by its owner alone.
+    followed out of the folder `within`, and `guard(path)` raises a `FileError` to refuse one. A new
+    `private` file is readable by its owner alone.
     """
 
     name: str = ""
@@ -38,6 +39,7 @@ class Source:
     catch_all: bool = False
     required: bool = False
     within: Path | None = None
+    guard: Callable[[Path], None] | None = None
     private: bool = True
     data: Tree = field(default_factory=dict, repr=False)
     origin: Path | None = None
@@ -160,6 +162,8 @@ class Document:
         if self.source.within and not inside(path, self.source.within):
             reason = f"leads out of {self.source.within}, and is not followed. Replace the link."
             raise EscapeError(path, reason)
+        if self.source.guard and present:
+            self.source.guard(path)
         return path
 
     def read(self) -> tuple[str | None, Tree] | None:

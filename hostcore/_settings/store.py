@@ -73,6 +73,7 @@ class SettingsStore:
         self._autosave = autosave
         self._save_failures: set[str] = set()
         self._approvals: object = False
+        self.before_poll: Callable[[], None] = lambda: None
         self.closed = False
         self.revision = 0
         """Grows with every change, so that what is computed from settings can be kept till then."""
@@ -297,6 +298,8 @@ class SettingsStore:
 
     def _round(self, *, save: bool, poll: bool) -> list[FileError]:
         with self._disk_lock:
+            if poll:
+                self.before_poll()
             saved, failures = self._save_edits() if save else ([], [])
             loaded = [p for p in self._reload(None if poll else saved) if p not in saved]
             with self._lock:

@@ -97,7 +97,8 @@ class Session:
         except HostcoreError as error:
             # Help and `doctor` must work when start-up does not. Opening an Env fails again.
             self.failure = error
-            booted = boot(None, {"settings_dir": None}, booting.only("built-in")).complete()
+            only = booting.only("built-in")
+            booted = boot(None, {"settings_dir": None}, only, governed=False).complete()
         return {record.name: (p.key, record) for p, record in booted.registry.records("command")}
 
     def command(self, name: str) -> click.Command | None:

@@ -91,7 +91,7 @@ def switch(session: Session, name: str, scope: str | None) -> Output:
             f"{plugin.name} is an overlay, which no setting switches off. To remove it, uninstall "
             f"{plugin.candidate.distribution}."
         )
-    if plugin.is_always_on and not on:
+    if (plugin.is_always_on or plugin.key in boot.required) and not on:
         raise PolicyError(f"Policy depends on {plugin.name}, so no setting switches it off.")
     if on and plugin.status == "denied":
         raise PolicyError(f"The plugin {plugin.name!r} is {plugin.reason}. Ask its maintainers.")

@@ -1,5 +1,6 @@
 """YAML and JSON, read as people save them and edited without disturbing the rest of the file."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,8 @@ from ._front_matter import Document
 from ._json import as_yaml, parse_json, rewrite_json
 
 __all__ = [
-    "Document", "dump_yaml", "line_of", "parse", "parse_mapping", "read_mapping", "rewrite",
+    "Document", "dump_yaml", "line_of", "lines_of", "parse", "parse_mapping", "read_mapping",
+    "rewrite",
 ]  # fmt: skip
 
 
@@ -50,16 +52,21 @@ def read_mapping(path: Path) -> Tree:
     return parse_mapping(read_text(path), path)
 
 
-def line_of(text: str | None, path: Path | str, key: KeyPath) -> int | None:
-    """The line of `text` on which `key`, or the nearest key above it, is written."""
+def lines_of(text: str | None, path: Path | str) -> Callable[[Sequence[str | int]], int | None]:
+    """What gives the line of `text` on which a key or item, or the nearest above it, is written."""
     from ._yaml import compose
 
     text = clean(text or "")
     try:
         root = compose(as_yaml(text) if _is_json(path) else text, path)
     except FileError:
-        return None
-    return root.line_of(key) if root else None
+        root = None
+    return root.line_of if root else lambda _: None
+
+
+def line_of(text: str | None, path: Path | str, key: KeyPath) -> int | None:
+    """`lines_of`, for one key."""
+    return lines_of(text, path)(key)
 
 
 def dump_yaml(value: Any, *, flow: bool = False) -> str:

@@ -6,7 +6,7 @@ Scalars follow YAML 1.2, so `no` and `1:30` are text. So are dates, and every ke
 import io
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from textwrap import dedent
@@ -21,7 +21,7 @@ from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.representer import SafeRepresenter
 from ruamel.yaml.resolver import VersionedResolver
 
-from hostcore.tree import MAX_DEPTH, KeyPath, Numeral, Tree, keep_spelling, same, spelt
+from hostcore.tree import MAX_DEPTH, Numeral, Tree, keep_spelling, same, spelt
 from hostcore_hookspecs.errors import FileError
 
 MAX_ALIASED_VALUES = 1_000_000
@@ -70,7 +70,9 @@ class Node:
         self.keys: dict[str, Node] | None = None
         self.children: list[Node] = []
 
-    def line_of(self, path: KeyPath) -> int:
+    def line_of(self, path: Sequence[str | int]) -> int:
+        if path and isinstance(path[0], int) and path[0] < len(self.children):
+            return self.children[path[0]].line_of(path[1:])
         if path and self.keys:
             for (name, key), child in zip(self.keys.items(), self.children, strict=True):
                 if name == path[0]:

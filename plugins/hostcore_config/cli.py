@@ -270,7 +270,8 @@ def brief(value: Any) -> str:
 
 def explanation(store: SettingsStore, path: KeyPath) -> list[dict[str, Any]]:
     value = store.get(path)
-    locks = ", ".join(dict.fromkeys(lock.overlay for lock in store.policy.locks_on(path)))
+    origins = (lock.origin for lock in store.policy.locks_on(path))
+    locks = ", ".join(dict.fromkeys(origin.overlay or origin.place for origin in origins))
     rows, decided = [], False
     for origin in store.explain(path):
         merges = isinstance(value, dict) and isinstance(origin.value, dict)

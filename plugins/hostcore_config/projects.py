@@ -128,7 +128,7 @@ class Sessions(SettingView):
         if chosen:
             self._chosen = absolute(chosen, paths.project)
             for lock in policy.locks_on(("sessions",)):
-                subject = f"The overlay {lock.overlay!r} locks sessions"
+                subject = f"{lock.origin.subject} locks sessions"
                 raise PolicyError(f"{subject}. Leave out sessions_dir=.")
 
     def read(self, merged: Mapping[str, Any]) -> str | None:

@@ -122,8 +122,8 @@ def _locked(env: Env, file: SettingsFile) -> Iterator[tuple[KeyPath, str, str]]:
         value = get_in(file.data, lock.path)
         if value is not MISSING and not same(value, lock.value):
             key = format_key(lock.path)
-            reason = f"{key} is ignored, since the overlay {lock.overlay!r} locks it."
-            yield lock.path, reason, "Remove it, or ask the overlay's maintainers."
+            reason = f"{key} is ignored, since {lock.origin} locks it."
+            yield lock.path, reason, "Remove it, or ask its maintainers."
 
 
 def _slips(env: Env, unread: list[UnreadKey]) -> Iterator[tuple[KeyPath, str, str]]:

@@ -151,7 +151,7 @@ def _prompts(env: Env, records: list[Any]) -> Iterator[Finding]:
 def _locks(env: Env, info: PluginInfo) -> Iterator[Finding]:
     declared = env.settings_schema()
     for lock in env.policy.locks:
-        if lock.overlay == info.name and not env.settings_store.schema.declares(lock.path):
+        if lock.origin.overlay == info.name and not env.settings_store.schema.declares(lock.path):
             key = format_key(lock.path)
             yield Finding(
                 f"It locks {key}, which no active plugin declares.{did_you_mean(key, declared)}",

@@ -149,9 +149,9 @@ class Logins:
             }
             for key in filter(differs.get, differs):
                 if layer.name == "policy":
-                    overlay = self._env.policy.locks_on(("providers", name, key))[0].overlay
+                    origin = self._env.policy.locks_on(("providers", name, key))[0].origin
                     raise PolicyError(
-                        f"providers.{name}.{key} is locked by the overlay {overlay!r}. Ask its "
+                        f"providers.{name}.{key} is locked by {origin}. Ask its "
                         "maintainers if it has to change."
                     )
                 raise LoginError(

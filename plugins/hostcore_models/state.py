@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from hostcore import EndpointInfo, Model, ModelInfo, Price
 from hostcore.files import CacheFile
 from hostcore.http import address_of, origin_of
-from hostcore_hookspecs.records import Denial
+from hostcore_hookspecs.policy import Denial
 
 from .endpoints import Endpoint, Failure, digest, is_ahead
 from .providers import Providers

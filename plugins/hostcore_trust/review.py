@@ -34,7 +34,7 @@ def setting_requests(env: Env, *, only_ignored: bool = False) -> Iterator[Projec
             is_wanted = not only_ignored or get_in(layer.data, path) is MISSING
             # A blank key asks for nothing.
             if value is not None and is_wanted and store.schema.project_may_set(path):
-                locks = (f"The overlay {k.overlay!r} locks it." for k in env.policy.locks_on(path))
+                locks = (f"{k.origin.subject} locks it." for k in env.policy.locks_on(path))
                 refusal = next(locks, None) or fault(path[0])
                 yield setting_request(path, value, layer.file)._replace(refusal=refusal)
 

@@ -57,7 +57,7 @@ async def test_a_lock_holds_when_its_parent_is_replaced_or_deleted(env):
 @pytest.mark.parametrize("second", [{"a": {"b": 2}}, {"a.b": True}, {"a": 1}])
 async def test_overlays_that_disagree_fail_start_up(sandbox, second):
     first = overlay("one", locked={"a.b": 1})
-    with pytest.raises(PolicyError, match="'one' and 'two' lock a"):
+    with pytest.raises(PolicyError, match="'one' and the overlay 'two' lock a"):
         await sandbox.open(overlays=[first, overlay("two", locked=second)])
     async with sandbox.open(overlays=[first, overlay("two", locked={"a": {"b": 1}})]) as env:
         assert env.settings["a"]["b"] == 1
@@ -68,7 +68,7 @@ async def test_overlays_that_disagree_fail_start_up(sandbox, second):
     [({"deny_tools": "wipe"}, "a list for deny_tools"), ({"locked": {"a": {}}}, "empty mapping")],
 )
 async def test_a_policy_that_would_hold_nothing_fails_start_up(sandbox, policy, message):
-    with pytest.raises(PluginError, match=message):
+    with pytest.raises((PluginError, PolicyError), match=message):
         await sandbox.open(overlays=[overlay(**policy)])
 
 
