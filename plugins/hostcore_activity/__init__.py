@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from hostcore import Extension, Service, Setting, for_clients, hookimpl, static
+from hostcore_hookspecs.api.activity import ActivityLog
 
 if TYPE_CHECKING:
-    from hostcore import Activity, Env
+    from hostcore import Activity, Check, Env, Finding
 
     from .recorder import Recorder
 
 
 def _recorder(env: Env) -> Recorder:
-    """The key of the service that writes the log."""
     from .recorder import Recorder
 
     return Recorder(env)
@@ -23,7 +23,7 @@ def _recorder(env: Env) -> Recorder:
 @hookimpl
 @static
 def hostcore_extend() -> Extension:
-    return Extension(services=[Service(_recorder)])
+    return Extension(services=[Service(ActivityLog, _recorder)])
 
 
 @hookimpl
@@ -41,10 +41,38 @@ def hostcore_settings_schema() -> list[Setting]:
         Setting(
             "activity.file",
             None,
-            "The activity log's file; by default activity.jsonl in the data folder.",
+            "The log's file, or /dev/stdout; by default activity.jsonl in the data folder.",
             {"type": "string", "minLength": 1},
         ),
+        Setting(
+            "activity.syslog",
+            None,
+            "Also send the log to syslog: true, a socket's path, udp://HOST or tcp://HOST:PORT.",
+            {"type": ["boolean", "string"], "pattern": r"^(/|(udp|tcp)://[^/]+/?$)"},
+        ),
+        Setting(
+            "activity.required",
+            False,
+            "Whether calls are refused while the activity log cannot be written.",
+            switch,
+        ),
     ]
+
+
+def _findings(env: Env) -> list[Finding]:
+    from hostcore import Finding
+
+    log = cast("Recorder", env.service(ActivityLog))
+    problems = (text.rpartition(". ") for text in (log.problems() if log.is_mandatory() else ()))
+    return [Finding(f"{problem}.", fix) for problem, _, fix in problems]
+
+
+@hookimpl
+@static
+def hostcore_checks() -> list[Check]:
+    from hostcore import Check
+
+    return [Check("activity", _findings)]
 
 
 @hookimpl
@@ -59,4 +87,4 @@ def hostcore_commands() -> list[Callable[..., Any]]:
 @hookimpl
 @for_clients
 async def hostcore_activity(env: Env, record: Activity) -> None:
-    env.service(_recorder).write(record)
+    cast("Recorder", env.service(ActivityLog)).write(record)

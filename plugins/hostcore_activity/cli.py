@@ -21,7 +21,8 @@ from hostcore.text import count, one_line
 from hostcore_hookspecs.uses import UseKind
 
 from .logfile import Reader
-from .recorder import VERSION, file_of, is_enabled, is_whole
+from .recorder import VERSION, is_whole
+from .targets import STDERR, STDOUT, files_of, is_enabled
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -102,6 +103,10 @@ def _number(count: int | None) -> str:
 
 def _detail(record: Record) -> str:
     parts = []
+    if record["kind"] == "change" and isinstance(change := record["args"], dict):
+        fields = change.get("fields")
+        what = f": {', '.join(map(str, fields))}" if fields and isinstance(fields, list) else ""
+        return f"{change.get('change')}{what}{' (withheld)' if record['rule'] else ''}"
     if error := record["error"]:
         parts += [record["rule"] or error["cause"] or error["type"], error["message"]]
     elif usage := record["usage"]:
@@ -213,7 +218,7 @@ def _latest(newest_first: Iterable[Record], limit: int | None) -> list[Record]:
 @click.argument("name", default="")
 @click.option("-f", "--follow", is_flag=True, help="Go on showing uses as they end.")
 @click.option("--failed", is_flag=True, help="Only the uses that failed or were refused.")
-@click.option("--kind", type=click.Choice(get_args(UseKind)), help="Only this kind of use.")
+@click.option("--kind", type=click.Choice([*get_args(UseKind), "change"]), help="Only this kind.")
 @click.option("--since", metavar="WHEN", callback=_moment, help="An age, such as 2h, or a time.")
 @click.option(
     "-n",
@@ -240,8 +245,12 @@ def logs(
     """
     if follow and summary:
         raise click.UsageError("Choose --follow or --summary, not both.")
-    file, query = file_of(env), _Query(name, kind, failed, since)
-    assert file  # The program always has a data folder.
+    kept = [Path(file) for file in files_of(env) if file not in (STDOUT, STDERR)]
+    if not kept:
+        where = f"activity.file is {env.settings_store.get('activity.file')}"
+        return _listing([], note=f"No file has the log, since {where}.")
+    file = next((each for each in kept if each.is_file()), kept[-1])
+    query = _Query(name, kind, failed, since)
     if follow:
         return _Following(file, query, limit or _SHOWN)
     is_json = click.get_current_context().params["output_format"] == "json"

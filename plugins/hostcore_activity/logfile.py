@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import stat
 import sys
 import time
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from hostcore.files import locked, make_folder
 MAX_BYTES = 10 * 1024 * 1024
 OLD_FILES = 5
 
-_FLAGS = os.O_RDWR | os.O_APPEND | os.O_CREAT
+_FLAGS = os.O_APPEND | os.O_CREAT | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _LOCK_SECONDS = 0.05
 _POLL_SECONDS = 0.2
 
@@ -34,15 +35,42 @@ def _rotate(file: str) -> None:
             os.replace(newer, older)
 
 
+def _open(file: str) -> int:
+    try:
+        return os.open(file, os.O_RDWR | _FLAGS, 0o600)
+    except FileNotFoundError:
+        make_folder(Path(file).parent)
+        return os.open(file, os.O_RDWR | _FLAGS, 0o600)
+    except PermissionError:  # A log that several users share may be closed to reading.
+        return os.open(file, os.O_WRONLY | _FLAGS, 0o600)
+
+
+def probe(file: str) -> None:
+    """Raise `OSError` if a line would not be kept, as far as that shows without writing one."""
+    descriptor = _open(file)
+    try:
+        os.write(descriptor, b"")
+        status = os.fstat(descriptor)
+        if stat.S_ISCHR(status.st_mode) and not os.isatty(descriptor):
+            raise OSError("it is a device, which keeps nothing")
+        if sys.platform != "win32" and stat.S_ISREG(status.st_mode):
+            disk = os.fstatvfs(descriptor)
+            if disk.f_blocks and not disk.f_bavail:
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    finally:
+        os.close(descriptor)
+
+
 def _write(descriptor: int, line: bytes, is_alone: bool) -> int:
     """Append a line whole, and give the file's new size."""
     try:
         size = os.lseek(descriptor, -1, os.SEEK_END) + 1
     except OSError:  # It is empty, or a pipe.
         size = 0
-    if size:
-        # A writer that was killed may have left part of a line, which must not spoil this one.
-        line = line if os.read(descriptor, 1) == b"\n" else b"\n" + line
+    # A writer that was killed may have left part of a line, which must not spoil this one.
+    with suppress(OSError):
+        if size and os.read(descriptor, 1) != b"\n":
+            line = b"\n" + line
     if os.write(descriptor, line) < len(line):
         if is_alone:
             with suppress(OSError):
@@ -56,7 +84,7 @@ if sys.platform == "win32":
     def append(file: str, line: bytes) -> None:
         """Add one line. Here an append is not atomic, and an open file cannot be renamed."""
         with locked(Path(f"{file}.lock")):
-            descriptor = os.open(file, _FLAGS | os.O_BINARY, 0o600)
+            descriptor = _open(file)
             try:
                 size = _write(descriptor, line, is_alone=True)
             finally:
@@ -83,16 +111,13 @@ else:
 
     def append(file: str, line: bytes) -> None:
         """Add one line. The file is opened each time, since any process may have rotated it."""
-        try:
-            descriptor = os.open(file, _FLAGS | os.O_NONBLOCK, 0o600)
-        except FileNotFoundError:
-            make_folder(Path(file).parent)
-            descriptor = os.open(file, _FLAGS | os.O_NONBLOCK, 0o600)
+        descriptor = _open(file)
         try:
             is_alone = _lock(descriptor)
             is_full = _write(descriptor, line, is_alone) >= MAX_BYTES
-            if is_full and is_alone and _is(file, os.fstat(descriptor)):
-                _rotate(file)
+            with suppress(OSError):  # The line is written, though the folder may be another's.
+                if is_full and is_alone and _is(file, os.fstat(descriptor)):
+                    _rotate(file)
         finally:
             os.close(descriptor)
 

@@ -1,32 +1,41 @@
-"""An `Activity` as a line of the log."""
+"""An `Activity` as a line of the log, sent to each of its outputs."""
 
 from __future__ import annotations
 
 import json
+import os
 import re
+import threading
+from contextlib import suppress
 from datetime import UTC, datetime
-from pathlib import Path
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from hostcore import FileError, SettingsError
+from hostcore import PolicyError, Uses
 from hostcore.masking import masked, scrubbed, tokens_in
-from hostcore.paths import absolute
 
-from .logfile import append
+from .outputs import MOST_HELD, File, Output, Queue, Stream
+from .targets import STDERR, STDOUT, files_of, is_enabled, is_locked_on
 
 if TYPE_CHECKING:
+    from asyncio import TimerHandle
+
     from hostcore import Activity, Env
 
     from .arguments import Masker
 
 VERSION = 1
 
+_RETRY_SECONDS = 1
+_NOWHERE = "The activity log has no place, since this Env has no data folder. Set activity.file."
+
 _as_json = json.JSONEncoder(separators=(",", ":"), default=str).encode
 
 
-def is_enabled(env: Env) -> bool:
-    """True also where `activity` holds a value of the user's own, as it once could."""
-    return env.settings_store.get("activity.enabled") is not False
+@cache
+def _stdout() -> int:
+    """A copy of descriptor 1, which is itself diverted while a plugin is imported."""
+    return os.dup(1)
 
 
 def _name(record: Activity) -> str:
@@ -36,16 +45,6 @@ def _name(record: Activity) -> str:
     return (
         re.sub(r"(?s)([({]).+", r"\1…", record.name) if record.outcome == "refused" else record.name
     )
-
-
-def file_of(env: Env) -> Path | None:
-    """The log's file; None for an Env that has no data folder and names none."""
-    if named := env.settings_store.get("activity.file"):
-        try:
-            return absolute(env.expand(named, "activity.file"), env.paths.user or env.paths.harness)
-        except SettingsError as error:
-            env.report(f"{error} Until then, the activity log is in the data folder.")
-    return env.paths.data and env.paths.data / "activity.jsonl"
 
 
 def is_whole(record: object) -> bool:
@@ -76,50 +75,135 @@ def is_whole(record: object) -> bool:
 
 
 class Recorder:
-    """The writer of one Env's activity. Nothing that goes wrong here stops a call."""
+    """The `ActivityLog` service: the writer of one Env's activity."""
 
     def __init__(self, env: Env) -> None:
         self._env = env
         self._store = env.settings_store
         self._project = str(env.folder)
         self._revision = -1
-        self._file: str | None = None
+        self._lock = threading.RLock()  # Any thread may check.
+        self._queues: list[Queue] = []
         self._masker: Masker | None = None
+        self._is_required = self._is_locked_on = self._is_closed = False
+        self._stdout: int | None = None
+        self._retry: TimerHandle | None = None
 
-    def _read_settings(self) -> None:
-        self._revision = self._store.revision
-        file = is_enabled(self._env) and file_of(self._env)
-        self._file = str(file) if file else None
+    def _outputs(self) -> list[Output]:
+        streams = {STDERR: Stream(STDERR, 2)}
+        streams[STDOUT] = Stream(STDOUT, self._stdout) if self._stdout else streams[STDERR]
+        outputs: list[Output] = [streams.get(file) or File(file) for file in files_of(self._env)]
+        if address := self._store.get("activity.syslog"):
+            from .syslog import Syslog
+
+            outputs.append(Syslog(address))
+        return outputs
+
+    def _follow_settings(self) -> None:
+        if self._revision == (revision := self._store.revision):
+            return
+        self._revision, is_on = revision, is_enabled(self._env)
+        self._is_required = is_on and self._store.get("activity.required") is True
+        self._is_locked_on = is_locked_on(self._env)
+        before = {queue.output.name: queue for queue in self._queues}
+        outputs = self._outputs() if is_on else []
+        self._queues = [before.get(output.name) or Queue(output) for output in outputs]
+        new = [queue for queue in self._queues if queue.output.name not in before]
+        for queue in before.values():
+            if queue not in self._queues:
+                if new:  # What a wrong place did not take goes to the one that replaces it.
+                    new[0].held += queue.held
+                    queue.held.clear()
+                queue.close()
         self._masker = None
         if self._store.get("activity.arguments"):
             from .arguments import Masker
 
             self._masker = Masker(self._store)
+        if self._is_locked_on:
+            for problem in self.problems():
+                self._env.report(problem)
+
+    def is_mandatory(self) -> bool:
+        with self._lock:
+            self._follow_settings()
+            return self._is_required or self._is_locked_on
+
+    def problems(self) -> list[str]:
+        """Why a record would not be kept now."""
+        with self._lock:
+            self._follow_settings()
+            for queue in self._queues:
+                queue.probe()
+            if not self._queues and (self._is_required or self._is_locked_on):
+                return [_NOWHERE]
+            return [self._problem(queue) for queue in self._queues if queue.failure]
+
+    def _problem(self, queue: Queue) -> str:
+        result = "calls are refused" if self._is_required else "uses go unrecorded"
+        is_ours = not self._is_locked_on and isinstance(queue.output, File)
+        return (
+            f"The activity log {queue.output.name} cannot be written ({queue.failure}), so "
+            f"{result} until it can. Mend that, or "
+            f"{'set activity.file' if is_ours else 'tell your administrator'}."
+        )
+
+    def check(self) -> None:
+        with self._lock:
+            self._follow_settings()
+            if self._is_required and (problems := self.problems()):
+                raise PolicyError(problems[0], rule="activity.required")
+
+    def allow_stdout(self) -> None:
+        with self._lock, suppress(OSError):
+            self._stdout, self._revision = _stdout(), -1
 
     def write(self, record: Activity) -> None:
-        if self._revision != self._store.revision:
-            self._read_settings()
-        if self._file is None:
-            return
-        try:
-            line = f"{_as_json(self._fields(record))}\n".encode()
-            if self._file != "/dev/stderr":
-                append(self._file, line)
-            else:  # Not opened anew: it may be a socket, or a file that is not ours to rotate.
-                with open(2, "wb", closefd=False) as stream:
-                    stream.write(line)
-        except (OSError, FileError) as error:
-            reason = getattr(error, "strerror", None) or error
-            self._env.report(
-                f"The activity log {self._file} cannot be written ({reason}), so uses go "
-                "unrecorded until it can. Mend that, or set activity.file."
-            )
+        with self._lock:
+            self._follow_settings()
+            if self._queues:
+                line = f"{_as_json(self._fields(record))}\n".encode()
+                for queue in self._queues:
+                    queue.held.append(line)
+                self._flush()
+            if self._is_closed:  # Closing ends the last uses.
+                self.close()
+
+    def _flush(self) -> None:
+        for queue in self._queues:
+            queue.flush()
+            if queue.held:
+                self._env.report(self._problem(queue))
+                if self._is_required or self._is_locked_on:
+                    queue.give_up(keep=MOST_HELD)
+                    self._retry = self._retry or self._env.loop.call_later(
+                        _RETRY_SECONDS, self._try_again
+                    )
+                else:
+                    queue.held.clear()
+
+    def _try_again(self) -> None:
+        with self._lock:
+            self._retry = None
+            self._follow_settings()
+            self._flush()
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            if self._retry:
+                self._retry.cancel()
+            for queue in self._queues:
+                queue.close()
 
     def _fields(self, record: Activity) -> dict[str, Any]:
         error = record.error and record.error._asdict()
         args, message = None, None
-        if self._masker:
-            args, message = self._masker.masked(record.args, record.error and record.error.message)
+        if record.kind == "change":
+            args = record.args
+        elif self._masker:
+            given = [record.args, record.error and record.error.message]
+            args, message = self._masker.masked(*self._env.service(Uses).redacted(given))
         return {
             "version": VERSION,
             **record._asdict(),

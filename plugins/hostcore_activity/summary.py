@@ -13,7 +13,7 @@ _TOKENS = ("input_tokens", "output_tokens", "cached_tokens")
 def summarised(records: Iterable[Mapping[str, Any]]) -> list[dict[str, Any]]:
     """One row for each kind and name, the most used first."""
     groups = defaultdict(list)
-    for record in records:
+    for record in (each for each in records if each["kind"] != "change"):
         groups[record["kind"], record["name"]].append(
             (record["outcome"], record["seconds"], record["usage"])
         )

@@ -1,0 +1,131 @@
+"""What takes the log's lines, and the queue that holds them while it cannot."""
+
+from __future__ import annotations
+
+import logging
+import os
+import select
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Protocol
+
+from hostcore import FileError
+
+from . import logfile
+
+log = logging.getLogger("hostcore")
+
+MOST_HELD = 10_000
+# An output that is slow to fail gets at most a twentieth of the time.
+_PAUSE_FACTOR, _SLOW_SECONDS = 20, 0.1
+
+
+class Output(Protocol):
+    """A place for lines. Both `probe` and `write` raise `OSError` if it takes none now."""
+
+    name: str
+
+    def probe(self) -> None: ...
+    def write(self, line: bytes) -> None: ...
+    def close(self) -> None: ...
+
+
+class File:
+    """A file that is rotated."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def probe(self) -> None:
+        logfile.probe(self.name)
+
+    def write(self, line: bytes) -> None:
+        logfile.append(self.name, line)
+
+    def close(self) -> None:
+        pass
+
+
+class Stream:
+    """Standard output or error. It is not opened anew, since it may be a socket."""
+
+    def __init__(self, name: str, descriptor: int) -> None:
+        self.name = name
+        self._descriptor = descriptor
+
+    def probe(self) -> None:
+        os.write(self._descriptor, b"")
+
+    def write(self, line: bytes) -> None:
+        with _alone_on(self._descriptor):
+            while line:
+                try:
+                    line = line[os.write(self._descriptor, line) :]
+                except BlockingIOError:
+                    select.select([], [self._descriptor], [])
+
+    def close(self) -> None:
+        pass
+
+
+@contextmanager
+def _alone_on(descriptor: int) -> Iterator[None]:
+    """Keep other workers out, since a pipe takes only a short line in one piece."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    with suppress(OSError):  # Not `flock`, which workers would share with the descriptor.
+        fcntl.lockf(descriptor, fcntl.LOCK_EX)
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            fcntl.lockf(descriptor, fcntl.LOCK_UN)
+
+
+class Queue:
+    """An output, the lines that it has yet to take, and why it last took none."""
+
+    def __init__(self, output: Output) -> None:
+        self.output = output
+        self.held: deque[bytes] = deque()
+        self.failure: str | None = None
+        self._retry_at = 0.0
+
+    def flush(self) -> None:
+        while self.held and self._tried(lambda: self.output.write(self.held[0])):
+            self.held.popleft()
+
+    def probe(self) -> None:
+        if self.held:
+            self.flush()
+        else:
+            self._tried(self.output.probe)
+
+    def _tried(self, step: Callable[[], None]) -> bool:
+        if (began := time.monotonic()) < self._retry_at:
+            return False
+        try:
+            step()
+            self.failure = None
+        except (OSError, FileError) as error:
+            self.failure = str(getattr(error, "strerror", None) or error)
+            if (seconds := time.monotonic() - began) > _SLOW_SECONDS:
+                self._retry_at = began + seconds * _PAUSE_FACTOR
+        return self.failure is None
+
+    def give_up(self, keep: int = 0) -> None:
+        """Hand all but the oldest lines to the process's own log, so that none goes unseen."""
+        for line in reversed([self.held.pop() for _ in range(len(self.held) - keep)]):
+            log.warning("Not written to %s: %s", self.output.name, line.decode().strip())
+
+    def close(self) -> None:
+        self._retry_at = 0
+        self.flush()
+        self.give_up()
+        self.output.close()

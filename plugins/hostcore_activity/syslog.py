@@ -1,0 +1,106 @@
+"""Sending the log's lines to syslog."""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import socket
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+_LOCAL_SOCKETS = ("/dev/log", "/var/run/syslog")
+_PRIORITY = 14  # user.info
+_SECONDS = 1
+# What rsyslog keeps of a message by default, and what the smallest datagram holds.
+_LONGEST, _ALWAYS_SENDABLE = 8000, 2000
+
+
+class Syslog:
+    """The `Output` for a Unix socket's path, `udp://HOST:PORT` or `tcp://HOST:PORT`."""
+
+    def __init__(self, address: str | bool) -> None:
+        local = next(filter(os.path.exists, _LOCAL_SOCKETS), _LOCAL_SOCKETS[0])
+        self._address = address if isinstance(address, str) else local
+        self.name = f"syslog at {self._address}"
+        self._socket: socket.socket | None = None
+
+    def _open(self) -> socket.socket:
+        places: list[tuple[Any, ...]]
+        if self._address.startswith("/"):
+            kinds = (socket.SOCK_STREAM, socket.SOCK_DGRAM) if hasattr(socket, "AF_UNIX") else ()
+            places = [(socket.AF_UNIX, kind, self._address) for kind in kinds]
+        else:
+            try:
+                url = urlsplit(self._address)
+                kind = socket.SOCK_STREAM if url.scheme == "tcp" else socket.SOCK_DGRAM
+                found = socket.getaddrinfo(url.hostname, url.port or 514, type=kind)
+            except ValueError as error:
+                raise OSError(str(error)) from None
+            places = [(family, kind, place) for family, kind, _, _, place in found]
+        failure = OSError("this system has no Unix sockets")
+        for family, kind, place in places:
+            opened = socket.socket(family, kind)
+            try:
+                opened.settimeout(_SECONDS)
+                opened.connect(place)
+                return opened
+            except OSError as error:
+                opened.close()
+                failure = error
+        raise failure
+
+    def _connected(self) -> socket.socket:
+        """The socket, opened again if its peer has gone: a write would not always say so."""
+        if known := self._socket:
+            with suppress(OSError):
+                if known.type == socket.SOCK_STREAM:
+                    known.setblocking(False)
+                    with suppress(BlockingIOError):
+                        if not known.recv(1, socket.MSG_PEEK):
+                            raise ConnectionResetError
+                    known.settimeout(_SECONDS)
+                elif self._address.startswith("/"):
+                    known.connect(self._address)
+                return known
+            self.close()
+        self._socket = self._open()
+        return self._socket
+
+    def probe(self) -> None:
+        self._connected()
+
+    def write(self, line: bytes) -> None:
+        connected, head = self._connected(), f"<{_PRIORITY}>hostcore[{os.getpid()}]: ".encode()
+        try:
+            try:
+                connected.sendall(head + _shortened(line, _LONGEST))
+            except OSError as error:
+                if error.errno != errno.EMSGSIZE:
+                    raise
+                connected.sendall(head + _shortened(line, _ALWAYS_SENDABLE))
+        except OSError:
+            self.close()  # Part of the line may have gone.
+            raise
+
+    def close(self) -> None:
+        if self._socket:
+            self._socket.close()
+            self._socket = None
+
+
+def _shortened(line: bytes, most: int) -> bytes:
+    """A record of at most `most` bytes, with its longest values cut and `cut` naming them."""
+    if len(line) <= most:
+        return line
+    record = {**json.loads(line), "cut": []}
+    while len(line) > most:
+        parts = (record, record["principal"], record["error"] or {})
+        values = [(p, key) for p in parts for key in p if key not in ("principal", "error", "cut")]
+        part, key = max(values, key=lambda pair: len(json.dumps(pair[0][pair[1]])))
+        value = part[key]
+        part[key] = value[: len(value) // 2] if isinstance(value, str | list) else None
+        record["cut"] = sorted({*record["cut"], key})
+        line = json.dumps(record, separators=(",", ":")).encode() + b"\n"
+    return line

@@ -1,0 +1,57 @@
+"""Where the settings and the policy's locks send the log."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hostcore import SettingsError
+from hostcore.paths import absolute
+
+if TYPE_CHECKING:
+    from hostcore import Env
+
+STDOUT, STDERR = "/dev/stdout", "/dev/stderr"
+_STREAMS = {
+    **dict.fromkeys((STDOUT, "/dev/fd/1", "/proc/self/fd/1"), STDOUT),
+    **dict.fromkeys((STDERR, "/dev/fd/2", "/proc/self/fd/2"), STDERR),
+}
+
+
+def locked(env: Env) -> dict[str, Any]:
+    """The locked values in `activity`, by key."""
+    return {str(lock.path[-1]): lock.value for lock in env.policy.locks_on(("activity",))}
+
+
+def is_locked_on(env: Env) -> bool:
+    """Whether policy asks for a log. To say where it goes, or to require it, is to ask."""
+    locks = locked(env)
+    return bool(locks.get("enabled", any(map(locks.get, ("file", "syslog", "required")))))
+
+
+def is_enabled(env: Env) -> bool:
+    """True also where `activity` holds a value of the user's own, as it once could."""
+    return env.settings_store.get("activity.enabled") is not False or is_locked_on(env)
+
+
+def _named_file(env: Env) -> str | None:
+    if not (named := env.settings_store.get("activity.file")):
+        return None
+    try:
+        text = env.expand(named, "activity.file")
+    except SettingsError as error:
+        env.report(f"{error} Until then, the activity log is in the data folder.")
+        return None
+    return _STREAMS.get(text) or str(absolute(text, env.paths.user or env.paths.harness))
+
+
+def files_of(env: Env) -> list[str]:
+    """The files and streams that get the log. A user's own adds to one that is locked on."""
+    named, files = _named_file(env), []
+    if named and Path(named) != Path(os.devnull):
+        files.append(named)
+    is_replaced = named and ("file" in locked(env) or not is_locked_on(env))
+    if env.paths.data and not is_replaced:
+        files.append(str(env.paths.data / "activity.jsonl"))
+    return list({_STREAMS.get(file) or os.path.realpath(file): file for file in files}.values())
