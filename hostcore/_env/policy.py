@@ -44,6 +44,8 @@ class Policies:
     hold. Without a `system` folder, only the overlays count.
     """
 
+    check_protected = staticmethod(policy_files.check_protected)
+
     def __init__(
         self, overlays: Iterable[tuple[str, Policy | Path]], system: Path | None, checked: Memo
     ) -> None:

@@ -39,6 +39,8 @@ def _entries(folder: Path) -> list[Path]:
 def system_files(folder: Path) -> list[Path]:
     """The policy files of the system folder, in any spelling, so that none is passed over."""
     entries = {entry: entry.name.lower() for entry in _entries(folder)}
+    for entry in entries.keys() & {folder / "AGENTS.md", folder / "skills"}:
+        check_protected(entry)
     more = [file for e, name in entries.items() if name == "policy.d" for file in _entries(e)]
     files = [entry for entry in entries if entry.stem.lower() == "policy"] + more
     return [file for file in files if file.suffix.lower() in _ENDINGS]

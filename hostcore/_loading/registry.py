@@ -51,8 +51,9 @@ class Claims:
         """Take all of `claims`, or raise `ExtensionConflict` and take none."""
         self.check(claims, claimant)
         for claim in claims:
-            if not (root == "built-in" and claim in YIELDED_CLAIMS):
-                self._owners[claim] = claimant
+            if root == "built-in" and claim in YIELDED_CLAIMS:
+                continue
+            self._owners[claim] = claimant
             if claim[0] == "setting":
                 path = parse_key(claim[1])
                 self._settings.setdefault(path[0], []).append((path, claimant))

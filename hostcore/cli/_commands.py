@@ -24,6 +24,7 @@ from hostcore.stdout import stdout_to_stderr
 from hostcore_hookspecs.api import YIELDED_CLAIMS
 from hostcore_hookspecs.errors import HostcoreError
 from hostcore_hookspecs.hooks import resolve
+from hostcore_hookspecs.policy import PolicySource
 from hostcore_hookspecs.records import Command
 
 from ._output import Output
@@ -97,8 +98,7 @@ class Session:
         except HostcoreError as error:
             # Help and `doctor` must work when start-up does not. Opening an Env fails again.
             self.failure = error
-            only = booting.only("built-in")
-            booted = boot(None, {"settings_dir": None}, only, governed=False).complete()
+            booted = _bare_boot()
         return {record.name: (p.key, record) for p, record in booted.registry.records("command")}
 
     def command(self, name: str) -> click.Command | None:
@@ -127,6 +127,15 @@ class Session:
         """The help lines of the plugins' commands in a group, or at the top."""
         names = ((*name.rpartition(" "), record) for name, (_, record) in self.commands.items())
         return {name: record.summary for above, _, name, record in names if above == group}
+
+
+def _bare_boot() -> Boot:
+    return boot(None, {"settings_dir": None}, booting.only("built-in"), governed=False).complete()
+
+
+def read_policy(file: Path) -> PolicySource:
+    """`env.policy.read`, which works also while the policy in force stops start-up."""
+    return _bare_boot().policies.read(file)
 
 
 def _with_commands(candidates: Sequence[Candidate], index: Index) -> list[Candidate]:

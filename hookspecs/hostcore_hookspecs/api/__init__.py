@@ -15,6 +15,7 @@ YIELDED_CLAIMS = {
     *(("plugin", name) for name in ("activity", "config", "policy", "secrets", "telemetry")),
     *(("plugin", name) for name in ("trust", "uses")),
     ("overview line", "trust"),
+    ("setting", "secrets"),
 }
 """Names that built-ins took after the first release. Another plugin that has one keeps it."""
 
