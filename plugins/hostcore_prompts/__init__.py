@@ -34,7 +34,10 @@ def hostcore_settings_schema() -> list[Setting]:
     return [
         Setting("prompts", [], "More folders of prompts, beside `prompts/`.", folders),
         Setting(
-            "system", None, "A system prompt, in place of every AGENTS.md.", {"type": "string"}
+            "system",
+            None,
+            "A system prompt, in place of every AGENTS.md but the organisation's.",
+            {"type": "string"},
         ),
     ]
 

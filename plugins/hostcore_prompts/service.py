@@ -21,6 +21,7 @@ from hostcore import (
 from hostcore.catalogs import markdown_catalog
 from hostcore.text import count, did_you_mean, one_line
 from hostcore_hookspecs.api.layers import Level
+from hostcore_hookspecs.api.required import RequiredText
 from hostcore_hookspecs.blocking import blocks
 
 from .library import ALL_ARGUMENTS, Library, read_markdown
@@ -165,15 +166,18 @@ def _completed(prompt: Prompt, given: Mapping[str, str]) -> dict[str, str]:
 AGENTS_FILE = "AGENTS.md"
 # Whose text `system` is, by the layer of settings that gives it.
 _LEVELS = {
-    **dict.fromkeys(("overlay", "policy"), Level.OVERLAY),
+    **dict.fromkeys(("overlay", "policy", "system"), Level.OVERLAY),
     **dict.fromkeys(("plugin", "harness"), Level.PACKAGE),
 }
 
 
 def system_layers(
-    env: Env, failed: Callable[[FileError], None], context: ToolContext | None = None
+    env: Env,
+    failed: Callable[[FileError], None],
+    context: ToolContext | None = None,
+    required: str = "",
 ) -> list[str]:
-    """The system prompt's texts, in order. A file that cannot be read goes to `failed`."""
+    """The system prompt's texts, `required` first. A file that cannot be read goes to `failed`."""
     seen: set[str] = set()
 
     def prefilled(text: str, origin: Path | str, level: Level) -> str:
@@ -199,9 +203,11 @@ def system_layers(
 
     if (system := env.settings.get("system")) is not None:
         giver = env.settings_store.giver("system").name.partition(" ")[0]
-        layers = [prefilled(system, "The setting `system`", _LEVELS.get(giver, Level.USER))]
+        level = _LEVELS.get(giver, Level.USER)
+        layers = [required, prefilled(system, "The setting `system`", level)]
     else:
-        packages = [read(p.folder, Level.of(p)) for p in env.plugins() if p.status == "active"]
+        plugins = (p for p in env.plugins() if p.status == "active" and p.root != "overlay")
+        packages = [required, *(read(p.folder, Level.of(p)) for p in plugins)]
         layers = [
             "\n\n".join(filter(None, [*packages, read(env.paths.harness, Level.PACKAGE)])),
             read(env.paths.user, Level.USER),
@@ -284,7 +290,8 @@ class PromptCatalog:
 
     @blocks
     def system_prompt(self, *, context: ToolContext | None = None) -> list[str]:
-        return system_layers(self._env, self._leave_out, context)
+        required = self._env.service(RequiredText).text()
+        return system_layers(self._env, self._leave_out, context, required)
 
     def _leave_out(self, problem: FileError) -> None:
         if self._env.options["strict"]:

@@ -12,9 +12,11 @@ from mcp.server.context import CallNext, HandlerResult, ServerMiddleware
 from mcp.server.lowlevel.server import NotificationOptions, Server
 from mcp.server.models import InitializationOptions
 from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
+from mcp.shared.exceptions import MCPError
 from opentelemetry.trace import ProxyTracerProvider, get_tracer_provider
 
-from hostcore import McpMembers, __version__
+from hostcore import McpMembers, PolicyError, __version__, threads
+from hostcore_hookspecs.api.required import RequiredText
 
 from . import large
 from .calls import ANSWER_SECONDS, CallRunner, Refusals
@@ -46,6 +48,7 @@ class CatalogServer(Server[Any]):
         if selection.skill_access:
             self.instructions = _SKILLS_HINT.format(selection.skill_access.load_tool)
         self.stateless = stateless
+        self._env = env
         self._mcp = env.service(McpMembers, None)
         self.sessions = Sessions(env, token, stateless)
         self._calls = CallRunner(env, selection, self.sessions)
@@ -105,18 +108,24 @@ class CatalogServer(Server[Any]):
         return types.EmptyResult()
 
     async def _with_instructions(self, ctx: Request, call_next: CallNext) -> HandlerResult:
+        try:
+            required = await threads.run(self._env.service(RequiredText).text)
+        except PolicyError as error:
+            self._env.report(f"A client is refused. {error}")
+            raise MCPError(types.INTERNAL_ERROR, str(error)) from None
         result = await call_next(ctx)
         if ctx.method == "initialize":
             await self._notices.lend_roots(ctx)
-        if self._mcp and isinstance(result, dict):
+        texts = [required, self.instructions]  # Clients cut long instructions at the end.
+        if self._mcp:
             context = self._calls.plain_context(ctx)
-            theirs = await self._mcp.mcp_instructions(self._selection.has_any_of, context)
-            if theirs:
-                result["instructions"] = "\n\n".join(filter(None, (self.instructions, theirs)))
+            texts.append(await self._mcp.mcp_instructions(self._selection.has_any_of, context))
+        if any(texts) and isinstance(result, dict):
+            result["instructions"] = "\n\n".join(filter(None, texts))
         return result
 
     def _greeting(self, ctx: Request, call_next: CallNext) -> Awaitable[HandlerResult]:
-        """Middleware that adds the MCP servers' instructions to a client's first reply."""
+        """Middleware that adds required text and the MCP servers' instructions to a first reply."""
         is_first = ctx.method in ("initialize", "server/discover")
         return self._with_instructions(ctx, call_next) if is_first else call_next(ctx)
 

@@ -78,6 +78,8 @@ def lint(env: Env, folders: Sequence[Path] = ()) -> tuple[int, list[Remark]]:
     for definition in checked:
         if definition in allowed:
             remarks += _remarks(library, definition)
+        elif definition in library.ignored:
+            remarks.append(_remark(definition.skill, "warning", library.ignored[definition]))
         elif given:
             denial = env.policy.denial("skill", *definition.names)
             fault = FileError(definition.place, f"is {denial}. Ask its maintainers if you need it.")

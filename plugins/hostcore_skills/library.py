@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from hostcore import FileError, NotFoundError, Skill, SkillError
 from hostcore.text import did_you_mean
+from hostcore_hookspecs.api.layers import Level
 
 from .discovery import Definition, Scan, layers_of
 from .includes import Include, Includes
@@ -205,18 +206,26 @@ def _with_distinct_names(definitions: list[Definition]) -> list[Definition]:
 
 
 class Library:
-    """The skills of one scan. A denied one is set aside, so nothing can include or read it."""
+    """The skills of one scan. A denied one is set aside, so nothing can include or read it.
+
+    So is one that would replace a required skill, or stand in for it.
+    """
 
     def __init__(self, env: Env, definitions: Iterable[Definition] | None = None) -> None:
         self.latest: dict[str, Definition] = {}
         self.definitions: list[Definition] = []
         self._policy = env.policy
         self.denied: dict[str, Definition] = {}
+        self.ignored: dict[Definition, SkillError] = {}
+        required = dict(env.policy.entries("required_skills"))
         self._scan = Scan(env, layers_of(env))
         found = list(self._scan if definitions is None else definitions)
         for definition in _with_distinct_names(found):
             name = definition.skill.name
-            if self._policy.denial("skill", *definition.names):
+            if name in required and definition.level is not Level.OVERLAY:
+                reason = f"is ignored, since {required[name]} requires the organisation's {name!r}."
+                self.ignored[definition] = SkillError(definition.place, f"{reason} Rename it.")
+            elif self._policy.denial("skill", *definition.names):
                 self.denied[name] = definition
             else:
                 definition.previous = self.latest.get(name)
@@ -245,7 +254,7 @@ class Library:
             for d in self.definitions
             if d.namesake
         ]
-        return [*self._scan.notes, *renamed]
+        return [*self._scan.notes, *renamed, *self.ignored.values()]
 
     def holders(self, file: Path) -> list[tuple[str, str]]:
         """The skills in whose folders `file` really lies, innermost first, with its path there."""

@@ -28,6 +28,7 @@ from hostcore_hookspecs.blocking import blocks
 from .discovery import SKILL_FILE, Definition, Scan, layers_of
 from .library import Library
 from .placeholders import placeholders
+from .required import OrganisationSkills
 from .resources import Resources, is_image
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ _NOTED = 3
 # How instructions name their own folder.
 _OWN_FOLDER = r"^(\$\{?CLAUDE_SKILL_DIR\}?|\{baseDir\})/"
 _PUBLISHED = "published_skills"
+_STAYS = "The placeholder stays as written."
 
 
 def checked(skill: Skill | Path) -> Skill | Path:
@@ -72,6 +74,12 @@ def _names(names: str | Iterable[str]) -> list[str]:
     if not isinstance(names, Iterable):
         raise TypeError(f"Give a skill's name or a list of names, not {names!r}.")
     return list(dict.fromkeys(names))
+
+
+def _report(env: Env, problem: HostcoreError, outcome: str = "It is left out.") -> None:
+    if env.options["strict"]:
+        raise problem
+    env.report(one_line(f"{problem} {outcome}"))
 
 
 class Reader:
@@ -204,6 +212,11 @@ class ModelAccess:
     def requests(self, text: str, file: Path) -> list[ProjectRequest]:
         return Library(self._env).includes.requests(text, file) if any(placeholders(text)) else []
 
+    def required(self, files: Mapping[Path, str]) -> list[str]:
+        skills = OrganisationSkills(self._env)
+        sections = list(map(section, skills.required()))
+        return [*skills.prefilled(files, partial(_report, self._env, outcome=_STAYS)), *sections]
+
     def limited(self, context: ToolContext, published: Callable[[str], bool]) -> ToolContext:
         return context.changed(extra={**context.extra, _PUBLISHED: published})
 
@@ -218,15 +231,10 @@ class SkillCatalog:
         library = Library(self._env)
         skills = library.all()
         for problem in library.problems:
-            self._report(problem)
+            _report(self._env, problem)
         for note in library.notes:
             self._env.report(one_line(str(note)))
         return skills
-
-    def _report(self, problem: HostcoreError, outcome: str = "It is left out.") -> None:
-        if self._env.options["strict"]:
-            raise problem
-        self._env.report(one_line(f"{problem} {outcome}"))
 
     def skill_catalog(self, names: Iterable[str] | None = None) -> str:
         chosen = self.skills().values() if names is None else self._chosen(names)
@@ -281,7 +289,7 @@ class SkillCatalog:
     ) -> str:
         if not (found := list(placeholders(text))):
             return text
-        failed = partial(self._report, outcome="The placeholder stays as written.")
+        failed = partial(_report, self._env, outcome=_STAYS)
         reader, bodies = Reader(self._env, context), {}
         library = reader.library
         includes = list(library.includes.of_text(found, level, origin))

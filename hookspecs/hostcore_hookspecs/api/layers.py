@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from .prompts import Prompt
     from .skills import Skill
 
-__all__ = ["Level", "TextLayer", "text_layers"]
+__all__ = ["Level", "TextLayer", "organisation_layers", "text_layers"]
 
 # As in PATH, but for the colon of a `file:` URL.
 _SEPARATOR = ";" if os.name == "nt" else r"(?<!^file)(?<!:file):"
@@ -50,6 +50,15 @@ class TextLayer(NamedTuple):
     is_named: bool = False
 
 
+def organisation_layers(env: HostEnv, kind: str) -> Iterator[TextLayer]:
+    """The first of `text_layers`: the built-ins, the overlays and the system folder's skills."""
+    for plugin, content in env.declared(kind):
+        if Level.of(plugin) is Level.OVERLAY:
+            yield TextLayer(plugin.name, content, level=Level.OVERLAY)
+    if kind == "skill" and env.paths.system:
+        yield TextLayer("system", env.paths.system / "skills", level=Level.OVERLAY)
+
+
 def text_layers(env: HostEnv, kind: str, shared: Sequence[str] = ()) -> Iterator[TextLayer]:
     """Where an Env's skills or prompts come from, earliest first.
 
@@ -68,13 +77,17 @@ def text_layers(env: HostEnv, kind: str, shared: Sequence[str] = ()) -> Iterator
             return TextLayer(source, folder, project, Level.PROJECT, is_named=True)
         return TextLayer(source, folder, is_named=True)
 
-    if (chosen := env.options[f"{kind}_dirs"]) is not None:
+    chosen = env.options[f"{kind}_dirs"]
+    if chosen is None or (kind == "skill" and env.policy.entries("required_skills")):
+        yield from organisation_layers(env, kind)
+    if chosen is not None:
         if not isinstance(chosen, list | tuple):
             raise TypeError(f"Env.open's {kind}_dirs= takes a list of folders, not {chosen!r}.")
         yield from (named(f"{kind}_dirs", folder) for folder in chosen)
         return
     for plugin, content in env.declared(kind):
-        yield TextLayer(plugin.name, content, level=Level.of(plugin))
+        if (level := Level.of(plugin)) is not Level.OVERLAY:
+            yield TextLayer(plugin.name, content, level=level)
     yield TextLayer("harness", paths.harness / plural, level=Level.PACKAGE)
     for folder in shared:
         moved = folder == ".claude" and os.environ.get("CLAUDE_CONFIG_DIR")

@@ -66,7 +66,7 @@ class PromptMembers(Protocol):
         """
 
     def system_prompt(self, *, context: ToolContext | None = None) -> list[str]:
-        """The packages', the user's and the project's AGENTS.md, or `system`.
+        """`RequiredText`, then the packages', the user's and the project's AGENTS.md, or `system`.
 
-        Each `{{skill}}` is filled in by `skill_prefill`, with `context`.
+        In those, each `{{skill}}` is filled in by `skill_prefill`, with `context`.
         """

@@ -126,6 +126,9 @@ class SkillAccess(Protocol):
     def requests(self, text: str, file: Path) -> list[ProjectRequest]:
         """The includes in a project's `text` that need approval."""
 
+    def required(self, files: Mapping[Path, str]) -> list[str]:
+        """For `RequiredText`: `files`' texts filled in, then a section for each required skill."""
+
     def limited(self, context: ToolContext, published: Callable[[str], bool]) -> ToolContext:
         """`context`, with which `read` and the tools know only skills whose names are `published`.
 
