@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from hostcore import (
     AgentError,
+    Endpoints,
     HostcoreError,
     MissingExtraError,
     ModelMembers,
@@ -60,15 +61,20 @@ def pair_name(connection: Connection) -> str:
     return f"{connection.endpoint}/{connection.model}"
 
 
-def _connect(env: Env, selector: str | None) -> Connection:
+def _connect(env: Env, selector: str | None, context: ToolContext) -> Connection:
     if env.service(ModelMembers, None) is None:
         raise HostcoreError(
             "Agents need the plugin 'models'. Run `hostcore plugins enable models`."
         )
     if selector is None and not env.settings.get("model"):
-        chatting = [name for name, model in env.models().items() if model.chat is not False]
+        chatting = [
+            name
+            for name, model in env.models().items()
+            if model.chat is not False
+            and not env.service(Uses).hides("model", name, context, aliases=[model.model])
+        ]
         selector = chatting[0] if len(chatting) == 1 else None
-    if (connection := env.connection(selector)).info and connection.info.chat is False:
+    if (connection := env.connection(selector, fetch=False)).info and connection.info.chat is False:
         setting = format_key(("providers", connection.endpoint, "models", connection.model, "chat"))
         raise AgentError(
             f"{pair_name(connection)} cannot chat: it is for embeddings, speech, images or the "
@@ -77,10 +83,10 @@ def _connect(env: Env, selector: str | None) -> Connection:
     return connection
 
 
-def connect_now(env: Env, selector: str | None, context: ToolContext) -> Connection:
-    """The connection, from the lists that are known now. A failure is recorded as a use."""
+@contextmanager
+def _recording_failure(env: Env, selector: str | None, context: ToolContext) -> Iterator[None]:
     try:
-        return _connect(env, selector)
+        yield
     except HostcoreError:
         # No request will follow, so this is the only record of the attempt.
         name = selector or env.settings.get("model") or ""
@@ -88,14 +94,25 @@ def connect_now(env: Env, selector: str | None, context: ToolContext) -> Connect
             raise
 
 
+def connect_now(env: Env, selector: str | None, context: ToolContext) -> Connection:
+    """The connection, from the lists that are known now, with no secret fetched yet."""
+    with _recording_failure(env, selector, context):
+        return _connect(env, selector, context)
+
+
 async def connect(env: Env, selector: str | None, context: ToolContext) -> Connection:
-    """`connect_now`, after waiting for the endpoints' lists if those could change the answer."""
+    """`connect_now` with its secrets, after waiting for the lists that could change the answer."""
     if models := env.service(ModelMembers, None):
+        named = selector or env.settings.get("model")
         try:
-            is_named = selector or env.settings.get("model")
-            must_wait = not (is_named and models.connection(selector, remember=False).info)
+            must_wait = not (named and models.connection(named, remember=False, fetch=False).info)
         except HostcoreError as error:
             must_wait = isinstance(error, NotFoundError)
-        if must_wait:
+        if must_wait and named:
+            await env.service(Endpoints).ready(str(named).partition("/")[0])
+        elif must_wait:
             await models.models_ready()
-    return connect_now(env, selector, context)
+    if (connection := connect_now(env, selector, context)).secrets:
+        with _recording_failure(env, pair_name(connection), context):
+            await connection.auth_reload()
+    return connection

@@ -27,6 +27,7 @@ from hostcore import (
 )
 from hostcore.text import one_line
 from hostcore_hookspecs.api.models import FailureKind
+from hostcore_hookspecs.api.secrets import key_advice
 
 from .capacity import Slot
 from .connections import pair_name
@@ -46,7 +47,7 @@ pydantic_ai.BANNER_ENABLED = False
 _MOST_TOOLS = 128  # The lowest limit among the vendors, which is OpenAI's.
 _LATER = "Try again later."
 _ADVICE: tuple[tuple[type[Exception], FailureKind, str, str], ...] = (
-    (exceptions.ModelAuthenticationError, "auth", "refused the key", "Run `hostcore login {}`."),
+    (exceptions.ModelAuthenticationError, "auth", "refused the key", "{}"),
     (exceptions.ModelRateLimitError, "rate_limit", "has reached its rate limit", _LATER),
     (exceptions.ModelQuotaExceededError, "rate_limit", "has no quota left", "Check the account."),
     (exceptions.ModelNotFoundError, "url", "is not found", "Check the model's name and the url."),
@@ -119,7 +120,8 @@ def _explained(error: Exception, model: RecordedModel, limit: int) -> Exception:
                 )
             if advice == _LATER and wait and math.isfinite(wait):
                 advice = f"Try again in {math.ceil(wait)} s."
-            message = f"{subject} {fault} ({said}). {advice.format(connection.endpoint)}"
+            advice = advice.format(key_advice(connection.endpoint, connection.secrets))
+            message = f"{subject} {fault} ({said}). {advice}"
             return EndpointError(message.strip(), kind, status=status, retry_after=wait)
     return AgentError(
         f"{subject} gave no usable answer ({type(error).__name__}: {said}). Check the url, try "

@@ -125,10 +125,12 @@ class SignedTransport(httpx2.AsyncBaseTransport):
     async def _attempt(self, request: httpx2.Request) -> httpx2.Response:
         connection = await on_loop(self._env.loop, self._current())
         response = await self._send(request, connection)
-        if response.status_code == 401 and connection.key:
-            refused = connection.key
-            await on_loop(self._env.loop, connection.auth_reload(refused))
-            if connection.key != refused:
+        if response.status_code == 401 and (connection.key or connection.secrets):
+            refused = connection.headers
+            if (
+                await on_loop(self._env.loop, connection.auth_reload(connection.key or ""))
+                != refused
+            ):
                 response = await self._send(request, connection)
         return response
 
@@ -136,8 +138,8 @@ class SignedTransport(httpx2.AsyncBaseTransport):
         """A new connection for each request, so that policy, a logout and a new key hold."""
         if self._env.closed:
             raise EnvClosedError("This Env is closed. Open a new one.")
-        connection = self._env.connection(pair_name(self.connection), remember=False)
-        if "expires_at" in (connection.settings.get("auth") or {}):
+        connection = self._env.connection(pair_name(self.connection), remember=False, fetch=False)
+        if connection.secrets or "expires_at" in (connection.settings.get("auth") or {}):
             await connection.auth_reload()
         return connection
 
@@ -304,6 +306,7 @@ class RecordedModel(WrapperModel):
         self.tools = [*model_request_parameters.tool_defs]
         # An unfinished answer is a failed request, but the caller decides whether to raise.
         with suppress(UnfinishedAnswerError), self._recording() as use:
+            await self._admit(use)
             response = await self.wrapped.request(
                 messages, model_settings, model_request_parameters
             )
@@ -315,6 +318,7 @@ class RecordedModel(WrapperModel):
         self, request_context: ModelRequestContext, *, instructions: str | None = None
     ) -> ModelResponse:
         with self._recording() as use:
+            await self._admit(use)
             response = await super().compact_messages(request_context, instructions=instructions)
             use.usage = self._usage(response)
             return response
@@ -337,6 +341,7 @@ class RecordedModel(WrapperModel):
             )
             return
         with suppress(StreamCutOffError, UnfinishedAnswerError), self._recording() as use:
+            await self._admit(use)
             async with self.wrapped.request_stream(*request, run_context) as stream:
                 use.running = True
                 try:
@@ -345,6 +350,11 @@ class RecordedModel(WrapperModel):
                     use.usage = self._usage(response := stream.get())
             check_stream_ended(response := stream.get())
             check_finished(response, pair_name(self.transport.connection))
+
+    async def _admit(self, use: Use) -> None:
+        """Apply policy's rules. They see the model's own id too, whatever its endpoint is named."""
+        use.check(aliases=[self.transport.connection.model])
+        await use.admit()
 
     @contextmanager
     def _recording(self) -> Iterator[Use]:

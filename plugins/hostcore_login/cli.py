@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 @click.option(
     "--token-stdin", is_flag=True, help="Read the key, or the text ${VARIABLE}, from stdin."
 )
+@click.option("--keyring", is_flag=True, help="Keep the key in the system keyring, not in a file.")
 @click.option(
     "--scope",
     type=click.Choice(["user", "local"]),
@@ -44,6 +45,7 @@ async def login(
     provider: str | None,
     url: str | None,
     token_stdin: bool,
+    keyring: bool,
     scope: LoginScope,
 ) -> Output:
     """Add a model endpoint, once its key has been tested.
@@ -72,6 +74,8 @@ async def login(
         token = _ask_key(vendor, endpoints.locate(name, vendor.name, url)[1])
     elif token_stdin:
         token = decode(sys.stdin.buffer.read(8 * MAX_KEY_LENGTH), "replace")
+    if keyring and token is None:
+        raise click.UsageError("--keyring needs a key. Type it, or pipe it in with --token-stdin.")
     in_browser = token is None and vendor.oauth
     try:
         with nullcontext() if in_browser else waiting(f"Testing {name}"):
@@ -83,6 +87,7 @@ async def login(
                 open_url=env.service(OAuthFlows).browse if in_browser else None,
                 scope=scope,
                 verify=len,
+                keyring=keyring,
             )
     except EndpointError as error:
         lacks_key = error.kind == "auth" and token is None and not (asks or in_browser)
@@ -91,7 +96,8 @@ async def login(
     data = {**done.endpoint._asdict(), "scope": scope, "file": done.file, "models": done.verified}
     keyless = "" if done.auth else ", with no key saved"
     text = f"Logged in to {name} at {done.endpoint.url}{keyless}: {count(done.verified, 'model')}."
-    notes = [f"Saved in {done.file}.", *done.endpoint.notes, f"Next: hostcore models {name}/"]
+    saved = f"Saved in {done.file}{', with the key in the system keyring' if keyring else ''}."
+    notes = [saved, *done.endpoint.notes, f"Next: hostcore models {name}/"]
     return Output(data, text, note="\n".join(notes))
 
 

@@ -10,10 +10,12 @@ from typing import TYPE_CHECKING, Any, cast
 from hostcore import Endpoints, EnvClosedError, FileError, LoginError, OAuth, formats
 from hostcore.http import origin_of
 from hostcore.masking import remember
+from hostcore.threads import run
 from hostcore.tree import Tree
 from hostcore_hookspecs.api.login import LoginFiles
 
 from .files import RetryingWriter, checked_entry, entry_in, layers_with, reserved_space, text_change
+from .keyring_keys import keyring_names, moved_to_keyring, tidying_keyring
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -66,7 +68,7 @@ class StoredCredentials:
         check_may_hold_credentials(self._env)
         stored = as_stored(self._env, name, url, auth)
         # No request tests it, and the key that it replaces would be lost.
-        key = stored.get("access_token") or self._env.expand(stored["key"], "The key")
+        key = stored.get("access_token") or await run(self._env.expand, stored["key"], "The key")
         if not (key.strip() and key.isascii() and key.strip().isprintable()):
             raise LoginError("The key is empty, or not one line of ASCII. Copy it again.")
         self._env.policy.unlocked(("providers", name, "auth"), stored)
@@ -74,7 +76,13 @@ class StoredCredentials:
         async def replacement(_: object) -> Tree:
             return stored
 
-        await asyncio.shield(self._replace(name, file, replacement, {}))
+        async def replace() -> None:
+            async with tidying_keyring(self._env, name) as kept:
+                if file in keyring_names(self._env, name) and "${" not in stored.get("key", ""):
+                    stored.update(await moved_to_keyring(self._env, name, stored, kept))
+                await self._replace(name, file, replacement, {})
+
+        await asyncio.shield(replace())
 
     async def renew(
         self, name: str, file: Path | None, url: str, oauth: OAuth, spent: Mapping[str, Any]

@@ -29,7 +29,7 @@ from hostcore import (
 from hostcore.files import update_file
 from hostcore.http import origin_of
 from hostcore.paths import SETTINGS_NAMES
-from hostcore.text import did_you_mean
+from hostcore.text import did_you_mean, expand
 from hostcore.tree import Tree
 from hostcore_hookspecs.api.login import LOGIN_FILES, LOGIN_VERSION, LoginScope
 
@@ -43,6 +43,7 @@ from .files import (
     remove_entry,
     text_change,
 )
+from .keyring_keys import moved_to_keyring, tidying_keyring
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -82,12 +83,15 @@ class Logins:
         settings: Mapping[str, Any] | None = None,
         scope: LoginScope | None = None,
         verify: Callable[[dict[str, ModelInfo]], Any] | None = None,
+        keyring: bool = False,
     ) -> Login:
         env = self._env
         check_may_hold_credentials(env)
         file = login_file(env, name, scope)
         if sum(way is not None for way in (token, auth, open_url)) > 1:
             raise LoginError("A login takes one of token, auth and open_url. Leave the others out.")
+        if keyring and (file is None or (token is None and auth is None)):
+            raise LoginError("A login in the keyring needs a key, and the scope user or local.")
         if own := sorted((settings or {}).keys() & _OWN_KEYS):
             raise LoginError(f"The login itself sets {own[0]}. Leave it out of `settings`.")
         vendor, url = self._endpoints.locate(name, provider, url)
@@ -102,15 +106,18 @@ class Logins:
         credential = await self._sign_in(vendor, url, open_url) if open_url else auth
         if (credential := token if credential is None else credential) is not None:
             entry["auth"] = as_stored(env, name, url, credential)
-        models, adopt = await self._endpoints.trial(name, entry, file)
-        verified = verify(models) if verify else None
-        verified = await verified if inspect.isawaitable(verified) else verified
-        if verified is False:
-            raise LoginError(f"`verify` refused the models of {name!r}, so nothing was saved.")
-        # Nothing is awaited from here on, so no cancellation can come between file and memory.
-        check_may_hold_credentials(env)
-        self._commit(name, entry, file)
-        endpoint = adopt()
+        async with tidying_keyring(env, name) as stored:
+            if keyring:
+                entry["auth"] = await moved_to_keyring(env, name, entry["auth"], stored)
+            models, adopt = await self._endpoints.trial(name, entry, file)
+            verified = verify(models) if verify else None
+            verified = await verified if inspect.isawaitable(verified) else verified
+            if verified is False:
+                raise LoginError(f"`verify` refused the models of {name!r}, so nothing was saved.")
+            # Nothing is awaited here, so no cancellation can come between file and memory.
+            check_may_hold_credentials(env)
+            self._commit(name, entry, file)
+            endpoint = adopt()
         masked = self._store.masked(("providers", name, "auth"), entry.get("auth"))
         return Login(name, endpoint, masked, scope, verified, file)
 
@@ -132,7 +139,9 @@ class Logins:
             )
         dropped = {*_OWN_KEYS, "headers"}
         with suppress(ValueError, SettingsError):
-            if origin_of(self._env.expand(str(earlier.get("url")))) == origin_of(url):
+            if origin_of(expand(str(earlier.get("url")), "url", self._env.folder)) == origin_of(
+                url
+            ):
                 dropped.remove("headers")
         return {key: value for key, value in earlier.items() if key not in dropped}
 
@@ -183,12 +192,13 @@ class Logins:
     async def logout(self, name: str) -> Logout:
         check_may_hold_credentials(self._env)
         self._save_pending()
-        return _log_out(self._env, name)
+        self._store.reload()
+        async with tidying_keyring(self._env, name):
+            return _log_out(self._env, name)
 
 
 def _log_out(env: Env, name: str) -> Logout:
     store, endpoints = env.settings_store, env.service(Endpoints)
-    store.reload()
     held = layers_with(env, name)
     files = {layer.login_file for layer in held}
     if is_plain_name(name) and env.paths.user:

@@ -92,7 +92,7 @@ class Conversion:
         self._variables = variables = self._translator()
         self._guesses: list[str] = []
         self._unused: list[str] = []
-        entry = self._target() | self._selection() | self._timeouts()
+        entry = variables.without_secrets(self._target()) | self._selection() | self._timeouts()
         self.lost = list(dict.fromkeys(variables.lost))
         if self._is_off() or self.lost:
             entry["enabled"] = False

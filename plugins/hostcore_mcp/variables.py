@@ -5,6 +5,9 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection, Mapping
+from typing import Any
+
+from hostcore.text import secret_names
 
 _REFERENCE = re.compile(
     r"\$?\{(?P<kind>\w+(?=:)|user_config(?=\.))[:.](?!-)(?P<argument>[^{}]*)\}"
@@ -52,6 +55,17 @@ class VariableTranslator:
                 self.notes.append("${...} stays as it is written, since its app fills nothing in")
             return escaped(text)
         return _REFERENCE.sub(lambda match: self._reference(match, field, servers_own), text)
+
+    def without_secrets(self, value: Any) -> Any:
+        """Finished data, with each `${secret:NAME}` made plain text, however it came about."""
+        if isinstance(value, dict):
+            return {name: self.without_secrets(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return list(map(self.without_secrets, value))
+        if isinstance(value, str) and (names := secret_names(value)):
+            self.lost += (f"${{secret:{name}}}" for name in names)
+            return re.sub(r"(?<!\$)(?=\$\{secret:(?!-))", "$", value)
+        return value
 
     def optional(self, name: str) -> str:
         """A variable without which the server starts all the same."""

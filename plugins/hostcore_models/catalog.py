@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -110,7 +110,8 @@ class Refresher:
         wanted = {
             name: state.endpoint
             for name, state in states.items()
-            if not (state.endpoint.problem or state.is_denied)
+            # A secret is fetched only when somebody asks for the endpoint.
+            if not (state.endpoint.problem or state.is_denied or state.endpoint.secrets)
         }
         for name, worker in list(self._workers.items()):
             if name not in wanted or _worker_key(wanted[name]) != worker.key:
@@ -209,6 +210,15 @@ class Catalog:
 
     async def models_ready(self) -> None:
         self.update()
+        await self.ready(self.states)
+
+    async def ready(self, names: Iterable[str]) -> None:
+        """`models_ready`, with no secret fetched but for the endpoints in `names`."""
+        self.update()
+        names = self.states.keys() & names if self.env.options["init"]["models"] else ()
+        asked = [name for name in names if self.states[name].endpoint.secrets]
+        self.refresher.start()
+        await asyncio.gather(*(self.refresh(name, _needs_fetching) for name in asked))
         await self.refresher.ready()
 
     def model_info_changed(self) -> None:
@@ -219,13 +229,15 @@ class Catalog:
         infos = (state.info for state in _visible(self.states).values())
         return {info.name: info for info in infos if secret or not info.secret}
 
-    def connection(self, selector: str | None = None, remember: bool = True) -> Connection:
+    def connection(
+        self, selector: str | None = None, remember: bool = True, fetch: bool = True
+    ) -> Connection:
         from .connection import ModelConnection, select
 
         named = self.env.settings.get("model") if selector is None else selector
         self.update(str(named).partition("/")[0])
         state, model = select(self.env, self.states, self.last_used, selector)
-        connection = ModelConnection(self.resolver, state, model)
+        connection = ModelConnection(self.resolver, state, model, fetch)
         if remember:
             self._on_loop(lambda: self._remember(connection.endpoint, model))
         return connection

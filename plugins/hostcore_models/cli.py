@@ -58,11 +58,14 @@ def _late_note(state: EndpointState) -> str:
     )
 
 
-async def _refresh_due(env: Env, seconds: float | None = None) -> list[str]:
+async def _refresh_due(env: Env, seconds: float | None = None, secrets: bool = True) -> list[str]:
     """Fetch all the lists that are old or missing at once, and give a note on each late one."""
     catalog = catalog_of(env)
 
     async def refresh(name: str, state: EndpointState) -> str | None:
+        if state.endpoint.secrets and not secrets:
+            is_unlisted = state.is_visible and not (state.records or state.failure)
+            return f"{name} needs a secret. `hostcore models` lists it." if is_unlisted else None
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await catalog.refresh(name, lambda state: state.is_due, _wait_for(state))
@@ -75,7 +78,7 @@ async def _refresh_due(env: Env, seconds: float | None = None) -> list[str]:
 
 async def summary(env: Env) -> Summary:
     """The overview's line about models."""
-    late = await _refresh_due(env, _OVERVIEW_SECONDS)
+    late = await _refresh_due(env, _OVERVIEW_SECONDS, secrets=False)
     notes = [
         f"{endpoint.name}: {text}"
         for endpoint in env.endpoints().values()

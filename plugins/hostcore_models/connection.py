@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from hostcore import Credentials, EndpointError, ModelInfo, NotFoundError
@@ -12,9 +12,10 @@ from hostcore.text import did_you_mean
 from hostcore.tree import detached, format_key
 from hostcore_hookspecs.api.placeholders import check_placeholders
 
-from .endpoints import Endpoint
+from .endpoints import Credential, Endpoint
 from .last_used import LastUsed
 from .resolution import Resolver, misspelt
+from .secrets import filled, filled_now
 from .state import EndpointState
 
 if TYPE_CHECKING:
@@ -101,17 +102,22 @@ class ModelConnection:
     key: str | None
     headers: Mapping[str, str]
     settings: Mapping[str, Any]
+    secrets: Sequence[str]
 
-    def __init__(self, resolver: Resolver, state: EndpointState, model: str) -> None:
+    def __init__(self, resolver: Resolver, state: EndpointState, model: str, fetch: bool) -> None:
         self._resolver = resolver
         self.endpoint = state.endpoint.name
         self.model = model
         self.info = state.records.get(f"{self.endpoint}/{model}")
-        self._adopt(state.endpoint)
+        credential = state.endpoint.credential
+        if credential.unfilled:
+            keyless = credential._replace(key=None, headers={})
+            credential = filled_now(resolver.env, credential) if fetch else keyless
+        self._adopt(state.endpoint, credential)
 
-    def _adopt(self, endpoint: Endpoint) -> None:
-        credential = endpoint.credential
-        self._resolved = endpoint
+    def _adopt(self, endpoint: Endpoint, credential: Credential) -> None:
+        self._resolved, self._credential = endpoint, credential
+        self.secrets = endpoint.secrets
         self.provider = endpoint.provider.name
         self.protocol, protocol = self._resolver.providers.protocol(endpoint.provider)
         self.url = endpoint.url
@@ -130,12 +136,15 @@ class ModelConnection:
             check_placeholders(key, "The key")
         owner = next((e for e in reversed(entries) if e.file or e.data.get("auth")), entries[-1])
         await resolver.env.service(Credentials).store(now.name, owner.file, now.url, data)
-        self._adopt(resolver.current(now))
+        now = resolver.current(now)
+        self._adopt(now, await filled(resolver.env, now.credential))
 
     async def auth_reload(self, current: str | None = None) -> Mapping[str, str]:
         resolver = self._resolver
         await asyncio.to_thread(resolver.env.settings_store.reload)
-        self._adopt(await resolver.with_fresh_token(resolver.current(self._resolved), current))
+        now = await resolver.with_fresh_token(resolver.current(self._resolved), current)
+        refused = None if current is None else self._credential._replace(key=current)
+        self._adopt(now, await filled(resolver.env, now.credential, refused))
         return self.headers
 
     def __repr__(self) -> str:

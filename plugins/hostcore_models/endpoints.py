@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hostcore import EndpointError, ModelProtocol, Provider, SettingsError
 from hostcore.masking import masked, remember
+from hostcore.text import expand, secret_names
 from hostcore_hookspecs.api.login import LOGIN_FILES
 from hostcore_hookspecs.api.models import FailureKind
 from hostcore_hookspecs.api.placeholders import check_placeholders
@@ -31,12 +32,12 @@ def is_ahead(stored: float) -> bool:
 
 
 def expanded(env: Env, text: str, where: str) -> str:
-    """`env.expand`, which also refuses the placeholders that it would leave as they are."""
+    """`text` with its variables. It may hold no secret, and no placeholder of another program."""
     try:
         check_placeholders(text, where)
     except SettingsError as error:
         raise EndpointError(str(error), "settings") from None
-    return env.expand(text, where)
+    return expand(text, where, env.folder)
 
 
 class Entry(NamedTuple):
@@ -75,6 +76,8 @@ class Credential(NamedTuple):
     """An endpoint's key and headers.
 
     `auth` is as its layer holds it, and `key` as it is sent. `withheld` says why no key is sent.
+    `unfilled` has each header that names a secret, and under "" such a key. Until `filled` has
+    been given the credential, these stand as they are written.
     """
 
     key: str | None = None
@@ -83,6 +86,7 @@ class Credential(NamedTuple):
     layer: str | None = None
     file: Path | None = None
     withheld: str | None = None
+    unfilled: Mapping[str, str] = {}
 
     def __repr__(self) -> str:
         return f"<Credential from {self.layer}>"
@@ -103,7 +107,7 @@ class Credential(NamedTuple):
         return dict({name.lower(): (name, value) for name, value in merged.items()}.values())
 
 
-def _sendable(value: str, what: str) -> str:
+def sendable(value: str, what: str) -> str:
     value = value.strip()
     if not (value.isascii() and value.isprintable()):
         raise EndpointError(
@@ -112,19 +116,24 @@ def _sendable(value: str, what: str) -> str:
     return value
 
 
+def _unless_secret(env: Env, text: str, where: str, what: str) -> str:
+    """`text` as it is sent; but as it is written, if it names a secret."""
+    return text if secret_names(text) else sendable(expanded(env, text, where), what)
+
+
 def _key(env: Env, auth: Mapping[str, Any]) -> str | None:
     if "access_token" in auth:
         # An issuer's text is never read as a variable's name. A hand-written one has no origin.
         token = auth["access_token"]
         if "origin" not in auth and expanded(env, token, "Its access_token") != token:
             raise EndpointError("Its access_token takes no ${NAME}. Name it `key`.", "settings")
-        return _sendable(token, "Its token")
+        return sendable(token, "Its token")
     if "key" not in auth:
         raise EndpointError(
             "Its auth has no `key` or `access_token`. Give the key, or ${NAME} for a variable.",
             "settings",
         )
-    return _sendable(expanded(env, auth["key"], "Its auth"), "Its key") or None
+    return _unless_secret(env, auth["key"], "Its auth", "Its key") or None
 
 
 def credential_for(
@@ -156,16 +165,19 @@ def credential_for(
                 f"The headers from the {entry.layer} settings are for {meant_for}, so they are not "
                 f"sent to {origin}."
             )
+    unfilled = {name: value for name, value in headers.items() if secret_names(value)}
     for name, value in headers.items():
         if not re.fullmatch(_HEADER_NAME, name, re.ASCII):
             raise EndpointError(f"{name!r} is not a header's name. Correct it.", "settings")
-        headers[name] = _sendable(expanded(env, value, f"Its header {name}"), f"Its header {name}")
+        headers[name] = _unless_secret(env, value, f"Its header {name}", f"Its header {name}")
     if given is None:
-        return Credential(headers=headers, withheld=withheld)
+        return Credential(headers=headers, withheld=withheld, unfilled=unfilled)
     entry, auth = given
     if (key := _key(env, auth)) != auth.get("key"):  # The masker finds the others in the settings.
         remember(key)
-    return Credential(key, auth, headers, entry.layer, entry.file)
+    elif key and "access_token" not in auth and secret_names(key):
+        unfilled[""] = key
+    return Credential(key, auth, headers, entry.layer, entry.file, None, unfilled)
 
 
 TIMEOUT_SECONDS = 10
@@ -209,6 +221,11 @@ class Endpoint(NamedTuple):
     @property
     def is_secret(self) -> bool:
         return bool(self.settings.get("secret", self.provider.secret))
+
+    @property
+    def secrets(self) -> list[str]:
+        """The secrets that its key and headers name."""
+        return [name for text in self.credential.unfilled.values() for name in secret_names(text)]
 
     @property
     def written_models(self) -> Mapping[str, Any]:

@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Any
 from hostcore import Api, EndpointError, HostcoreError, Model, ModelProtocol, Price, Provider
 from hostcore.http import is_loopback, origin_of
 from hostcore.text import did_you_mean, one_line
+from hostcore_hookspecs.api.secrets import key_advice
 
-from .endpoints import LONGEST_WAIT_SECONDS, Endpoint, Failure
+from .endpoints import LONGEST_WAIT_SECONDS, Credential, Endpoint, Failure
 from .http import open_api
 from .providers import Providers
 from .resolution import Resolver
+from .secrets import filled
 from .state import Listing, judged_by_name
 
 if TYPE_CHECKING:
@@ -150,8 +152,6 @@ async def _check_key(provider: Provider, protocol: ModelProtocol, api: Api, has_
 
 async def _fetch_models(providers: Providers, endpoint: Endpoint, check: bool) -> list[Model]:
     provider, has_list = endpoint.provider, endpoint.settings.get("list", True)
-    if not (has_list or check):
-        return []
     _, protocol = providers.protocol(provider)
     headers = endpoint.credential.request_headers(provider, protocol)
     async with open_api(
@@ -162,9 +162,7 @@ async def _fetch_models(providers: Providers, endpoint: Endpoint, check: bool) -
         return _checked_models(list(await protocol.models(api))) if has_list else []
 
 
-async def fetch_models(
-    providers: Providers, endpoint: Endpoint, *, check: bool = False
-) -> list[Model]:
+async def _fetch_in_time(providers: Providers, endpoint: Endpoint, check: bool) -> list[Model]:
     """The endpoint's models, or an `EndpointError` whatever went wrong in its protocol's code."""
     seconds = endpoint.timeout * _TIMEOUTS_PER_LIST
     try:
@@ -184,6 +182,30 @@ async def fetch_models(
     raise EndpointError(message)
 
 
+async def fetch_models(
+    resolver: Resolver, endpoint: Endpoint, *, check: bool = False, wait: float | None = None
+) -> list[Model]:
+    """The endpoint's models. If it refuses a secret, that is fetched again, once."""
+
+    async def fetch(credential: Credential) -> list[Model]:
+        # Not around a token's refresh, which loses the login if it is cut off halfway.
+        async with asyncio.timeout(wait):
+            signed = endpoint._replace(credential=credential)
+            return await _fetch_in_time(resolver.providers, signed, check)
+
+    if not (check or endpoint.settings.get("list", True)):
+        return []
+    sent = await filled(resolver.env, endpoint.credential)
+    try:
+        return await fetch(sent)
+    except EndpointError as error:
+        if error.kind != "auth":
+            raise
+        if (renewed := await filled(resolver.env, endpoint.credential, sent)) == sent:
+            raise
+    return await fetch(renewed)
+
+
 async def make_listing(endpoint: Endpoint, models: list[Model]) -> Listing:
     """A fresh listing of `models` and of the endpoint's hand-written ones, with prices."""
     written = [judged_by_name(Model(name)) for name in endpoint.written_models]
@@ -195,25 +217,21 @@ async def make_listing(endpoint: Endpoint, models: list[Model]) -> Listing:
 async def _fetch_with_fresh_token(
     resolver: Resolver, endpoint: Endpoint, wait: float | None
 ) -> list[Model]:
-    async def fetch(endpoint: Endpoint) -> list[Model]:
-        # Not around a token's refresh, which loses the login if it is cut off halfway.
-        async with asyncio.timeout(wait):
-            return await fetch_models(resolver.providers, endpoint)
-
     endpoint = await resolver.with_fresh_token(endpoint)
     try:
-        return await fetch(endpoint)
+        return await fetch_models(resolver, endpoint, wait=wait)
     except EndpointError as error:
         if error.kind != "auth" or not endpoint.is_renewable:
             raise
-    return await fetch(await resolver.with_fresh_token(endpoint, endpoint.credential.key))
+    endpoint = await resolver.with_fresh_token(endpoint, endpoint.credential.key)
+    return await fetch_models(resolver, endpoint, wait=wait)
 
 
 def _failure(endpoint: Endpoint, error: EndpointError, took: float) -> Failure:
     """An error with its advice, and the time until which the endpoint is left alone."""
     message, wait = str(error), error.retry_after or 0
     if error.kind == "auth":
-        advice = (endpoint.credential.withheld, f"Run `hostcore login {endpoint.name}`.")
+        advice = (endpoint.credential.withheld, key_advice(endpoint.name, endpoint.secrets))
         message = " ".join(filter(None, (message, *advice)))
     if endpoint.is_probed and error.kind != "down":
         # Some other program may have the port, and is not to be asked at every run.

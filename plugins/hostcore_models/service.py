@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -73,7 +73,7 @@ class EndpointService:
             raise EndpointError(message, endpoint.problem.kind)
         self._enforce(endpoint)
         listing = await make_listing(
-            endpoint, await fetch_models(catalog.providers, endpoint, check=True)
+            endpoint, await fetch_models(catalog.resolver, endpoint, check=True)
         )
         state = catalog.state_of(endpoint, listing)
 
@@ -93,6 +93,13 @@ class EndpointService:
             others = [e for e in present if e.file != file]
         above = ("local", "policy") if layer == "user" else ("policy",)
         return sorted([*others, Entry(layer, data)], key=lambda e: e.layer in above)
+
+    def secrets(self, name: str) -> Sequence[str]:
+        self._catalog.update(name)
+        return state.endpoint.secrets if (state := self._catalog.states.get(name)) else []
+
+    async def ready(self, *names: str) -> None:
+        await self._catalog.ready(names)
 
     def is_detected(self, name: str) -> bool:
         return any(entry.layer == DETECTED for entry in self._catalog.resolver.entries_of(name))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from hostcore import Extension, Service, Setting, hookimpl, static
 
@@ -44,3 +45,11 @@ def hostcore_secret_sources() -> list[SecretSource]:
         SecretSource("file", sources.from_file),
         SecretSource("keyring", system_keyring.fetch),
     ]
+
+
+@hookimpl
+@static
+def hostcore_commands() -> list[Callable[..., Any]]:
+    from .cli import secrets
+
+    return [secrets]

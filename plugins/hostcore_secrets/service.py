@@ -35,13 +35,13 @@ def as_text(value: object) -> str:
     if not isinstance(value, str | bytes):
         raise SecretError(f"Its source gave {type(value).__name__}, not text.")
     if len(value) > MAX_BYTES:
-        raise SecretError(f"It is longer than {MAX_BYTES // 1024} KiB.")
+        raise SecretError(f"Its value is longer than {MAX_BYTES // 1024} KiB.")
     try:
         text = (value if isinstance(value, str) else decode(value)).strip("\r\n")
     except ValueError:
         text = "\0"
     if "\0" in text or not text.strip():
-        raise SecretError("It is not text." if text.strip() else "It is empty.")
+        raise SecretError(f"Its value is {'not text' if text.strip() else 'empty'}.")
     return text
 
 
@@ -185,7 +185,7 @@ class SecretService:
                     if value and (refused is None or value.strip() in refused):
                         del self._cache[name, person]
 
-    async def store(self, name: str, value: str) -> None:
+    async def store(self, name: str, value: str | bytes) -> None:
         remember(text := as_text(value))
         await in_thread(lambda: system_keyring.store(name, text))
         self.forget(f"${{secret:{name}}}")

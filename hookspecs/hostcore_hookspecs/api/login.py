@@ -70,12 +70,14 @@ class LoginMembers(Protocol):
         settings: Mapping[str, Any] | None = None,
         scope: LoginScope | None = None,
         verify: Callable[[dict[str, ModelInfo]], Any] | None = None,
+        keyring: bool = False,
     ) -> Login:
         """Test a credential, list the endpoint's models, run `verify`, and only then keep it all.
 
         The credential is a `token`, an `auth` value as settings hold it, or the outcome of the
         provider's OAuth, whose address `open_url` shows to the user. `settings` are the endpoint's
         other keys. `verify` refuses by raising or returning False. No `scope` means memory alone.
+        With `keyring`, the key goes to the system keyring, and the login's file only names it.
         """
 
     def login_paste(self, address: str) -> bool:

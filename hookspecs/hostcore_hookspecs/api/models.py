@@ -216,7 +216,7 @@ class Connection(Protocol):
     """What it takes to call one model. Its `repr`, and its mappings', hide the credential.
 
     `info` is the model's record, without `last_used` and plugins' fields; None if the endpoint has
-    given no list.
+    given no list. `secrets` are the names of those in its key and headers.
     """
 
     endpoint: str
@@ -228,6 +228,7 @@ class Connection(Protocol):
     headers: Mapping[str, str]
     settings: Mapping[str, Any]
     info: ModelInfo | None
+    secrets: Sequence[str]
 
     async def auth_set(self, data: str | Mapping[str, Any]) -> None:
         """Replace the credential: in its login file if it has one, else in memory."""
@@ -236,6 +237,7 @@ class Connection(Protocol):
         """Take up the newest stored credential, renew it if it has expired, and give `headers`.
 
         `current` is a `key` that the server refused; it is renewed if nobody has done so yet.
+        A secret is fetched again after that too, and once its `ttl` has passed.
         """
 
 
@@ -254,8 +256,14 @@ class ModelMembers(Protocol):
     def endpoints(self, secret: bool = False) -> dict[str, EndpointInfo]:
         """Every endpoint, with its error if it has one."""
 
-    def connection(self, selector: str | None = None, remember: bool = True) -> Connection:
-        """The handle on `endpoint/model`, by default the `model` setting."""
+    def connection(
+        self, selector: str | None = None, remember: bool = True, fetch: bool = True
+    ) -> Connection:
+        """The handle on `endpoint/model`, by default the `model` setting.
+
+        It blocks while a secret is fetched. Without `fetch` it never does, and a connection that
+        has `secrets` gets its key and headers from `auth_reload`.
+        """
 
 
 class Endpoints(Protocol):
@@ -278,6 +286,12 @@ class Endpoints(Protocol):
         `replaces` is the login file that `entry` is meant for. Nothing changes until the function
         that comes with the models is called, once the settings hold the entry.
         """
+
+    def secrets(self, name: str) -> Sequence[str]:
+        """The names of the secrets that `trial`, or any request to the endpoint, would fetch."""
+
+    async def ready(self, *names: str) -> None:
+        """`env.models_ready()`, with no secret fetched but for the endpoints in `names`."""
 
     def is_detected(self, name: str) -> bool:
         """Whether detection would give this endpoint if no settings did."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from ..errors import SettingsError
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from ..records import HostEnv
     from ..uses import Principal
 
-__all__ = ["LOGIN_PREFIX", "SecretError", "SecretSource", "Secrets", "secrets_of"]
+__all__ = ["LOGIN_PREFIX", "SecretError", "SecretSource", "Secrets", "key_advice", "secrets_of"]
 
 LOGIN_PREFIX = "login."
 """A secret whose name starts so is a login's key. It is in the keyring, and needs no entry."""
@@ -71,3 +71,10 @@ def secrets_of(env: HostEnv) -> Secrets:
     if secrets is None:
         raise SecretError("Secrets need the plugin `secrets`. See `hostcore plugins`.")
     return secrets
+
+
+def key_advice(endpoint: str, secrets: Sequence[str]) -> str:
+    """What to do when an endpoint refuses its key, given the `secrets` that it names."""
+    if own := [repr(name) for name in secrets if not name.startswith(LOGIN_PREFIX)]:
+        return f"Check the secret {' and '.join(own)}."
+    return f"Run `hostcore login {endpoint}{' --keyring' if secrets else ''}`."
