@@ -6,6 +6,7 @@ import json
 import re
 import signal
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, cast
 
 import click
@@ -122,8 +123,10 @@ async def remove(env: Env, name: str) -> Output:
         for layer in store.layers()
         if not layer.read_only and get_in(layer.data, path) is not MISSING
     ]
-    may_be_stored = entry is None or get_in(entry, ("keyring",)) is not MISSING
-    was_stored = may_be_stored and await service.remove(name)
+    was_stored = get_in(entry, ("keyring",)) is not MISSING and await service.remove(name)
+    if entry is None:  # Its entry may have been deleted by hand.
+        with suppress(SecretError):
+            was_stored = await service.remove(name)
     if not (was_stored or own):
         if entry is None:
             near = did_you_mean(name, service.entries.written)

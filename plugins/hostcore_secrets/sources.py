@@ -118,6 +118,8 @@ def from_command(words: Any, env: Env, principal: Principal | None, timeout: flo
         output, said = _output(child, env, time.monotonic() + timeout)
         if child.poll() is None:
             _kill_tree(child)
+            if env.closed:
+                raise SecretError("The Env was closed meanwhile.")
             if len(output) <= MAX_BYTES:
                 raise TimeoutError
         elif child.returncode:

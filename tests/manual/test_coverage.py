@@ -16,7 +16,7 @@ async def env(sandbox):
 
 def test_every_hook_has_a_contract_and_a_row():
     specs = {name: spec for name, spec in vars(hooks).items() if name.startswith("hostcore_")}
-    assert len(specs) == 18 and all(spec.__doc__ for spec in specs.values())
+    assert len(specs) == 19 and all(spec.__doc__ for spec in specs.values())
     assert [name for name in specs if f"| `{name}" not in PAGES["hooks"]] == []
 
 

@@ -93,6 +93,9 @@ def steps(root, vendor):
         (0, f"login box --url {vendor.url} --token-stdin --format json"),
         (0, "models --refresh --format json"),
         (0, "logout box"),
+        (0, "secrets list"),
+        (1, "secrets set filed"),
+        (0, "secrets remove filed"),
         (0, "tools list"),
         (0, "tools show fake__echo"),
         (1, "tools call fake__die"),
@@ -199,6 +202,7 @@ def tour(tmp_path_factory):
             patch.setenv(name, value)
         settings = plant(sandbox, patch, own.url)
         settings["providers"]["chat"] = chat.endpoint()
+        settings["secrets"] = {"filed": {"file": "unread"}}
         settings["activity"] = {"arguments": True}
         sandbox.write("user/settings.yaml", json.dumps(settings, indent=2)).chmod(0o600)
         sandbox.write("user/tools/mine.py", TOOLS)
