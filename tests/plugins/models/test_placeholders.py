@@ -16,7 +16,7 @@ NAMED = [
 ]
 ALONE = ["os.environ/WORK_KEY", "env:WORK_KEY", "env(WORK_KEY)", "process.env.WORK_KEY"]
 UNNAMED = [
-    *("${command:x}", "${input:api-key}", "${secret:x}", "${file:/run/key}", "{file:~/key}"),
+    *("${command:x}", "${input:api-key}", "${vault:x}", "${file:/run/key}", "{file:~/key}"),
     *("$(pass show work)", "`pass show work`", "!pass show work", "${A:-${B}}", "${}"),
 ]
 REAL = [
