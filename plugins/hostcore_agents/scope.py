@@ -22,6 +22,7 @@ from hostcore import (
 )
 from hostcore.text import did_you_mean
 from hostcore_hookspecs.api.agents import Approve
+from hostcore_hookspecs.api.required import RequiredText
 from hostcore_hookspecs.api.skills import SkillAccess
 
 if TYPE_CHECKING:
@@ -102,7 +103,8 @@ class Scope:
     def instructions(self, can_call_tools: bool, context: ToolContext) -> str:
         """The system prompt, then the skill catalog or whole skills. It blocks on the filters."""
         env = self._env
-        texts = [*env.system_prompt(context=context)] if env.service(PromptMembers, None) else []
+        prompts, required = env.service(PromptMembers, None), env.service(RequiredText)
+        texts = [*prompts.system_prompt(context=context)] if prompts else [required.text()]
         access = env.service(SkillAccess, None)
         has_tools = can_call_tools and env.service(ToolMembers, None) is not None
         if access and has_tools and _matches(access.load_tool, self._tools):

@@ -34,7 +34,9 @@ from hostcore import (
     ToolMembers,
     ToolRefusedError,
     Uses,
+    threads,
 )
+from hostcore_hookspecs.api.required import RequiredText
 from hostcore_hookspecs.api.subsets import InexpressibleError, sendable
 
 from .connections import on_loop
@@ -154,8 +156,10 @@ class EnvToolset(AbstractToolset[Any]):
         # Of a toolset's methods, only this one is given the tools of the coming request.
         await self._record_unoffered()
         self._step = ctx
-        if not (self._is_for_one_run and (servers := self._servers)):
-            return None  # A program's own agent has the instructions that the program gives it.
+        if not self._is_for_one_run:  # A program's own agent gets only what policy requires.
+            return await threads.run(self._env.service(RequiredText).text) or None
+        if not (servers := self._servers):
+            return None
         if servers not in self._instructions and (mcp := self._env.service(McpMembers, None)):
             text = await mcp.mcp_instructions(lambda name, _: name in servers, self._context)
             self._instructions[servers] = text
