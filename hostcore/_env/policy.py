@@ -24,12 +24,11 @@ from hostcore.tree import (
     set_in,
 )
 from hostcore_hookspecs.declarations import DENY_LISTS
-from hostcore_hookspecs.errors import HostcoreError, PolicyError
+from hostcore_hookspecs.errors import FileError, HostcoreError, PolicyError
 from hostcore_hookspecs.policy import Denial, Lock, PolicyOrigin, PolicySource
 from hostcore_hookspecs.records import Policy
 
 from . import policy_files
-from .policy_files import as_policy_error
 
 _Denials: TypeAlias = list[tuple[re.Pattern[str], Denial]]
 
@@ -111,11 +110,11 @@ class Policies:
         for origin, text in seen.items():
             try:
                 if isinstance(text, tuple):
-                    raise HostcoreError(*text)
+                    raise PolicyError(f"The policy {text[0]}")
                 if origin not in good or good[origin][0] != text:
-                    good[origin] = text, self._read(text, origin)
-            except HostcoreError as error:
-                errors.append(as_policy_error(error))
+                    good[origin] = text, self._read(origin, text)
+            except PolicyError as error:
+                errors.append(error)
         sources = [*self._fixed, *(good[origin][1] for origin in seen if origin in good)]
         locks, conflicts = self._agreed([lock for source in sources for lock in locks_of(source)])
         denials = {kind: list(_denials(sources, kind)) for kind in DENY_LISTS}
@@ -142,19 +141,24 @@ class Policies:
                 locks.append(lock)
         return locks, conflicts
 
-    def _read(self, text: str, origin: PolicyOrigin) -> PolicySource:
-        source = policy_files.parsed(text, origin, self._checked)
-        list(locks_of(source))
-        for check in self.checks:
-            check(source)
-        return source
-
     def read(self, file: str | os.PathLike[str]) -> PolicySource:
         """One policy file, which need not be in force. Raises `PolicyError` if it is wrong."""
+        return self._read(PolicyOrigin(file=Path(file)))
+
+    def _read(self, origin: PolicyOrigin, text: str | None = None) -> PolicySource:
         try:
-            return self._read(policy_files.text_of(Path(file)), PolicyOrigin(file=Path(file)))
-        except HostcoreError as error:
-            raise as_policy_error(error) from None
+            text = policy_files.text_of(Path(str(origin.file))) if text is None else text
+            source = policy_files.parsed(text, origin, self._checked)
+            list(locks_of(source))
+            for check in self.checks:
+                check(source)
+        except PolicyError:
+            raise
+        except FileError as error:
+            raise PolicyError(f"The policy {error}") from None
+        except Exception as error:
+            raise PolicyError(f"In {origin}: {error}") from error
+        return source
 
     def entries(self, field: str) -> list[tuple[Any, PolicyOrigin]]:
         """The items of a list that adds up, such as `"rules"`, from every source."""

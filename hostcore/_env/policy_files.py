@@ -11,7 +11,7 @@ from hostcore import formats, schemas
 from hostcore.files import Memo, read_text
 from hostcore.text import did_you_mean
 from hostcore.tree import Numeral, plain
-from hostcore_hookspecs.errors import FileError, HostcoreError, PolicyError
+from hostcore_hookspecs.errors import FileError, HostcoreError
 from hostcore_hookspecs.policy import SCHEMA, PolicyOrigin, PolicySource
 from hostcore_hookspecs.records import Policy
 
@@ -141,7 +141,3 @@ def _unknown_keys(
             advice = did_you_mean(str(step), known) or f" Use one of {', '.join(known)}."
             yield f"the key {step!r} is unknown.{advice}", (*path, step)
         yield from _unknown_keys(value[step], schemas.child(schema, step), (*path, step))
-
-
-def as_policy_error(error: HostcoreError) -> PolicyError:
-    return error if isinstance(error, PolicyError) else PolicyError(f"The policy {error}")
