@@ -32,7 +32,7 @@ from hostcore_hookspecs.api.models import EndpointInfo, ModelInfo, ModelMembers,
 from hostcore_hookspecs.api.probe import ProbeMembers
 from hostcore_hookspecs.api.process import Executable, ProcessExit, ProcessMembers
 from hostcore_hookspecs.api.prompts import Prompt, PromptMembers
-from hostcore_hookspecs.api.serve import ListKind, McpApp, ServeMembers
+from hostcore_hookspecs.api.serve import Authenticate, ListKind, McpApp, ServeMembers
 from hostcore_hookspecs.api.skills import Skill, SkillMembers, SkillPayload
 from hostcore_hookspecs.api.tools import (
     _F,
@@ -350,7 +350,8 @@ class SyncServeMembers:
     def mcp_app(
         self,
         *,
-        token: str,
+        token: str | None = None,
+        authenticate: Authenticate | None = None,
         path: str = "/mcp",
         hosts: Sequence[str] = (),
         origins: Sequence[str] = (),

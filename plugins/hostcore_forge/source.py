@@ -7,7 +7,7 @@ import operator
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hostcore import (
@@ -25,6 +25,8 @@ from hostcore import (
     ToolRefusedError,
 )
 from hostcore.tree import same
+from hostcore_hookspecs.api.forge import ForgeTier
+from hostcore_hookspecs.api.serve import Identities, is_temporary
 
 from .calls import Runner
 from .database import FRESH_SECONDS, Database, RestrictionWriter
@@ -36,14 +38,16 @@ if TYPE_CHECKING:
     from hostcore import Env
 
 
-async def _forge(args: Mapping[str, Any], context: ToolContext) -> dict[str, str]:
+async def _forge(
+    args: Mapping[str, Any], context: ToolContext, tier: ForgeTier = "session"
+) -> dict[str, str]:
     if not context.session_id:
         raise ToolRefusedError(
             "A forged tool belongs to a session, and this call has none. Call with "
             "ToolContext(session_id=...), or use `hostcore forge add`."
         )
     try:
-        tool = await context.env.forge.register(args, tier="session", context=context)
+        tool = await context.env.forge.register(args, tier=tier, context=context)
     except HostcoreError as error:
         raise ToolFailedError(str(error)) from error
     return {"id": tool.id, "name": tool.name, "tier": tool.tier}
@@ -57,6 +61,12 @@ FORGE_TOOL = Tool(
     {**SCHEMA, "additionalProperties": False},
     raw=True,
     needs_session=True,
+)
+# For a signed-in person on a stateless server, who is an agent and has no session.
+_PERSONAL_FORGE_TOOL = FORGE_TOOL._replace(
+    fn=partial(_forge, tier="agent"),
+    description=FORGE_TOOL.description.replace("for this session", "of your own"),
+    needs_session=False,
 )
 
 
@@ -310,6 +320,15 @@ class ForgedToolSource:
     def dependency_check(self) -> DependencyCheck:
         return DependencyCheck(self._env, self._database, self._restrictions)
 
+    def _forge_tool(self, context: ToolContext) -> Tool | None:
+        if not self._env.settings_store.get("forge.enabled"):
+            return None
+        if context.agent_id and (not context.session_id or is_temporary(context.session_id)):
+            people = self._env.service(Identities, None)
+            if people and people.is_authenticated(context.principal):
+                return _PERSONAL_FORGE_TOOL
+        return FORGE_TOOL
+
     async def find_tool(self, name: str, context: ToolContext) -> Tool | None:
         if UNFORGED_ONLY in context.extra:
             if context.extra[UNFORGED_ONLY]:
@@ -317,7 +336,7 @@ class ForgedToolSource:
                 raise ToolNotFoundError(f"Only a forged tool is named {name!r}.")
             return None
         if name == FORGE_TOOL.name:
-            return FORGE_TOOL if self._env.settings_store.get("forge.enabled") else None
+            return self._forge_tool(context)
         if not name.isprintable():
             return None
         try:
@@ -342,7 +361,7 @@ class ForgedToolSource:
         if UNFORGED_ONLY in context.extra:
             return ()
         session_id, agent_id = ids_of(context)
-        tools = [FORGE_TOOL] if self._env.settings_store.get("forge.enabled") else []
+        tools = [own] if (own := self._forge_tool(context)) else []
         scopes = [SHARED]
         scopes += [Scope("agent", agent_id=agent_id)] if agent_id else []
         scopes += [Scope("session", session_id)] if session_id else []

@@ -16,8 +16,10 @@ from contextlib import nullcontext, suppress
 from contextvars import Context
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from weakref import WeakValueDictionary
 
 from hostcore import HostcoreError, McpError, Uses
+from hostcore.http import is_loopback
 
 from . import server_pool
 from .errors import NoAnswerError
@@ -37,11 +39,12 @@ _T = TypeVar("_T")
 Roots: TypeAlias = Sequence[Mapping[str, Any]]
 
 MAX_INSTANCES = 32
+MAX_INSTANCES_EACH = 4
 IDLE_SECONDS = 1800
 # A server takes in its roots after it has read them, and says nothing when it is done.
 _SETTLE_SECONDS = 0.05
 _ASK_AGAIN_SECONDS = 1
-_SESSIONLESS = "no session"
+_SESSIONLESS = "no session of "
 _AMBIGUOUS = "Several callers have requests in flight, and any could be meant. Try again."
 
 
@@ -90,13 +93,15 @@ class Relay:
         self._env = env
         self._server = server
         self._folders: list[Path] = []
+        self._is_local = True
+        self._owner: str | None = None  # The signed-in person that a further instance is for.
         self._keeps_roots = False  # It has asked for roots that hold for its whole connection.
         self._is_told = False  # It has been given roots, so it takes no other caller's.
         self._is_private = False  # It is a further instance.
         self._is_closed = False
         self._roots: Roots | None = None  # A client's, if this instance does not have the Env's.
         self._answering, self._changing = asyncio.Lock(), asyncio.Lock()
-        self._turn = asyncio.Lock()
+        self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._asked_alone = asyncio.Event()  # Outside any call, and so to keep the answer.
         self._settled_at = self._used_at = 0.0
         self._callers: Callable[[], list[ToolContext]] = list
@@ -116,18 +121,19 @@ class Relay:
         if not (self._keeps_roots or self._server.entry.get("sampling")):
             self._note_user(context)
             return await self._server.request(send, seconds, context)
-        is_sessionless = self._sampler(context) == _SESSIONLESS
+        key = self._sampler(context) or ""
+        is_sessionless = key.startswith(_SESSIONLESS)
         # Their calls share an instance, so only by taking turns is it clear whom it samples for.
         takes_turn = is_sessionless and context and context.session_id  # A list has no id.
-        async with self._turn if takes_turn else nullcontext():
-            relay, shared = await self.instance(context), self._others.get(_SESSIONLESS)
+        async with self._turns.setdefault(key, asyncio.Lock()) if takes_turn else nullcontext():
+            relay, shared = await self.instance(context), self._others.get(key)
             relay._requests += 1
             try:
                 return await relay._server.request(send, seconds, context)
             except (asyncio.CancelledError, NoAnswerError):
                 # The work may go on, and its sampling requests would reach the next caller.
                 if shared and is_sessionless:
-                    self._retire(_SESSIONLESS, shared)
+                    self._retire(key, shared)
                 raise
             finally:
                 relay._requests -= 1
@@ -137,7 +143,7 @@ class Relay:
         """The instance that has the caller's roots, and samples for no other session."""
         if sampler := self._sampler(context):
             roots = await self._roots_of(context) if self._keeps_roots else None
-            return await (await self._other(sampler, roots)).instance(context)
+            return await (await self._other(sampler, roots, context)).instance(context)
         if self._keeps_roots:
             roots = await self._roots_of(context)
             await self._settled()
@@ -147,7 +153,9 @@ class Relay:
                 await self._tell_again()
                 await self._settled()
             if roots != self._roots:
-                return await (await self._other(json.dumps(roots), roots)).instance(context)
+                return await (await self._other(json.dumps(roots), roots, context)).instance(
+                    context
+                )
         self._note_user(context)
         return self
 
@@ -181,17 +189,34 @@ class Relay:
             return None
         from hostcore_hookspecs.api.serve import is_temporary
 
-        return (not is_temporary(context.session_id) and context.session_id) or _SESSIONLESS
+        lasting = not is_temporary(context.session_id) and context.session_id
+        return lasting or _SESSIONLESS + (self._person(context) or "")
 
-    async def _other(self, key: str, roots: Roots | None) -> Relay:
+    def _person(self, context: ToolContext | None) -> str | None:
+        """The id of the caller, if that is one of a server's signed-in people."""
+        if not (
+            context and context.principal and (caller := _caller(context)) and caller.is_remote
+        ):
+            return None
+        from hostcore_hookspecs.api.serve import Identities
+
+        people = self._env.service(Identities, None)
+        return (
+            context.principal.id if people and people.is_authenticated(context.principal) else None
+        )
+
+    async def _other(
+        self, key: str, roots: Roots | None, context: ToolContext | None = None
+    ) -> Relay:
         if self._is_closed:
             raise McpError(f"The MCP server {self._server.name!r} was stopped.")
         if key not in self._others:
-            self._make_room()
+            self._make_room(owner := self._person(context))
             server = type(self._server)(self._env, self._server.name, self._server.entry)
             server.withdraw()  # The catalog has the first instance's tools.
             other = self._others[key] = server.relay
             other._roots, other._folders, other._is_private = roots, self._folders, True
+            other._owner, other._is_local = owner, self._is_local
             other._keeps_roots = other._is_told = self._keeps_roots
             self._sweep = self._sweep or self._env.loop.call_later(60, self._stop_idle)
         other = self._others[key]
@@ -212,12 +237,15 @@ class Relay:
     def _last_use(self) -> float:
         return max([self._used_at, *(other._last_use for other in self._others.values())])
 
-    def _make_room(self) -> None:
-        if len(self._others) < MAX_INSTANCES:
-            return
-        if not (idle := [key for key, other in self._others.items() if other._is_idle]):
+    def _make_room(self, owner: str | None) -> None:
+        """A person who has their share of instances gives up one of their own."""
+        rivals = {key: other for key, other in self._others.items() if other._owner == owner}
+        if not (owner and len(rivals) >= MAX_INSTANCES_EACH):
+            if len(rivals := self._others) < MAX_INSTANCES:
+                return
+        if not (idle := [key for key, other in rivals.items() if other._is_idle]):
             raise McpError(
-                f"The MCP server {self._server.name!r} is busy for {MAX_INSTANCES} other clients, "
+                f"The MCP server {self._server.name!r} is busy for {len(rivals)} other clients, "
                 "each with its own roots or sampling. Try again later."
             )
         oldest = min(idle, key=lambda key: self._others[key]._last_use)
@@ -261,8 +289,11 @@ class Relay:
         """A caller's roots, if they are not those that every server of the Env is given."""
         if not (caller := _caller(context)) or (roots := await caller.roots()) is None:
             return None
-        if self._folders and caller.is_remote:  # It may narrow what the user chose, never widen it.
-            roots = [root for root in roots if _is_within(root, self._folders)]
+        # To a program on this machine, a person's roots would name the server's own files.
+        is_confined = self._is_local and self._person(context)
+        limits = self._folders or ([self._env.folder] if is_confined else [])
+        if limits and caller.is_remote:  # It may narrow what the user chose, never widen it.
+            roots = [root for root in roots if _is_within(root, limits)]
             if not roots:
                 return None
         return None if roots == await self._default_roots() else roots
@@ -325,6 +356,7 @@ class Relay:
             return await answer(types.CreateMessageResult, self._sample(callers(), asked))
 
         self._callers = callers
+        self._is_local = not launch.url or is_loopback(launch.url)
         self._folders = [] if launch.url else _named_folders(launch)
         return {
             "list_roots_callback": list_roots if launch.entry.get("roots", True) else None,
@@ -357,7 +389,8 @@ class Relay:
     async def _sample(self, callers: list[ToolContext], params: dict[str, Any]) -> dict[str, Any]:
         """A use of the kind `model`. The filters see the request, which is the server's text."""
         server, uses = self._server, self._env.service(Uses)
-        is_clear = len({(each.session_id, each.client) for each in callers}) == 1
+        askers = {(c.session_id, c.client, c.principal and c.principal.id) for c in callers}
+        is_clear = len(askers) == 1
         context = callers[-1] if is_clear else uses.plain.changed(from_model=True)
         async with uses.begin("model", f"sampling/{server.name}", None, context) as use:
             use.server, use.rule = server.record(), "sampling"
@@ -365,7 +398,9 @@ class Relay:
                 raise HostcoreError(_AMBIGUOUS)
             if not ((caller := _caller(context)) and caller.supports("sampling")):
                 raise HostcoreError("No client that offers sampling is waiting for this server.")
-            use.rule, use.running = None, True
+            use.rule = None
+            await use.admit()
+            use.running = True
             # Other servers' context would reach this one past the filters.
             params.pop("includeContext", None)
             return await caller.request("sampling/createMessage", await use.result(params))

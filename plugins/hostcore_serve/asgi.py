@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import hmac
 import os
 import re
 from collections.abc import AsyncIterator, Awaitable, Sequence
@@ -18,13 +17,18 @@ from starlette.applications import Starlette
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from hostcore import Env, HostcoreError
+from hostcore import Env, HostcoreError, http
+from hostcore_hookspecs.api.activity import ActivityLog
 
 from . import large
+from .authentication import Authentication
 from .calls import DISPATCHED, Refusals
 from .handshakes import Handshakes
+from .identity import IDENTITY, NotAdmittedError, principal_in
 from .listener import HOST, descriptor_limit
+from .probes import Probes
 from .server import CatalogServer
+from .shares import Streams
 
 MAX_BODY_BYTES = 16 * 1024 * 1024
 MAX_SESSIONS = 10_000
@@ -35,6 +39,7 @@ KEEP_ALIVE_SECONDS = 15
 _LOOPBACK = (HOST, "localhost", "[::1]")
 _DESCRIPTORS = 65_536
 _stopped = partial(PlainTextResponse, "This server has stopped.", 503)
+_LISTEN = b"subscriptions/listen"
 _MODERN = {version.encode() for version in MODERN_PROTOCOL_VERSIONS}
 _HEADERS = [(b"content-type", b"application/json"), (b"x-accel-buffering", b"no")]
 _REPLY = re.compile(
@@ -56,15 +61,17 @@ class App:
         self,
         env: Env,
         server: CatalogServer,
-        token: str,
+        authentication: Authentication,
         path: str,
         hosts: Sequence[str],
         origins: Sequence[str],
     ) -> None:
-        local_pages = (f"http://{host}" for host in _LOOPBACK)
+        pages = [f"http://{host}" for host in _LOOPBACK]
+        public = [http.origin_of(authentication.url)] if authentication.url else []
+        names = [*_LOOPBACK, *(re.sub(r"^\w+://|:\d+$", "", origin) for origin in public)]
         security = TransportSecuritySettings(
-            allowed_hosts=_at_any_port("hosts", hosts, *_LOOPBACK),
-            allowed_origins=_at_any_port("origins", origins, *local_pages),
+            allowed_hosts=_at_any_port("hosts", hosts, *names),
+            allowed_origins=[*_at_any_port("origins", origins, *pages), *public],
         )
         manager = partial(
             StreamableHTTPSessionManager,
@@ -80,17 +87,28 @@ class App:
             self._streaming.asgi_app, server.sessions, MAX_SESSIONS, IDLE_SECONDS
         )
         self.path = path
+        self.probes = Probes(env, authentication.shared_token, self._is_ready)
         self._server = server
-        self._token = token.encode()
+        self._authentication = authentication
+        self._streams = Streams()
         self._loop = env.loop
         self._started = asyncio.Event()
         self._closed = asyncio.Event()
         self._running = env.create_task(self._run())
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether a call is running, and not waiting for its client's next request."""
+        return self._server._calls.is_busy
+
+    async def _is_ready(self) -> bool:
+        return not self._closed.is_set() and await self._authentication.is_ready()
+
     async def _run(self) -> None:
         async with self._plain.run(), self._streaming.run():
             self._started.set()
             await self._closed.wait()
+            self._authentication.close()
             await self._server.stop_calls()
             await self._handshakes.close()
             await self._server.sessions.close()
@@ -105,24 +123,55 @@ class App:
             await Starlette(lifespan=self._lifespan)(scope, receive, send)
         elif scope["type"] != "http":
             await send({"type": "websocket.close"})
-        elif refusal := self._refusal(scope, headers := dict(scope["headers"])):
-            await refusal(scope, receive, send)
+        elif other := self._other_reply(scope):
+            await other(scope, receive, send)
         else:
-            await self._started.wait()
-            reply = _LargeReply(send)
-            scope = {**scope, large.RESULT: reply.chunks}
-            tap = _RejectionTap(self._server.refusals, scope, receive, reply.send)
             try:
-                await self._route(scope, headers, tap)
-            except RuntimeError:
-                if not self._closed.is_set():  # Else the SDK stopped while the body was coming.
-                    raise
-                await _stopped()(scope, receive, send)
-            finally:
-                # The SDK may refer to this request for as long as its session lasts.
-                del scope[large.RESULT]
-                reply.chunks.clear()
-                tap.forget()
+                await self._admit({**scope}, receive, send)
+            except NotAdmittedError as error:
+                await self._authentication.refusal(error)(scope, receive, send)
+
+    async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = dict(reversed(scope["headers"]))  # Of two with one name the SDK reads the first.
+        read: list[Message] = []
+
+        async def peek() -> Message:
+            read.append(await receive())
+            return read[-1]
+
+        credentials = headers.get(b"authorization", b"")
+        identity = scope[IDENTITY] = await self._authentication.identify(scope, credentials, peek)
+        # Tools can reach their request, and have no business with this.
+        scope["headers"] = [pair for pair in scope["headers"] if pair[0] != b"authorization"]
+        serve = partial(self._serve, scope, headers, read)
+        if identity and (scope["method"] == "GET" or headers.get(b"mcp-method") == _LISTEN):
+            await self._streams.serve(identity, serve, receive, send)
+        else:
+            await serve(receive, send)
+
+    async def _serve(
+        self,
+        scope: Scope,
+        headers: dict[bytes, bytes],
+        read: list[Message],
+        receive: Receive,
+        send: Send,
+    ) -> None:
+        await self._started.wait()
+        reply = _LargeReply(send)
+        scope[large.RESULT] = reply.chunks
+        tap = _RejectionTap(self._server.refusals, scope, read, receive, reply.send)
+        try:
+            await self._route(scope, headers, tap)
+        except RuntimeError:
+            if not self._closed.is_set():  # Else the SDK stopped while the body was coming.
+                raise
+            await _stopped()(scope, receive, send)
+        finally:
+            # The SDK may refer to this request for as long as its session lasts.
+            del scope[large.RESULT]
+            reply.chunks.clear()
+            tap.forget()
 
     async def _route(self, scope: Scope, headers: dict[bytes, bytes], tap: _RejectionTap) -> None:
         """Give a request to the SDK in JSON mode, unless its reply may need a stream.
@@ -149,17 +198,16 @@ class App:
         yield
         await self.close()
 
-    def _refusal(self, scope: Scope, headers: dict[bytes, bytes]) -> PlainTextResponse | None:
-        path = scope["path"].rstrip("/")
-        if self.path.rstrip("/") not in (path, path.removeprefix(scope.get("root_path", ""))):
-            return PlainTextResponse(f"MCP is served at {self.path}.", 404)
-        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-        if not (hmac.compare_digest(token.strip(), self._token) and scheme.lower() == b"bearer"):
-            advice = "Send this server's token in the header `Authorization: Bearer TOKEN`."
-            return PlainTextResponse(advice, 401, {"WWW-Authenticate": "Bearer"})
-        if self._closed.is_set():
-            return _stopped()
-        return None
+    def _other_reply(self, scope: Scope) -> ASGIApp | None:
+        """The reply to a request that is not for MCP, or comes too late."""
+        path, paths = scope["path"].rstrip("/"), self._authentication.paths
+        if path in paths or path.removeprefix(scope.get("root_path", "")) in paths:
+            return _stopped() if self._closed.is_set() else None
+        return (
+            self.probes.route(scope)
+            or self._authentication.metadata(path, scope["method"])
+            or PlainTextResponse(f"MCP is served at {self.path}.", 404)
+        )
 
     async def close(self) -> None:
         self._closed.set()
@@ -173,6 +221,8 @@ def create_app(project: str | os.PathLike[str] = ".", **options: Any) -> ASGIApp
     async def lifespan(outer: Starlette) -> AsyncIterator[None]:
         descriptor_limit(_DESCRIPTORS)  # At once, since another server accepts the connections.
         async with Env.open(project) as env:
+            if log := env.service(ActivityLog, None):
+                log.allow_stdout()
             outer.router.default = env.mcp_app(**options)
             yield
 
@@ -180,32 +230,38 @@ def create_app(project: str | os.PathLike[str] = ".", **options: Any) -> ASGIApp
 
 
 class _RejectionTap:
-    """One request's `receive` and `send`, which record it if the transport turns it away."""
+    """One request's `receive` and `send`, which record it if the transport turns it away.
 
-    def __init__(self, refusals: Refusals, scope: Scope, receive: Receive, send: Send) -> None:
+    `read` has the messages that have been received already, and are to be given again.
+    """
+
+    def __init__(
+        self, refusals: Refusals, scope: Scope, read: list[Message], receive: Receive, send: Send
+    ) -> None:
         self._refusals = refusals
         self._scope = scope
         self._receive = receive
         self._send = send
-        self._body: list[bytes] = []
-        self._unread: list[Message] = []
+        self._body: list[bytes] = [message.get("body", b"") for message in read]
+        self._unread = read
         self._is_rejected = False
 
     async def peek(self) -> Message:
         """The next message, which `receive` will give again."""
-        self._unread.append(await self.receive())
+        self._unread.insert(0, await self.receive())
         return self._unread[0]
 
     async def receive(self) -> Message:
         if self._unread:
-            return self._unread.pop()
+            return self._unread.pop(0)
         message = await self._receive()
         self._body.append(message.get("body", b""))
         return message
 
     async def send(self, message: Message) -> None:
         if self._is_rejected:
-            await self._refusals.record_rejected(b"".join(self._body), message.get("body", b""))
+            body, reply = b"".join(self._body), message.get("body", b"")
+            await self._refusals.record_rejected(principal_in(self._scope), body, reply)
         self._is_rejected = message.get("status") == 400 and DISPATCHED not in self._scope
         await self._send(message)
 

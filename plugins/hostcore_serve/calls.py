@@ -26,6 +26,7 @@ from hostcore import (
     ClientCapabilityError,
     HostcoreError,
     McpCaller,
+    Principal,
     Question,
     RefusedError,
     Server,
@@ -38,8 +39,10 @@ from hostcore.masking import masked_data
 from hostcore_hookspecs.uses import UseKind
 
 from .catalog import Selection
+from .identity import principal_in
 from .roots import Roots
 from .sessions import Client, Session, Sessions
+from .shares import FairTable
 from .wire import Request, encodable, is_modern
 
 if TYPE_CHECKING:
@@ -55,6 +58,7 @@ MAX_CLIENT_NAME = 100
 ANSWER_SECONDS = 3600
 
 _BACKLOG = 1000
+_PLAIN_ID = 150
 _RESERVED = ("io.modelcontextprotocol/", "progressToken", "traceparent", "tracestate", "baggage")
 _ROOTS_SECONDS = 30
 _OVER = "The client's call is over, so it cannot be asked."
@@ -95,7 +99,12 @@ class Caller:
     """
 
     def __init__(
-        self, request: Request, session: Session, client: Client | None, has_rounds: bool = True
+        self,
+        request: Request,
+        session: Session,
+        client: Client | None,
+        has_rounds: bool = True,
+        redacted: Callable[[Any], Any] = masked_data,
     ) -> None:
         self.current: Request | None = request
         self.asked: dict[str, PendingRequest] = {}
@@ -107,6 +116,7 @@ class Caller:
         self._session = session
         self._client = client
         self._has_rounds = has_rounds
+        self._redacted = redacted
         self._loop = asyncio.get_running_loop()
         self._keys: dict[str, int] = {}
         self._outbox: deque[Callable[[Request], Awaitable[None]]] = deque(maxlen=_BACKLOG)
@@ -141,7 +151,7 @@ class Caller:
         return self._session.roots if self._roots is None else self._roots
 
     def progress(self, done: float, total: float | None, message: str | None) -> None:
-        shown = encodable(masked_data(message))
+        shown = encodable(self._redacted(message))
         self._post(lambda to: to.session.report_progress(done, total, shown))
 
     def log(self, level: str, data: Any) -> None:
@@ -152,7 +162,7 @@ class Caller:
             least = str((self._first.meta or {}).get(types.LOG_LEVEL_META_KEY))
         if least in _LEVELS and _LEVELS.index(level) >= _LEVELS.index(least):
             message = types.LoggingMessageNotification.model_validate(
-                {"params": {"level": level, "data": encodable(masked_data(data))}}
+                {"params": {"level": level, "data": encodable(self._redacted(data))}}
             )
             with suppress(RuntimeError):  # An abandoned tool has outlived the loop.
                 self._loop.call_soon_threadsafe(
@@ -192,7 +202,7 @@ class Caller:
         capability, request_type, result_type = _REQUESTS[method]
         self._require(capability, "url" if params and params.get("mode") == "url" else "form")
         if params:  # The address of a page to visit may need its token.
-            params = {k: v if k == "url" else masked_data(v) for k, v in params.items()}
+            params = {k: v if k == "url" else self._redacted(v) for k, v in params.items()}
         typed = request_type.model_validate({"params": params and encodable(params)})
         if is_modern(self._first):
             return await self._in_next_round(as_dict(typed), result_type, key)
@@ -254,7 +264,7 @@ async def _ask(caller: McpCaller, question: Question) -> Any:
     """The user's answer to a tool's question, which is put as an MCP elicitation."""
     message = question.message
     if question.url:
-        name = hashlib.sha256(ascii(question.url).encode()).hexdigest()[:32]
+        name = _digest(question.url)
         visit = {"mode": "url", "message": message, "url": question.url, "elicitationId": name}
         return (await caller.request(_ELICIT, visit))["action"] == "accept" or None
     schema = question.schema or {"type": "string"}
@@ -284,6 +294,24 @@ def _client_of(request: Request) -> str:
     return _client_name(params and params.client_info.name)
 
 
+def _agent_id(principal: Principal) -> str:
+    """The id under which a person's forged tools outlast a session. It is short and printable."""
+    id = principal.id
+    is_plain = len(id) <= _PLAIN_ID and id.isprintable()
+    return f"person:{id}" if is_plain else f"person#{_digest(id)}"
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
+
+
+def _asked_by(request: Request, context: ToolContext, **fields: Any) -> ToolContext:
+    """`context` with a request's client and person, and other `fields`."""
+    if request.request is not None and (principal := principal_in(request.request.scope)):
+        fields.update(principal=principal, agent_id=_agent_id(principal))
+    return context.changed(client=_client_of(request), **fields)
+
+
 class RequestRefusedError(RefusedError):
     """A request that the server turns down by itself, with the protocol error `code`."""
 
@@ -311,7 +339,7 @@ class Refusals:
         """Record that `error` ended a request. Gives it as the filters leave it, for the client."""
         _has_record.set(True)
         session_id = self._sessions.of(request).id
-        context = ToolContext(from_model=True, client=_client_of(request), session_id=session_id)
+        context = _asked_by(request, ToolContext(from_model=True), session_id=session_id)
         return await self._record(request.method, request.params or {}, context, error)
 
     async def _record(
@@ -343,7 +371,7 @@ class Refusals:
                 raise
             raise await self.record(ctx, error) from None
 
-    async def record_rejected(self, body: bytes, reply: bytes) -> None:
+    async def record_rejected(self, principal: Principal | None, body: bytes, reply: bytes) -> None:
         """Record a request that the SDK's HTTP transport has answered with an error of its own."""
         try:
             message, fault = from_json(body), from_json(reply)["error"]
@@ -359,7 +387,8 @@ class Refusals:
                 client = _client_name(None)
         rule = "header mismatch" if fault["code"] == types.HEADER_MISMATCH else "protocol"
         error = RequestRefusedError(fault["message"], rule)
-        await self._record(method, params, ToolContext(from_model=True, client=client), error)
+        context = ToolContext(from_model=True, principal=principal, client=client)
+        await self._record(method, params, context, error)
 
 
 class _Call:
@@ -385,6 +414,27 @@ class _Call:
             self.task.cancel()
 
 
+def _abandon(waiting: tuple[_Call, asyncio.TimerHandle] | None) -> None:
+    if waiting:
+        call, timer = waiting
+        timer.cancel()
+        call.stop()
+
+
+def _unpacked(state: str, owner: str | None) -> tuple[str, dict[str, Any]]:
+    """The name of the call that a request state is from, and the answers that it has had.
+
+    Without a shared token anybody can seal one, so it grants nothing: a call is found only among
+    its owner's, and a client could send any answers anyway.
+    """
+    with suppress(ValueError):
+        match from_json(state):
+            case {"call": str(name), "answers": dict(answers), **rest}:
+                if rest.get("owner") == owner:
+                    return name, answers
+    raise MCPError(INVALID_PARAMS, "That question was not put to you. Make the call anew.")
+
+
 class CallRunner:
     """The runner of requests' work, which may stop to ask the client and go on in a later request.
 
@@ -394,27 +444,37 @@ class CallRunner:
 
     def __init__(self, env: Env, selection: Selection, sessions: Sessions) -> None:
         self._sessions = sessions
+        self._redacted = env.service(Uses).redacted
         self._unrestricted = env.service(Uses).plain.changed(from_model=True)
         self._context = selection.restricted(self._unrestricted)
-        self._waiting: dict[str, tuple[_Call, asyncio.TimerHandle]] = {}
+        self._waiting: FairTable[str, tuple[_Call, asyncio.TimerHandle]] = FairTable(MAX_WAITING)
         self._calls: set[_Call] = set()
         self._closed = False
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether a call is running, and not waiting for its client's next request."""
+        return len(self._calls) > len(self._waiting)
+
+    def _caller(self, request: Request, session: Session, *, has_rounds: bool) -> Caller:
+        return Caller(request, session, self._sessions.client(request), has_rounds, self._redacted)
+
     def lookup_context(self, request: Request, session: Session) -> ToolContext:
         """The context in which a client's tool is looked up, whether or not it may be run."""
-        return self._unrestricted.changed(client=_client_of(request), session_id=session.lookup_id)
+        return _asked_by(request, self._unrestricted, session_id=session.lookup_id)
 
     def plain_context(self, request: Request) -> ToolContext:
         """The context of a request that is no call, such as a list. It cannot ask in a round."""
-        session, context = self._sessions.of(request), self._context
-        context = context.changed(client=_client_of(request), session_id=session.lookup_id)
-        caller = Caller(request, session, self._sessions.client(request), has_rounds=False)
+        session = self._sessions.of(request)
+        context = _asked_by(request, self._context, session_id=session.lookup_id)
+        caller = self._caller(request, session, has_rounds=False)
         return context.changed(extra={**context.extra, "mcp_caller": caller})
 
     def context(self, request: Request, session_id: str | None, caller: Caller) -> ToolContext:
         """The context in which a client's request runs."""
-        return self._context.changed(
-            client=_client_of(request),
+        return _asked_by(
+            request,
+            self._context,
             session_id=session_id,
             on_ask=partial(_ask, caller) if caller.supports("elicitation") else None,
             on_progress=caller.progress,
@@ -431,9 +491,9 @@ class CallRunner:
         params = request.params or {}
         answers = params.get("inputResponses") or {}
         sealed = params.get("requestState")
-        state = json.loads(sealed) if sealed else {"call": None, "answers": {}}
-        if state["call"] in self._waiting:
-            call, timer = self._waiting.pop(state["call"])
+        name, earlier = _unpacked(sealed, session.owner) if sealed else ("", {})
+        if waiting := self._waiting.pop(session.owner, name):
+            call, timer = waiting
             timer.cancel()
             call.caller.current = request
             call.caller.accept(answers)
@@ -445,12 +505,12 @@ class CallRunner:
             )
         else:
             call = self._start(request, session, work)
-            call.caller.answers = {**answers, **state["answers"]}
+            call.caller.answers = {**answers, **earlier}
         _has_record.set(True)
         if client := self._sessions.client(request):
             client.running_calls += 1
         try:
-            return await self._reply(call, repeatable)
+            return await self._reply(call, session.owner, repeatable)
         except BaseException as error:
             call.stop()
             if isinstance(error, ClientCapabilityError) and is_modern(request):
@@ -465,7 +525,7 @@ class CallRunner:
     def _start(self, request: Request, session: Session, work: Work) -> _Call:
         if self._closed:
             raise MCPError(INVALID_PARAMS, _CLOSING)
-        call = _Call(Caller(request, session, self._sessions.client(request)))
+        call = _Call(self._caller(request, session, has_rounds=True))
         context = self.context(request, session.id, call.caller)
         call.task = asyncio.create_task(self._perform(call, session, work, context))
         self._calls.add(call)
@@ -486,7 +546,7 @@ class CallRunner:
                 await self._sessions.end(session)
             self._calls.discard(call)
 
-    async def _reply(self, call: _Call, repeatable: bool) -> dict[str, Any]:
+    async def _reply(self, call: _Call, owner: str | None, repeatable: bool) -> dict[str, Any]:
         caller = call.caller
         while not (call.is_over or caller.asked):
             caller.wakeup.clear()
@@ -496,27 +556,23 @@ class CallRunner:
             return call.outcome
         if call.is_over:
             raise call.outcome or MCPError(INVALID_PARAMS, _CLOSING)
-        if len(self._waiting) >= MAX_WAITING:
-            self._abandon(next(iter(self._waiting)))
         name = os.urandom(16).hex()
-        timer = asyncio.get_running_loop().call_later(ANSWER_SECONDS, self._abandon, name)
-        self._waiting[name] = call, timer
-        state = {"call": name, "answers": caller.answers if repeatable else {}}
+        timer = asyncio.get_running_loop().call_later(ANSWER_SECONDS, self._expire, owner, name)
+        _abandon(self._waiting.put(owner, name, (call, timer)))
+        state = {"call": name, "owner": owner, "answers": caller.answers if repeatable else {}}
         return {
             "resultType": "input_required",
             "inputRequests": {key: asked.request for key, asked in caller.asked.items()},
             "requestState": json.dumps(state),
         }
 
-    def _abandon(self, name: str) -> None:
-        call, timer = self._waiting.pop(name)
-        timer.cancel()
-        call.stop()
+    def _expire(self, owner: str | None, name: str) -> None:
+        _abandon(self._waiting.pop(owner, name))
 
     async def close(self) -> None:
         self._closed = True
-        for name in list(self._waiting):
-            self._abandon(name)
+        for waiting in self._waiting.clear():
+            _abandon(waiting)
         if calls := [call for call in self._calls if call.task is not asyncio.current_task()]:
             for call in calls:
                 call.stop()

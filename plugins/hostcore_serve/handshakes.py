@@ -9,9 +9,12 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable
 from contextvars import Context
+from functools import partial
 from typing import TYPE_CHECKING
 
+from .identity import IDENTITY, Identity, owner_in
 from .sessions import CLIENT, Client, Sessions
+from .shares import FairTable
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -30,8 +33,8 @@ _HEADERS = {
 class _HttpClient(Client):
     """A client whose session has the `id`. The SDK knows it as `sdk_id`, or for now not at all."""
 
-    def __init__(self, id: bytes, initialize: bytes) -> None:
-        super().__init__()
+    def __init__(self, id: bytes, owner: str | None, initialize: bytes) -> None:
+        super().__init__(owner)
         self.id = id
         self.sdk_id: bytes | None = id
         self.initialize = initialize
@@ -41,31 +44,33 @@ class _HttpClient(Client):
 
 
 class Handshakes:
-    """ASGI middleware around the SDK's stateful `app`. It decides how long sessions last."""
+    """ASGI middleware around the SDK's stateful `app`. It decides whose sessions last how long."""
 
     def __init__(self, app: ASGIApp, sessions: Sessions, most: int, idle_seconds: float) -> None:
         self._app = app
         self._sessions = sessions
-        self._most_suspended = most
         self._idle_seconds = idle_seconds
         self._clients: dict[bytes, _HttpClient] = {}
         # Each in the order in which its clients became idle.
         self._idle: dict[_HttpClient, None] = {}
-        self._suspended: dict[_HttpClient, None] = {}
+        self._suspended: FairTable[bytes, _HttpClient] = FairTable(most)
         self._closing: set[asyncio.Task[object]] = set()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = dict(scope["headers"])
         if _ID not in headers:
             await self._open(scope, receive, send)
-        elif client := self._clients.get(headers[_ID]):
+        elif (client := self._clients.get(headers[_ID])) and (
+            client.session.owner == owner_in(scope)
+        ):
             self._hold(client)
             try:
                 await self._serve(client, scope, receive, send)
             finally:
                 self._release(client)
-        else:
-            await self._app(scope, receive, send)  # It answers that there is no such session.
+        else:  # Another person's session is like one that has ended: the SDK answers 404.
+            scope.update(_with_id(scope, b"unknown"))
+            await self._app(scope, receive, send)
 
     async def _open(self, scope: Scope, receive: Receive, send: Send) -> None:
         body: list[bytes] = []
@@ -78,7 +83,7 @@ class Handshakes:
         async def note_id(message: Message) -> None:
             nonlocal client
             if message.get("status") == 200 and (id := dict(message["headers"]).get(_ID)):
-                client = self._clients[id] = _HttpClient(id, b"".join(body))
+                client = self._clients[id] = _HttpClient(id, owner_in(scope), b"".join(body))
                 self._hold(client)
             await send(message)
 
@@ -91,8 +96,9 @@ class Handshakes:
     async def _serve(self, client: _HttpClient, scope: Scope, receive: Receive, send: Send) -> None:
         if client.sdk_id is None:
             async with client.resuming:
-                if not client.sdk_id and (id := await self._ask("POST", None, client.initialize)):
-                    await self._ask("POST", id, _INITIALIZED, client)
+                post = partial(self._ask, "POST", scope[IDENTITY])
+                if not client.sdk_id and (id := await post(None, client.initialize)):
+                    await post(id, _INITIALIZED, client)
                     client.sdk_id = id
 
         def send_as_known(message: Message) -> Awaitable[None]:
@@ -107,7 +113,12 @@ class Handshakes:
         await self._app(scope, receive, send_as_known)
 
     async def _ask(
-        self, method: str, id: bytes | None, body: bytes = b"", client: Client | None = None
+        self,
+        method: str,
+        identity: Identity | None,
+        id: bytes | None,
+        body: bytes = b"",
+        client: Client | None = None,
     ) -> bytes | None:
         """Make a request in a client's place. Gives the session id of a successful reply."""
         unread: asyncio.Queue[Message] = asyncio.Queue()
@@ -118,14 +129,14 @@ class Handshakes:
             replied.update(message["headers"] if message.get("status") == 200 else ())
 
         headers = [*_HEADERS.items(), *([(_ID, id)] if id else [])]
-        scope = {"type": "http", "method": method, "path": "/", "headers": headers, CLIENT: client}
-        await self._app(scope, unread.get, send)
+        scope = {"type": "http", "method": method, "path": "/", "headers": headers}
+        await self._app({**scope, CLIENT: client, IDENTITY: identity}, unread.get, send)
         return replied.get(_ID)
 
     def _hold(self, client: _HttpClient) -> None:
         client.requests += 1
         self._idle.pop(client, None)
-        self._suspended.pop(client, None)
+        self._suspended.pop(client.session.owner, client.id)
         if client.expiry:
             client.expiry.cancel()
             client.expiry = None
@@ -142,14 +153,13 @@ class Handshakes:
             # A call goes on when its connection is lost, and would end with the SDK's session.
             if oldest := next((each for each in self._idle if not each.running_calls), None):
                 del self._idle[oldest]
-                self._suspended[oldest] = None
                 self._close_in_sdk(oldest)
-        if len(self._suspended) > self._most_suspended:
-            self._end(next(iter(self._suspended)))
+                if ended := self._suspended.put(oldest.session.owner, oldest.id, oldest):
+                    self._end(ended)
 
     def _close_in_sdk(self, client: _HttpClient) -> None:
         if client.sdk_id:
-            task = asyncio.create_task(self._ask("DELETE", client.sdk_id))
+            task = asyncio.create_task(self._ask("DELETE", None, client.sdk_id))
             self._closing.add(task)
             task.add_done_callback(self._closing.discard)
         client.sdk_id = None

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 if TYPE_CHECKING:
@@ -11,6 +12,23 @@ if TYPE_CHECKING:
 
 IDENTITY = "hostcore.identity"
 """The key, in an ASGI scope, of the request's `Identity`. With the shared token it is None."""
+
+
+class NotAdmittedError(Exception):
+    """A request that gets the HTTP `status`. `code` is the challenge's `error`, if it has one."""
+
+    def __init__(
+        self,
+        status: int,
+        reason: str,
+        code: str | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(reason)
+        self.status = status
+        self.reason = reason
+        self.code = code
+        self.headers = headers
 
 
 class Identity:
@@ -22,6 +40,17 @@ class Identity:
         self.principal = principal
         self.token = token
         self.expires = expires
+
+
+def principal_in(scope: Mapping[str, Any]) -> Principal | None:
+    """The person of an HTTP request. One that has not been checked is a `KeyError`."""
+    identity: Identity | None = scope[IDENTITY]
+    return identity.principal if identity else None
+
+
+def owner_in(scope: Mapping[str, Any]) -> str | None:
+    """The id of that person, to whom what the request leaves behind belongs."""
+    return principal.id if (principal := principal_in(scope)) else None
 
 
 class KnownIdentities:

@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 
 _NAME = {"type": "string", "minLength": 1}
 _NAMES = {**_NAME, "type": ["string", "array"], "items": _NAME}
+_SCOPE = {"type": "string", "pattern": r"^[ !#-\[\]-~]*$"}
+_SCOPES = {**_SCOPE, "type": ["string", "array"], "items": _SCOPE}
 _URL = {
     "type": "string",
     "pattern": r"^https?://[A-Za-z0-9.:_\[\]-]+(/[A-Za-z0-9._~%:@=+/-]*)?$",
@@ -31,7 +33,7 @@ SETTINGS = (
         "The `aud` that a token must have, or a list to have one of; by default serve.url.",
         _NAMES,
     ),
-    Setting("serve.oidc.scopes", [], "The scopes that a token must have.", _NAMES),
+    Setting("serve.oidc.scopes", [], "The scopes that a token must have.", _SCOPES),
     Setting(
         "serve.oidc.groups_claim",
         "groups",
@@ -45,6 +47,12 @@ SETTINGS = (
         {"type": "string", "pattern": r"^https?://[^\s/?#]\S*$"},
     ),
 )
+
+
+def words(value: object) -> list[str]:
+    """A list of scopes, which may be written as one text with spaces."""
+    items = value if isinstance(value, list | tuple) else [value]
+    return [word for item in items if isinstance(item, str) for word in item.split()]
 
 
 def has_oidc(env: Env) -> bool:

@@ -7,29 +7,28 @@ from hashlib import sha256
 from typing import Any
 
 from .sessions import Session
+from .shares import FairTable
 
 MAX_LINKS = 50_000
 _LONGEST_NAME = 200
 
 
 class Links:
-    """Which server gave each session a URI. Clients that have no session share theirs."""
+    """Which server gave each session a URI. Without a session, a link is its person's."""
 
     def __init__(self) -> None:
-        self._given: dict[bytes, tuple[str, str]] = {}
+        self._given: FairTable[bytes, tuple[str, str]] = FairTable(MAX_LINKS)
 
     def note(self, session: Session, server: str, blocks: Iterable[Mapping[str, Any]]) -> None:
         """Remember the URIs in well-formed content blocks, or in a resource's contents."""
         for block in blocks:
             if uri := (block["resource"] if block.get("type") == "resource" else block).get("uri"):
-                self._given.pop(key := _key(session, uri), None)
-                self._given[key] = server, str(block.get("name", uri))[:_LONGEST_NAME]
-                if len(self._given) > MAX_LINKS:
-                    del self._given[next(iter(self._given))]
+                name = str(block.get("name", uri))[:_LONGEST_NAME]
+                self._given.put(session.owner, _key(session, uri), (server, name))
 
     def entry(self, session: Session, uri: str) -> dict[str, Any] | None:
         """A linked resource as its server would list it."""
-        if not (found := self._given.get(_key(session, uri))):
+        if not (found := self._given.get(session.owner, _key(session, uri))):
             return None
         server, name = found
         return {"uri": uri, "name": f"{server}__{name}", "server": server}

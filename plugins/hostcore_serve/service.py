@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, get_args
 from weakref import WeakSet
 
 from hostcore import EnvClosedError, FileError, HostcoreError, files
-from hostcore_hookspecs.api.serve import ListKind
+from hostcore_hookspecs.api.serve import Authenticate, ListKind
+
+from .identity_settings import has_oidc
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -101,12 +103,15 @@ class Servers:
     ) -> Listener:
         from .listener import Listener, listen_on
 
-        token = new_token() if token is None else token
+        if token is None and not has_oidc(self._env):
+            token = new_token()
         app = self.mcp_app(
             token=token, path=path, safe=safe, include=include, exclude=exclude, stateless=stateless
         )
         try:
-            listener = Listener(self._env, app, listen_on(port), token)
+            listener = Listener(
+                self._env, app, listen_on(port), "" if has_oidc(self._env) else token or ""
+            )
         except BaseException:
             await app.close()
             raise
@@ -116,7 +121,8 @@ class Servers:
     def mcp_app(
         self,
         *,
-        token: str,
+        token: str | None = None,
+        authenticate: Authenticate | None = None,
         path: str = "/mcp",
         hosts: Sequence[str] = (),
         origins: Sequence[str] = (),
@@ -126,11 +132,20 @@ class Servers:
         stateless: bool = True,
     ) -> App:
         from .asgi import App
+        from .authentication import Authentication
 
-        _check_token(token)
+        if token is not None:
+            _check_token(token)
+        if not (authenticate is None or callable(authenticate)):
+            raise TypeError("authenticate= takes a function that is given the request.")
         _check_path(path)
-        server = self.server(safe, include, exclude, token, stateless, remote=True)
-        app = App(self._env, server, token, path, hosts, origins)
+        server = self.server(safe, include, exclude, token or "", stateless, remote=True)
+        authentication = Authentication(self._env, token, authenticate, path)
+        try:
+            app = App(self._env, server, authentication, path, hosts, origins)
+        except BaseException:
+            authentication.close()
+            raise
         self._running.add(app)
         return app
 

@@ -13,7 +13,9 @@ from typing import TYPE_CHECKING, Any
 from hostcore import FileError, ToolRefusedError, ToolSessions, files
 from hostcore_hookspecs.api.serve import served_sessions
 
+from .identity import owner_in
 from .roots import Roots
+from .shares import FairTable
 from .wire import Request
 
 if TYPE_CHECKING:
@@ -47,7 +49,9 @@ class Session:
     roots: Sequence[Mapping[str, Any]] | None = None
     """From 2026-07-28, the roots that its latest call gave. Only a call can ask for them."""
 
-    def __init__(self) -> None:
+    def __init__(self, owner: str | None) -> None:
+        self.owner = owner
+        """The id of its person, if the server tells people apart."""
         # Not MCP's session id, which tools and their records have no business knowing.
         self.id = self.lookup_id = f"mcp-{os.urandom(8).hex()}"
         served_sessions[self.id] = self
@@ -64,8 +68,8 @@ class TemporarySession(Session):
 
     temporary = True
 
-    def __init__(self, advice: str) -> None:
-        super().__init__()
+    def __init__(self, owner: str | None, advice: str) -> None:
+        super().__init__(owner)
         self.lookup_id = None  # It has no tools of its own, and no source should keep a list.
         self._advice = advice
 
@@ -74,10 +78,10 @@ class TemporarySession(Session):
 
 
 class NamedSession(Session):
-    """A session that its client has named. Nothing in the protocol tells it of such a one's end."""
+    """A session that its client has named, or a person's own. MCP cannot say that it has ended."""
 
-    def __init__(self, names: UsedNames, key: str) -> None:
-        super().__init__()
+    def __init__(self, owner: str | None, names: UsedNames, key: str) -> None:
+        super().__init__(owner)
         self._names = names
         self._key = key
         self._noted_at = 0.0
@@ -141,8 +145,8 @@ class UsedNames:
 class Client:
     """A client on standard input, or one that has made a handshake over HTTP."""
 
-    def __init__(self) -> None:
-        self.session = Session()
+    def __init__(self, owner: str | None = None) -> None:
+        self.session = Session(owner)
         self.log_level = "debug"
         self.subscriptions: dict[str, ExitStack] = {}
         self.due: dict[ServerEvent, None] = {}
@@ -170,7 +174,7 @@ class Sessions:
         self._tools = env.service(ToolSessions, None)
         self._server = token, str(env.folder)
         self._used_names = UsedNames(env)
-        self._named: dict[str, NamedSession] = {}
+        self._named: FairTable[str, NamedSession] = FairTable(MAX_NAMED)
         self.on_stdio = Client()
         self._ending: set[asyncio.Task[None]] = set()
 
@@ -179,21 +183,24 @@ class Sessions:
 
     def of(self, request: Request) -> Session:
         """The session that a request belongs to, or a new temporary one."""
-        if request.request is not None:
-            if self.stateless:
-                return TemporarySession(_STATELESS)
-            if name := request.request.headers.get(SESSION_HEADER):
-                return self._by_name(name)
-        client = self.client(request)
-        return client.session if client else TemporarySession(_SEND_A_NAME)
+        if request.request is None:
+            return self.on_stdio.session
+        owner = owner_in(request.request.scope)
+        if self.stateless:
+            return TemporarySession(owner, _STATELESS)
+        if name := request.request.headers.get(SESSION_HEADER):
+            return self._by_name(owner, name)
+        if client := self.client(request):
+            return client.session
+        return self._by_name(owner, "") if owner else TemporarySession(None, _SEND_A_NAME)
 
-    def _by_name(self, name: str) -> Session:
-        """No client ends such a session, so the one unused for longest makes room."""
-        key = hashlib.sha256(ascii((self._server, name)).encode()).hexdigest()[:32]
-        session = self._named.pop(key, None) or NamedSession(self._used_names, key)
-        self._named[key] = session
-        if len(self._named) > MAX_NAMED:
-            self.end_soon(self._named.pop(next(iter(self._named))))
+    def _by_name(self, owner: str | None, name: str) -> Session:
+        """No client ends such a session, so one that has long been unused makes room."""
+        whose = (self._server[1], owner) if owner else self._server
+        key = hashlib.sha256(ascii((whose, name)).encode()).hexdigest()[:32]
+        session = self._named.get(owner, key) or NamedSession(owner, self._used_names, key)
+        if oldest := self._named.put(owner, key, session):
+            self.end_soon(oldest)
         return session
 
     async def end(self, session: Session) -> None:
@@ -207,8 +214,8 @@ class Sessions:
         task.add_done_callback(self._ending.discard)
 
     async def close(self) -> None:
-        while self._named:
-            self.end_soon(self._named.popitem()[1])
+        for session in self._named.clear():
+            self.end_soon(session)
         self.on_stdio.end_subscriptions()
         self.end_soon(self.on_stdio.session)
         await asyncio.wait(self._ending)

@@ -16,8 +16,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
-from hostcore import HostcoreError
-from hostcore.masking import masked_data
+from hostcore import HostcoreError, Uses
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -28,7 +27,7 @@ _T = TypeVar("_T")
 _PAGE_BYTES = 900_000
 _CURSOR = "after:"
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)")
-# The catalog can change at any moment, and is for the holders of one token.
+# The catalog can change at any moment, and may differ from person to person.
 FRESHNESS = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 
 
@@ -97,7 +96,8 @@ def page(
             break
         chosen.append(entry)
         last = key
-    return {field: _sendable(env, request, field, masked_data(chosen)), **more, **FRESHNESS}
+    shown = env.service(Uses).redacted(chosen)
+    return {field: _sendable(env, request, field, shown), **more, **FRESHNESS}
 
 
 def _sendable(

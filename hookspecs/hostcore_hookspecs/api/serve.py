@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 __all__ = [
+    "Authenticate",
     "ClientCapabilityError",
     "Identities",
     "ListKind",
@@ -31,6 +32,8 @@ __all__ = [
 ]
 
 ListKind: TypeAlias = Literal["tools", "prompts", "resources"]
+Authenticate: TypeAlias = "Callable[[Any], Principal | Awaitable[Principal | None] | None]"
+"""A function that is given a Starlette `Request`, and says who it is from. None refuses it."""
 _Message: TypeAlias = MutableMapping[str, Any]
 
 
@@ -209,7 +212,8 @@ class ServeMembers(Protocol):
     def mcp_app(
         self,
         *,
-        token: str,
+        token: str | None = None,
+        authenticate: Authenticate | None = None,
         path: str = "/mcp",
         hosts: Sequence[str] = (),
         origins: Sequence[str] = (),
@@ -220,7 +224,8 @@ class ServeMembers(Protocol):
     ) -> McpApp:
         """This Env as an ASGI application, for a server that runs on the Env's event loop.
 
-        `hosts` and `origins` are the values of those headers to accept, beside loopback's.
+        `hosts` and `origins` are the values of those headers to accept, beside loopback's and
+        `serve.url`'s. With `authenticate` or `serve.oidc.issuer`, `token` admits nobody.
         """
 
     def mcp_announce(self, kind: ListKind, uri: str | None = None) -> None:
