@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, cast
@@ -146,7 +147,7 @@ class Conversation:
         if self._slot in _callers.get():
             raise AgentError("An agent's tool cannot run that same agent. Create another one.")
         # In a task of its own, so that `close` can stop it without cancelling the caller.
-        run = asyncio.create_task(self._take_turn(prompt, listener))
+        run = asyncio.create_task(self._traced_turn(prompt, listener))
         self._runs.add(run)
         run.add_done_callback(self._runs.discard)
         return run
@@ -159,6 +160,11 @@ class Conversation:
             if not self.closed or (caller and caller.cancelling()):
                 raise
         raise AgentError("The run was stopped, because its agent was closed.")
+
+    async def _traced_turn(self, prompt: str, listener: Listener | None) -> AgentResult:
+        traces = self.env.service(Uses).traces
+        with traces.agent(self.id) if traces else nullcontext():
+            return await self._take_turn(prompt, listener)
 
     async def _take_turn(self, prompt: str, listener: Listener | None) -> AgentResult:
         # First, since the lock may be held by a run that waits for the caller's slot.
