@@ -97,7 +97,7 @@ class Logins:
         vendor, url = self._endpoints.locate(name, provider, url)
         if not url:
             raise LoginError(f"{vendor.label} has no usual URL. Give one. {vendor.note}".strip())
-        entry = {"version": LOGIN_VERSION, "provider": vendor.name, "url": url}
+        entry: Tree = {"version": LOGIN_VERSION, "provider": vendor.name, "url": url}
         entry = checked_entry(
             env, name, entry | self._user_keys(name, file, url) | dict(settings or {})
         )
