@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, Self, TypeAlias
 
 if TYPE_CHECKING:
+    from .api.policy import Target
     from .api.telemetry import Traces
     from .api.tools import ToolContext
+    from .errors import PolicyError
 
 __all__ = ["Activity", "Failure", "Principal", "Server", "Usage", "Use", "UseKind", "Uses"]
 
@@ -105,7 +108,9 @@ class Use(Protocol):
     is_declared: bool
     """Whether the name has been found, and no caller chose it, as one chooses a forged tool's."""
     has_rules: bool
-    """Whether policy has any rule. If not, `check` and `admit` do nothing."""
+    """Whether there is any rule or limit. If not, `check` and `admit` do nothing."""
+    may_wait: bool
+    """After `check`: whether `admit` has anything left to do, such as asking a person."""
     redact: Callable[[Any], Any] | None
     """Policy's redaction, if it has any. `result` applies it to all but a tool's result."""
 
@@ -122,7 +127,7 @@ class Use(Protocol):
         """
 
     async def admit(self) -> None:
-        """The last step before the work: `check`, unless that was done, and any rule's question."""
+        """The last step before the work: `check` if that is not done, any question, and limits."""
 
     def admit_sync(self) -> None:
         """`admit`, for a member that is not awaited. It refuses where a rule would ask."""
@@ -175,6 +180,12 @@ class Uses(Protocol):
 
         The answer depends on the principal and on `env.policy.revision`.
         """
+
+    def denial(self, target: Target, context: ToolContext | None = None) -> PolicyError | None:
+        """The refusal of a thing that `hides` is true of."""
+
+    def acting_for(self, context: ToolContext) -> AbstractContextManager[None]:
+        """A block in which members that take no context list what this one's principal may see."""
 
     def redacted(self, value: Any) -> Any:
         """Data for a client that is no use's result, less credentials and policy's patterns."""

@@ -3,8 +3,10 @@
 import json
 import os
 import re
+from binascii import a2b_base64, b2a_base64
 from collections import deque
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from itertools import chain, pairwise
 from typing import Any
@@ -14,7 +16,7 @@ from hostcore.tree import leaves
 
 from ._shapes import MASK, UNMISTAKABLE, is_jumbled, is_secret_name, looks_like_a_token
 
-_FILLED = r"\$\{(\w++)(?::-([^{}]*+))?\}"
+_FILLED = r"\$\{(secret:[\w.-]++|\w++)(?::-([^{}]*+))?\}"
 # A name that may be a credential's, what joins it to its value, and that value.
 _PAIR = (
     r"(?<![\w-])(?=[\w-]*?(?i:key|token|secret|pass|pw|auth|cookie|credential|pat\b))"
@@ -92,12 +94,15 @@ _remembered: deque[str] = deque(maxlen=1000)
 _watched: WeakKeyDictionary[Any, tuple[object, frozenset[str]]] = WeakKeyDictionary()
 
 
-def remember(*secrets: str | None, name: str | None = None) -> None:
+def remember(*secrets: str | None, name: str | None = None, sure: bool = False) -> None:
     """Mask credentials that are neither in settings nor in variables, such as issued tokens.
 
     The values of a variable or header count only if its `name` says that they are credentials.
+    One that is `sure` counts whatever it looks like, from six characters.
     """
-    for secret in filter(None, secrets):
+    for secret in (text.strip() for text in secrets if text and text.strip() not in _remembered):
+        if sure and len(secret) >= 6:
+            _remembered.append(secret)
         for value, inner in _held(secret, name, True):
             if value not in _remembered and _is_credential(value, inner):
                 _remembered.append(value)
@@ -150,7 +155,16 @@ def masked(text: str, secrets: Iterable[str | None] = (), mask: str = MASK) -> s
     return text
 
 
+def _blob(value: Any) -> str:
+    """The text of a mapping's `blob`, which is in base64, or else no text."""
+    with suppress(ValueError, TypeError):
+        return a2b_base64(value["blob"]).decode(errors="surrogateescape")
+    return ""
+
+
 def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, dict) and "blob" in value:
+        yield _blob(value)
     for item in chain(value, value.values()) if isinstance(value, dict) else value:
         if isinstance(item, str):
             yield item
@@ -166,10 +180,13 @@ def masked_data(value: Any) -> Any:
 
     def walk(value: Any) -> Any:
         if isinstance(value, dict):
+            if "blob" in value and (text := walk(file := _blob(value))) != file:
+                clean = b2a_base64(text.encode(errors="surrogateescape"), newline=False)
+                value = {**value, "blob": clean.decode()}
             return {walk(name): walk(item) for name, item in value.items()}
         if isinstance(value, list | tuple):
             return list(map(walk, value))
-        is_long = isinstance(value, str) and len(value) >= UNMISTAKABLE
-        return masked(value) if is_long and any(map(value.__contains__, secrets)) else value
+        has_one = isinstance(value, str) and any(map(value.__contains__, secrets))
+        return masked(value) if has_one else value
 
     return walk(value) if secrets else value

@@ -19,14 +19,14 @@ _WORD = (
 _VARIABLE = r"TOKEN|SECRET|PASSWORD|PASSWD|PRIVATE_KEY|API_KEY|._(?:KEY|PAT)$"
 _ENDING = r"-pat|oauth|(?:key|(?<!max.)token|secret|passw(?:or)?d|cookie)s?"
 _FLAG = rf"(?:{_WORD}|{_ENDING})(?:$|(?<!pass)[-_](?!(?:file|path|dir|url)$))"
-_PLACEHOLDER = r"(?:Bearer )?\$\{\w+\}"
+_PLACEHOLDER = r"(?:Bearer )?\$\{(?:\w+|secret:[\w.-]+)\}"
 _IN_URL = (
     r"(?i)(?<=://)(?P<user>[^/\s]+|[^/:\s]*+:(?!\d+/)(?:(?!://)\S)+)(?=@)"
-    r"|(?<=[?&])[^=&?\s]++=(?!\$\{\w+\}(?:&|$))(?P<query>[^&\s]+)"
+    r"|(?<=[?&])[^=&?\s]++=(?!\$\{(?:\w+|secret:[\w.-]+)\}(?:&|$))(?P<query>[^&\s]+)"
     r"|(?<=[^/]/)(?=[\w=~-]*\d)(?=[\w=~-]*[a-z])(?P<segment>[\w=~-]{20,})"
 )
 _ASSIGNMENT = (
-    r"(?i)(?:key|token|secret|passw(?:or)?d|(?<![a-z])(?:pass|pwd)|authorization)"
+    r"(?i)(?:key|token|(?<!\$\{)secret|passw(?:or)?d|(?<![a-z])(?:pass|pwd)|authorization)"
     rf"[\"']?(?: = |=|: ?)(?! |//|{_PLACEHOLDER}$|\*{{8}})"
 )
 _IN_TEXT = rf"{_ASSIGNMENT}(?P<rest>.+)"

@@ -6,6 +6,7 @@ import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import hostcore
@@ -21,12 +22,19 @@ if TYPE_CHECKING:
     from mcp.client import Client
 
     from hostcore import Env, ToolContext
+    from hostcore_hookspecs.uses import UseKind
 
     from .relay import Roots
 
 _T = TypeVar("_T")
 # How servers on the older Python SDK, which gives no code of its own, say so.
 _UNKNOWN_RESOURCE = r"(?i)\bunknown resource\b"
+# Each list's kind of use, and the field that names an item.
+_LISTS: dict[str, tuple[UseKind, str]] = {
+    "prompts": ("prompt", "name"),
+    "resources": ("resource", "uri"),
+    "resource_templates": ("resource", "uriTemplate"),
+}
 
 
 class Members:
@@ -34,6 +42,7 @@ class Members:
 
     def __init__(self, env: Env) -> None:
         self._env = env
+        self._uses = env.service(Uses)
         self._servers = env.service(server_pool)
         self._instructions = Instructions(env)
 
@@ -71,7 +80,8 @@ class Members:
                 item["server"] = server.name
                 if kind == "prompts":
                     item["name"] = f"{server.prefix}__{item['name']}"
-            return items
+            (use_kind, key), record = _LISTS[kind], server.record()
+            return [i for i in items if not self._uses.hides(use_kind, i[key], context, record)]
 
         if name is None:
             return await self._servers.from_each(of)
@@ -100,11 +110,12 @@ class Members:
         arguments: Mapping[str, str] | None = None,
         context: ToolContext | None = None,
     ) -> dict[str, Any]:
-        async with self._env.service(Uses).begin("prompt", name, arguments, context) as use:
+        async with self._uses.begin("prompt", name, arguments, context) as use:
             if not (server := isinstance(name, str) and self._servers.owner(name)):
                 raise _unknown_prompt(name)
             use.server = server.record()
             original, given = name.partition("__")[2], _prompt_arguments(name, arguments)
+            await use.admit()
             try:
                 answer = await self._ask(
                     server, lambda c: c.get_prompt(original, given), use.context, [original, given]
@@ -136,11 +147,12 @@ class Members:
     async def mcp_resource(
         self, server: str, uri: str, context: ToolContext | None = None
     ) -> list[dict[str, Any]]:
-        async with self._env.service(Uses).begin("resource", uri, None, context) as use:
+        async with self._uses.begin("resource", uri, None, context) as use:
             asked = self._servers.named(server)
             use.server = asked.record()
             if not isinstance(uri, str):
                 raise BadRequestError(f"A resource's URI is text, not {uri!r:.200}. Give a string.")
+            await use.admit()
             try:
                 answer = await self._ask(asked, lambda c: c.read_resource(uri), use.context, uri)
             except McpError as error:
@@ -154,7 +166,13 @@ class Members:
                 raise
             from .connection import plain
 
-            shown: list[dict[str, Any]] = await use.result(list(map(plain, answer.contents)))
+            parts = list(map(plain, answer.contents))
+            if use.has_rules:  # A folder's contents are those of its files.
+                hidden = partial(
+                    self._uses.hides, "resource", context=use.context, server=use.server
+                )
+                parts = [part for part in parts if not hidden(part["uri"])]
+            shown: list[dict[str, Any]] = await use.result(parts)
             return shown
 
     async def mcp_subscribe(
@@ -165,14 +183,23 @@ class Members:
         context: ToolContext | None = None,
     ) -> Callable[[], None]:
         args = {"subscribe": True}
-        async with self._env.service(Uses).begin("resource", uri, args, context) as use:
+        async with self._uses.begin("resource", uri, args, context) as use:
             asked = self._servers.named(server)
             use.server = asked.record()
+            await use.admit()
             await asked.supervisor.connection()
             from .connection import check_sendable
 
+            def unless_denied(updated: str) -> None:  # The policy may have changed since.
+                hidden = partial(
+                    self._uses.hides, "resource", context=use.context, server=use.server
+                )
+                if not (hidden(uri) or hidden(updated)):
+                    on_update(updated)
+
             check_sendable(uri)
-            return await (await asked.relay.instance(use.context)).subscriptions.add(uri, on_update)
+            instance = await asked.relay.instance(use.context)
+            return await instance.subscriptions.add(uri, unless_denied)
 
     async def mcp_instructions(
         self,
@@ -198,7 +225,10 @@ class Members:
         from .connection import plain
 
         asked = self._servers.named(server)
-        if "completions" not in (await asked.supervisor.connection()).capabilities:
+        hidden = partial(self._uses.hides, server=asked.record())
+        name = f"{asked.prefix}__{ref.get('name', '').removeprefix(f'{asked.prefix}__')}"
+        is_denied = hidden("resource", ref["uri"]) if "uri" in ref else hidden("prompt", name)
+        if is_denied or "completions" not in (await asked.supervisor.connection()).capabilities:
             return {"values": []}
         target = (
             ResourceTemplateReference(uri=ref["uri"])
@@ -210,7 +240,16 @@ class Members:
         answer = await self._ask(
             asked, lambda c: c.complete(target, dict(argument), known), None, sent
         )
-        return plain(answer.completion)
+        completion = plain(answer.completion)
+        if "uri" in ref:  # A value would name a resource that is hidden.
+            uris = {
+                value: _expanded(ref["uri"], {**(given or {}), argument["name"]: value})
+                for value in completion["values"]
+            }
+            if denied := {value for value, uri in uris.items() if hidden("resource", uri)}:
+                values = [value for value in completion["values"] if value not in denied]
+                completion = {"values": values, "hasMore": completion.get("hasMore", False)}
+        return completion
 
     async def mcp_login(
         self, name: str, *, open_url: Callable[[str], object] | None = None
@@ -267,6 +306,13 @@ class Members:
         for name, server in self._servers.current().items():
             if server.enabled:
                 refuse_loop(self._env, name)
+
+
+def _expanded(template: str, values: Mapping[str, str]) -> str:
+    """A URI template with the values that are known."""
+    return re.sub(
+        r"\{\+?(/?)(\w+)\*?\}", lambda part: part[1] + values.get(part[2], part[0]), template
+    )
 
 
 def _unknown_prompt(name: object) -> NotFoundError:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
 from hostcore import HostcoreError, McpError
@@ -86,7 +87,8 @@ class Subscriptions:
 
     def _tell(self, held: _Subscription, uri: str) -> None:
         for listener in held.listeners.values():
-            self._env.loop.call_soon(listener, uri)
+            # Not in the context of the use that started the server, which may be another person's.
+            self._env.loop.call_soon(listener, uri, context=Context())
 
     async def _hold(self, uri: str, held: _Subscription) -> None:
         pause = _CHECK_SECONDS

@@ -31,8 +31,10 @@ from hostcore import (
     ToolInfo,
     ToolMembers,
     ToolRefusedError,
+    Uses,
 )
 from hostcore.text import did_you_mean
+from hostcore_hookspecs.api.policy import SHOW_DENIED
 from hostcore_hookspecs.api.probe import HostAccess
 from hostcore_hookspecs.api.serve import ListKind
 from hostcore_hookspecs.api.skills import SkillAccess
@@ -54,6 +56,11 @@ _GATHER_SECONDS = 0.05
 _POLL_SECONDS = 1.0
 # A large catalog is read less often, so that reading takes this share of a core at most.
 _POLL_SHARE = 0.002
+
+
+def showing_denied(context: ToolContext) -> ToolContext:
+    """`context`, for a list that also has what policy hides from its principal."""
+    return context.changed(extra={**context.extra, SHOW_DENIED: True})
 
 
 def skill_uri(name: str) -> str:
@@ -94,6 +101,7 @@ class Selection:
     ) -> None:
         self.skill_access = env.service(SkillAccess, None)
         self._env = env
+        self._uses = env.service(Uses)
         self._safe = safe
         self._has_globs = bool(include or exclude)
         self._include = _Globs("include", include) if include else None
@@ -130,7 +138,8 @@ class Selection:
         """The published tools, sorted by name."""
         members = self._env.service(ToolMembers, None)
         tools = await members.tools(context=context) if members else {}
-        return [tools[name] for name in sorted(tools) if not self.rule_against(tools[name])]
+        with self._uses.acting_for(context):
+            return [tools[name] for name in sorted(tools) if not self.rule_against(tools[name])]
 
     def rule_against(self, tool: ToolInfo) -> str | None:
         """What keeps a tool from being published, if anything does."""
@@ -153,7 +162,7 @@ class Selection:
         return self.admits("skill", name)
 
     def skills(self) -> dict[str, Skill]:
-        """The published skills by name. No filter has seen their bodies."""
+        """The skills published to whom the path acts for. No filter has seen their bodies."""
         return {name: skill for name, skill in self._unhidden() if self._admits_skill(name)}
 
     def _unhidden(self) -> list[tuple[str, Skill]]:
@@ -193,6 +202,9 @@ async def _nobody(_: Question) -> None:
     """A stand-in for a user, so that interactive tools are listed."""
 
 
+_ANYONE = showing_denied(ToolContext(from_model=True, on_ask=_nobody))
+
+
 class Watcher:
     """A watcher of the Env's events and files. It calls `announce(kind, uri=None)` at a change."""
 
@@ -203,11 +215,15 @@ class Watcher:
         self._settings_changed = asyncio.Event()
         self._tools = env.service(ToolMembers, None)
         self._prompts = env.service(PromptMembers, None)
+        self._uses = env.service(Uses)
         listeners: dict[str, Callable[[Any], None]] = {"SETTINGS_CHANGED": self._on_settings}
+        listeners.update(POLICY_CHANGED=self._announce_all)
         if self._tools:
             listeners.update(TOOL_ADDED=self._on_tool, TOOL_REMOVED=self._on_tool)
         if env.service(McpMembers, None):
-            listeners.update(MCP_SERVER_ADDED=self._on_server, MCP_SERVER_REMOVED=self._on_server)
+            listeners.update(
+                MCP_SERVER_ADDED=self._announce_all, MCP_SERVER_REMOVED=self._announce_all
+            )
             listeners.update(MCP_NOTIFIED=self._on_notice)
         self._handles = [env.on_event(event, listener) for event, listener in listeners.items()]
         self._polling = env.create_task(self._poll(self._texts()))
@@ -224,7 +240,7 @@ class Watcher:
     def _on_settings(self, _: object) -> None:
         self._env.loop.call_soon_threadsafe(self._settings_changed.set)
 
-    def _on_server(self, _: object) -> None:
+    def _announce_all(self, _: object) -> None:
         for kind in get_args(ListKind):
             self._announce(kind)
 
@@ -249,17 +265,16 @@ class Watcher:
             # Listing tools may start servers, so it is done only for a reason.
             if self._settings_changed.is_set():
                 self._settings_changed.clear()
-                published = await self._selection.tools(
-                    ToolContext(from_model=True, on_ask=_nobody)
-                )
+                published = await self._selection.tools(_ANYONE)
                 tools = [tool.export("mcp") for tool in published]
                 if tools != tools_before:
                     self._announce("tools")
                 tools_before = tools
 
     def _texts(self) -> _Texts:
-        skills, prompts = self._selection.skills(), {}
-        with suppress(HostcoreError):
+        skills, prompts = {}, {}
+        with self._uses.acting_for(_ANYONE), suppress(HostcoreError):
+            skills = self._selection.skills()
             prompts = self._prompts.prompts() if self._prompts else {}
         return _Texts(
             [prompt for name, prompt in prompts.items() if self._selection.admits("prompt", name)],

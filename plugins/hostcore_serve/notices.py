@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from contextvars import ContextVar
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import mcp_types as types
 from mcp.server.subscriptions import ListenHandler
@@ -26,24 +26,35 @@ from .wire import Request
 if TYPE_CHECKING:
     from hostcore import Env
 
-MAX_STREAMS = 1024
+MAX_STREAMS = 20_000
 MAX_SUBSCRIPTIONS = 1000
 
 _HANDSHAKE_SECONDS = 10
 _TOO_MANY = f"A client may subscribe to at most {MAX_SUBSCRIPTIONS:,} resources. End some first."
-_stream: ContextVar[list[Callable[[ServerEvent], None]]] = ContextVar("stream")
+_Listener: TypeAlias = Callable[[ServerEvent], None]
+# The request of the stream that is opening, and its listeners.
+_stream: ContextVar[tuple[Request, list[_Listener]]] = ContextVar("stream")
 
 
 class _StreamBus:
     """The server's changes, for a stream that also hears of its own subscriptions upstream."""
 
-    def __init__(self, changes: ChangeNotifier) -> None:
+    def __init__(self, changes: ChangeNotifier, supplies: PromptsAndResources) -> None:
         self._changes = changes
+        self._supplies = supplies
         self.publish = changes.publish
 
-    def subscribe(self, listener: Callable[[ServerEvent], None]) -> Callable[[], None]:
-        _stream.get().append(listener)
-        return self._changes.subscribe(listener)
+    def subscribe(self, listener: _Listener) -> Callable[[], None]:
+        request, listeners = _stream.get()
+        listeners.append(listener)
+
+        def hear(event: ServerEvent) -> None:
+            if not (
+                isinstance(event, ResourceUpdated) and self._supplies.is_hidden(request, event.uri)
+            ):
+                listener(event)
+
+        return self._changes.subscribe(hear)
 
 
 class Notices:
@@ -61,12 +72,12 @@ class Notices:
         self._ask_roots: Callable[[], Awaitable[list[dict[str, Any]] | None]] | None = None
         self._lent: object = None
         sessions.on_stdio.on_roots = self._lend_given_roots
-        self._listen = ListenHandler(_StreamBus(changes), max_subscriptions=MAX_STREAMS)
+        self._listen = ListenHandler(_StreamBus(changes, supplies), max_subscriptions=MAX_STREAMS)
 
     async def listen(self, request: Request, params: types.SubscriptionsListenRequestParams) -> Any:
         """A stream of 2026-07-28. Its acknowledgement leaves out what a server has refused."""
-        listeners: list[Callable[[ServerEvent], None]] = []
-        _stream.set(listeners)
+        listeners: list[_Listener] = []
+        _stream.set((request, listeners))
         uris = dict.fromkeys(params.notifications.resource_subscriptions or ())
         if len(uris) > MAX_SUBSCRIPTIONS:
             raise MCPError(types.INVALID_PARAMS, _TOO_MANY)
@@ -116,7 +127,10 @@ class Notices:
             return
 
         def hear(event: ServerEvent) -> None:
-            if not isinstance(event, ResourceUpdated) or event.uri in client.subscriptions:
+            if not isinstance(event, ResourceUpdated) or (
+                event.uri in client.subscriptions
+                and not self._supplies.is_hidden(request, event.uri)
+            ):
                 client.tell(event)
 
         unsubscribe = self._changes.subscribe(hear)

@@ -30,22 +30,24 @@ from hostcore import (
     resolve,
     threads,
 )
-from hostcore.masking import MASK, masked, masked_data
+from hostcore.masking import MASK
 from hostcore.text import did_you_mean
 
 from .calls import CallRunner, Refusals, RequestRefusedError, Work
-from .catalog import NOT_PUBLISHED, SKILL_FILE, Selection, skill_uri
+from .catalog import NOT_PUBLISHED, SKILL_FILE, Selection, showing_denied, skill_uri
 from .links import Links
 from .sessions import Sessions
 from .wire import FRESHNESS, Request, encodable, is_modern, page, well_formed, without_odd_date
 
 if TYPE_CHECKING:
     from hostcore import Env
+    from hostcore_hookspecs.uses import UseKind
 
 
 Entry: TypeAlias = Mapping[str, Any]
 _FREE_TEXT = "ARGUMENTS"
 _MAX_COMPLETIONS = 100
+_SUBSCRIBE = {"subscribe": True}
 
 
 class Prompts(ServeSupply):
@@ -176,6 +178,10 @@ class Upstream(ServeSupply):
         return await self._env.mcp_complete(listed["server"], ref, argument, given)
 
 
+# The supplies whose owners apply policy, to their lists too.
+_RECORDED = (Prompts, Skills, Upstream)
+
+
 def _under_servers(entries: Sequence[Entry]) -> list[Entry]:
     """The entries, named as tools and prompts are, so that one glob covers all of a server's."""
     return [{**entry, "name": f"{entry['server']}__{entry['name']}"} for entry in entries]
@@ -187,7 +193,7 @@ class McpList(NamedTuple):
     field: str
     method: str
     key: str
-    kind: str
+    kind: UseKind
 
 
 PROMPTS = McpList("prompts", "list_prompts", "name", "prompt")
@@ -205,7 +211,7 @@ class _Offer(NamedTuple):
     @property
     def is_recorded(self) -> bool:
         """Whether the supply's owner puts its uses on the path. For a plugin's, the server does."""
-        return isinstance(self.supply, Prompts | Skills | Upstream)
+        return isinstance(self.supply, _RECORDED)
 
 
 class PromptsAndResources:
@@ -229,7 +235,9 @@ class PromptsAndResources:
         self._links = links
         self._skills = Skills(env, selection)
 
-    def _supplies(self, request: Request, skills: bool = True) -> Iterator[tuple[str, ServeSupply]]:
+    def _supplies(
+        self, context: ToolContext, skills: bool = True
+    ) -> Iterator[tuple[str, ServeSupply]]:
         """Each supply with its plugin's name, in the order in which they get names and URIs."""
         env = self._env
         if prompts := env.service(PromptMembers, None):
@@ -244,14 +252,18 @@ class PromptsAndResources:
                     except Exception as error:
                         env.report(f"Nothing of the plugin {plugin.name!r} is served: {error}")
         if env.service(McpMembers, None):
-            yield "mcp", Upstream(env, self._calls.plain_context(request))
+            yield "mcp", Upstream(env, context)
 
     async def _listed(
-        self, listing: McpList, plugin: str, supply: ServeSupply
+        self, listing: McpList, context: ToolContext, plugin: str, supply: ServeSupply
     ) -> list[tuple[str, Entry]]:
         try:
-            entries: Sequence[Entry] = await getattr(supply, listing.method)()
-            return [(str(entry[listing.key]), entry) for entry in entries]
+            with self._uses.acting_for(context):
+                entries: Sequence[Entry] = await getattr(supply, listing.method)()
+            keyed = [(str(entry[listing.key]), entry) for entry in entries]
+            if isinstance(supply, _RECORDED):
+                return keyed
+            return [pair for pair in keyed if not self._uses.hides(listing.kind, pair[0], context)]
         except Exception as error:
             self._env.report(f"The {listing.kind}s of the plugin {plugin!r} are left out: {error}")
             return []
@@ -264,8 +276,8 @@ class PromptsAndResources:
         return supply is self._skills or self._selection.admits(listing.kind, *names)
 
     async def _all(self, request: Request, listing: McpList) -> dict[str, Entry]:
-        supplies = list(self._supplies(request))
-        lists = await asyncio.gather(*(self._listed(listing, *supply) for supply in supplies))
+        supplies = list(self._supplies(context := self._calls.plain_context(request)))
+        lists = await asyncio.gather(*(self._listed(listing, context, *each) for each in supplies))
         found: dict[str, Entry] = {}
         for (_, supply), entries in zip(supplies, lists, strict=True):
             for key, entry in entries:
@@ -281,15 +293,18 @@ class PromptsAndResources:
         self, request: Request, key: str, *listings: McpList, skills: bool = False
     ) -> AsyncIterator[_Offer]:
         """The offers of a name or URI, lazily, so that a local one waits for no server to start."""
-        for plugin, supply in self._supplies(request, skills):
+        # What a rule hides is found too, so that the refusal can name the rule.
+        context = showing_denied(self._calls.plain_context(request))
+        for plugin, supply in self._supplies(context, skills):
             link = None
             if isinstance(supply, Upstream) and RESOURCES in listings:
                 link = self._links.entry(self._sessions.of(request), key)
             for listing in listings:
-                entries = await self._listed(listing, plugin, supply)
+                entries = await self._listed(listing, context, plugin, supply)
                 fitting = [entry for name, entry in entries if name == key]
                 if MASK in key and isinstance(supply, Upstream):  # As the list has shown it.
-                    fitting += [entry for name, entry in entries if masked(name) == key]
+                    shown = self._uses.redacted
+                    fitting += [entry for name, entry in entries if shown(name) == key]
                 if listing is TEMPLATES:
                     fitting += [entry for pattern, entry in entries if _fits(pattern, key)]
                 if link:
@@ -312,6 +327,7 @@ class PromptsAndResources:
                 prompt = await offer.supply.get_prompt(offer.entry, arguments, context)
             else:
                 async with self._uses.begin("prompt", name, arguments, context) as use:
+                    await use.admit()
                     prompt = await offer.supply.get_prompt(offer.entry, arguments, use.context)
                     prompt = await use.result(prompt)
             fields = prompt if isinstance(prompt, Mapping) else {}
@@ -341,7 +357,7 @@ class PromptsAndResources:
         is_skill = uri.startswith("skill://") and self._selection.skill_access
         # Another supply may have a skill that this server has not. If none does, the skills
         # plugin refuses the name, since it knows by which rule.
-        if not (is_skill and _skill_and_path(uri)[0] in self._selection.skills()):
+        if not self._has_skill(request, uri):
             offer, rule = await _first_published(offers)
         if is_skill and not (offer or rule):
             offer = _Offer(self._skills, {}, True)
@@ -362,6 +378,21 @@ class PromptsAndResources:
             error = RequestRefusedError(f"There is no resource {uri[:200]!r}.", rule, code=missing)
             raise await self._refusals.record(request, error)
 
+    def _has_skill(self, request: Request, uri: str) -> bool:
+        if not uri.startswith("skill://"):
+            return False
+        with self._uses.acting_for(showing_denied(self._calls.plain_context(request))):
+            return _skill_and_path(uri)[0] in self._selection.skills()
+
+    def is_hidden(self, request: Request, uri: str) -> bool:
+        """Whether a rule keeps a skill's or a plugin's resource from a client."""
+        context = self._calls.plain_context(request)
+        if uri.startswith("skill://") and self._uses.hides(
+            "skill", _skill_and_path(uri)[0], context
+        ):
+            return True
+        return self._uses.hides("resource", uri, context)
+
     async def _contents(
         self, uri: str, offer: _Offer, others: AsyncIterator[_Offer], context: ToolContext
     ) -> Any:
@@ -371,6 +402,7 @@ class PromptsAndResources:
         current: _Offer | None = offer
         try:
             async with self._uses.begin("resource", uri, None, context) as use:
+                await use.admit()
                 while current and not current.is_recorded:
                     try:
                         found = await current.supply.read_resource(current.entry, uri, use.context)
@@ -388,14 +420,18 @@ class PromptsAndResources:
     ) -> Callable[[], None]:
         """Subscribe at the MCP server that has `uri`, if one does. Gives what ends that."""
         offer = rule = None
-        if not (uri.startswith("skill://") and _skill_and_path(uri)[0] in self._selection.skills()):
+        if not self._has_skill(request, uri):
             offer, rule = await _first_published(self._offers(request, uri, RESOURCES, TEMPLATES))
         context = self._calls.plain_context(request)
         if rule:  # To the client it is like any URI that nothing has.
             with suppress(HostcoreError):
-                async with self._uses.begin("resource", uri, {"subscribe": True}, context):
+                async with self._uses.begin("resource", uri, _SUBSCRIBE, context):
                     raise RequestRefusedError(f"There is no resource {uri[:200]!r}.", rule)
         if not (offer and isinstance(offer.supply, Upstream)):
+            if offer and self._env.policy.sources:
+                with _as_protocol_errors():
+                    async with self._uses.begin("resource", uri, _SUBSCRIBE, context) as use:
+                        await use.admit()
             return lambda: None
         server, name, real = offer.entry["server"], offer.entry["name"], offer.entry.get("uri", uri)
 
@@ -403,7 +439,7 @@ class PromptsAndResources:
             if updated == real:
                 on_update(uri)
             elif self._selection.admits("resource", name, updated):
-                on_update(masked(updated))
+                on_update(self._uses.redacted(updated))
 
         with _as_protocol_errors():
             return await self._env.mcp_subscribe(server, real, if_published, context)
@@ -419,14 +455,15 @@ class PromptsAndResources:
         argument = {"name": params.argument.name, "value": params.argument.value}
         given = (params.context and params.context.arguments) or {}
         found: Entry = {}
-        with _as_protocol_errors():
+        context = self._calls.plain_context(request)
+        with _as_protocol_errors(), self._uses.acting_for(context):
             offer, _ = await _first_published(self._offers(request, key, listing, skills=True))
             if offer and isinstance(offer.supply, Upstream):
                 found = await offer.supply.completion(offer.entry, argument, given)
-            elif offer:
+            elif offer and not self._uses.hides(listing.kind, key):
                 found = {"values": await offer.supply.complete(offer.entry, argument, given)}
         values = found.get("values", ())
-        shown = encodable(masked_data(values[:_MAX_COMPLETIONS]))
+        shown = encodable(self._uses.redacted(values[:_MAX_COMPLETIONS]))
         has_more = len(values) > len(shown) or found.get("hasMore", False)
         completion = {**found, "values": shown, "hasMore": has_more}
         return {"completion": completion, "resultType": "complete"}

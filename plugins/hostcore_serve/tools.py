@@ -23,11 +23,12 @@ from hostcore import (
     ToolNotFoundError,
     ToolRefusedError,
     ToolResult,
+    Uses,
 )
 from hostcore.text import did_you_mean
 
 from .calls import Caller, CallRunner, Refusals, RequestRefusedError
-from .catalog import Selection
+from .catalog import Selection, showing_denied
 from .large import past_validation
 from .links import Links
 from .schemas import checker, input_schema, output_schema
@@ -57,6 +58,7 @@ class Tools:
     ) -> None:
         self._env = env
         self._members = env.service(ToolMembers, None)
+        self._uses = env.service(Uses)
         self._selection = selection
         self._sessions = sessions
         self._calls = calls
@@ -74,9 +76,10 @@ class Tools:
         return [tool for tool in tools if not (tool.needs_session or (tool.storage and stateless))]
 
     async def list(self, request: Request, _: object) -> dict[str, Any]:
-        published = await self._published_to(request, self._sessions.of(request))
-        tools = {tool.name: tool for tool in published}
-        return page(self._env, request, "tools", tools, partial(self._declared, is_modern(request)))
+        session, declared = self._sessions.of(request), partial(self._declared, is_modern(request))
+        tools = {tool.name: tool for tool in await self._published_to(request, session)}
+        with self._uses.acting_for(self._calls.lookup_context(request, session)):
+            return page(self._env, request, "tools", tools, declared)
 
     def _declared(self, modern: bool, tool: ToolInfo) -> dict[str, Any]:
         shallow = tool._replace(output_schema=None)
@@ -116,11 +119,14 @@ class Tools:
     async def _found(self, request: Request, session: Session, name: str) -> ToolInfo:
         """The published tool of that name. Any other seems unknown to the client."""
         context = self._calls.lookup_context(request, session)
+        if self._env.policy.sources:  # The call itself names the rule, if the tool is published.
+            context = showing_denied(context)
         try:
             tool = await self._members.tool_info(name, context) if self._members else None
         except ToolNotFoundError:  # Its near matches may be tools that are not published.
             tool = None
-        rule = self._selection.rule_against(tool) if tool else None
+        with self._uses.acting_for(context):
+            rule = self._selection.rule_against(tool) if tool else None
         try:
             if tool is None:
                 session.report_loss()  # It may have been forged there.

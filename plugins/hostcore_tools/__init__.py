@@ -36,6 +36,14 @@ def _sessions(env: Any) -> object:
     return Sessions(env)
 
 
+def _preview(env: Any) -> object:
+    from types import SimpleNamespace
+
+    from hostcore import ToolMembers
+
+    return SimpleNamespace(pending=env.service(ToolMembers).pending)
+
+
 async def _findings(env: Any) -> Any:
     from .sandbox.host import findings
 
@@ -52,6 +60,7 @@ async def _summary(env: Any) -> Any:
 @static
 def hostcore_extend() -> Extension:
     from hostcore import ToolMembers, ToolSessions
+    from hostcore_hookspecs.api.tools import ToolPreview
 
     from .definition import completed
 
@@ -59,6 +68,7 @@ def hostcore_extend() -> Extension:
         services=[
             Service(ToolMembers, _service, methods=_METHODS),
             Service(ToolSessions, _sessions),
+            Service(ToolPreview, _preview),
         ],
         events=EVENTS,
         prepare={"tool": completed},

@@ -1,4 +1,4 @@
-"""A tool call's steps: finding the tool, safe mode, validation, checks, guards, and running it."""
+"""A tool call's steps: finding it, safe mode, validation, rules, checks, guards, and the run."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from hostcore import (
@@ -29,7 +30,14 @@ from hostcore_hookspecs.hooks import Deferred
 from .catalog import Availability, Catalog, Entry
 from .freeing import free_gradually
 from .iterators import IsStopped, drained_off_loop, is_small, never
-from .results import as_result, fitting_result, length, masked_result
+from .results import (
+    as_result,
+    fitting_result,
+    length,
+    masked_result,
+    redacted_result,
+    redacted_value,
+)
 from .running import NO_LIMITS, Clock, Limits, Runner, inherited_limits, step_timeout
 
 if TYPE_CHECKING:
@@ -146,9 +154,14 @@ class Calls:
             try:
                 entry.validator.check(args)
             except ToolArgumentsError:
+                # Or the error would show the schema of a tool that is hidden from this caller.
+                if use.has_rules and (denial := self._uses.denial(entry.target, context)):
+                    raise denial from None
                 if may_retry and await self._is_outdated(entry, context):
                     raise ToolOutdatedError(name) from None
                 raise
+            if use.has_rules:
+                use.check(entry.defaults.filled(args), entry.target.aliases, tool.safe)
             if not entry.is_ready:
                 await self._load(entry, context, clock)
             check_output = entry.output_check  # Compiled first: a bad one must cost no call.
@@ -162,12 +175,16 @@ class Calls:
                 with self.runner.step(name, context) as watch, watch.waiting_for_user():
                     use.rule = "guard"
                     await _ask_guards(outer, own, entry, args)
-            use.rule, use.running = None, True
+            use.rule = None
+            if use.may_wait:
+                with self.runner.step(name, context) as watch, watch.waiting_for_user():
+                    await use.admit()
+            use.running = True
             result = await self.runner.run(entry, args, values, context, own, clock)
             if result is NotImplemented:
                 clock.has_run = False
                 continue
-            if check_output or converted or self._filters or use.is_heard:
+            if check_output or converted or self._filters or use.is_heard or use.redact:
                 return await self._finished(use, entry, result, clock, converted)
             return result
         raise ToolFailedError(
@@ -196,7 +213,7 @@ class Calls:
         if entry.output_check:
             await aside(entry.output_check)
         # The path measures on the loop, which suits only a small value.
-        is_measured = not converted and is_small(value)
+        is_measured = not (converted or use.redact) and is_small(value)
         if self._filters:
             with self.runner.step(name, context, clock) as watch:
                 given, value = value, await use.result(value, measure=is_measured)
@@ -204,11 +221,15 @@ class Calls:
                     value = await drained_off_loop(value, watch.is_stopped)
         elif is_measured:
             await use.result(value)
+        convert = fitting_result if entry.output_check else as_result
+        if use.redact and not converted:
+            value = await aside(partial(redacted_value, use.redact))
         if converted:
-            convert = fitting_result if entry.output_check else as_result
             original = value
+            if use.redact:
+                value = await aside(partial(redacted_result, use.redact, convert))
             # A tool that passes a result on to another needs it whole.
-            if context.from_model and context.call is None:
+            elif context.from_model and context.call is None:
                 value = await aside(lambda given, stop: masked_result(convert(given, stop)))
             else:
                 value = await aside(convert)

@@ -23,6 +23,7 @@ from hostcore import (
     ToolSource,
     ToolSupply,
     ToolTimeoutError,
+    Uses,
     resolve,
     threads,
 )
@@ -36,8 +37,10 @@ from .results import failure
 
 if TYPE_CHECKING:
     from hostcore import Env
+    from hostcore_hookspecs.api.policy import Target
     from hostcore_hookspecs.api.renaming import Renaming
 
+    from .defaults import Defaults
     from .signatures import Binder
     from .validation import OutputCheck, Validator
 
@@ -75,6 +78,19 @@ class Entry:
         """Every name that a deny rule may match."""
         tool = self.tool
         return (tool.name, *tool.aliases, key_of(tool.name, tool.provider))
+
+    @cached_property
+    def target(self) -> Target:
+        from hostcore_hookspecs.api.policy import Target
+
+        tool = self.tool
+        return Target("tool", tool.name, tool.server, self.names[1:], tool.safe)
+
+    @cached_property
+    def defaults(self) -> Defaults:
+        from .defaults import Defaults
+
+        return Defaults(self.tool.schema or {}, self.tool.takes_null)
 
     def info(self) -> ToolInfo:
         tool = self.tool
@@ -328,6 +344,7 @@ class Catalog:
         self._env = env
         self._store = env.settings_store
         self._policy = env.policy
+        self._uses = env.service(Uses)
         self._releases: dict[str, Callable[[], None]] = {}
         self._entries = self._declared()
         self._providers = self._provider_names()
@@ -416,9 +433,20 @@ class Catalog:
             and (tool.safe or not context.safe)
             and (secret or not tool.secret)
             and not (tool.interactive and cannot_ask)
-            and self._admits(entry)
+            and (entry.trusted or not self._trusted_only)
         ]
+        shown = self._allowed(shown, context)
         return sorted(shown, key=lambda entry: bool(entry.tool.provider)) if provider else shown
+
+    def _allowed(self, entries: list[Entry], context: ToolContext) -> list[Entry]:
+        """Those that neither a deny list nor a rule keeps from this caller."""
+        if not self._policy.sources:
+            return entries
+        from hostcore_hookspecs.api.policy import SHOW_DENIED
+
+        if context.extra.get(SHOW_DENIED):
+            return entries
+        return [e for e in entries if self._admits(e) and not self._uses.denial(e.target, context)]
 
     def at_once(self, name: str) -> list[Entry] | None:
         """What `serving` would give, for the usual tool that nothing can hide or replace."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum
 from itertools import islice
@@ -14,7 +14,7 @@ from typing import Any
 from hostcore import HostcoreError, ToolFailedError, ToolResult
 from hostcore.masking import masked_data
 
-from .iterators import PIECE, IsStopped, drained, is_iterator, listed, never
+from .iterators import PIECE, IsStopped, drained, is_iterator, is_small, listed, never
 
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -268,6 +268,32 @@ def masked_result(result: ToolResult) -> ToolResult:
     if isinstance(result, DataResult) and content == result.content:
         return result
     return type(result)(content, *map(masked_data, result[1:]))
+
+
+def redacted_result(
+    redact: Callable[[Any], Any],
+    convert: Callable[[Any, IsStopped], ToolResult],
+    value: Any,
+    is_stopped: IsStopped,
+) -> ToolResult:
+    """`value` as `convert` makes it, less what policy takes out."""
+    result: ToolResult = redact(convert(_with_clean_parts(redact, value), is_stopped))
+    return result
+
+
+def redacted_value(redact: Callable[[Any], Any], value: Any, is_stopped: IsStopped) -> Any:
+    """`value` itself if it is clean. An object that is not gives way to its redacted JSON data."""
+    value = _with_clean_parts(redact, value)
+    result = as_result(value, is_stopped)
+    if (clean := redact(result)) is result:
+        return value
+    return value_of(clean) if isinstance(clean, DataResult) else clean
+
+
+def _with_clean_parts(redact: Callable[[Any], Any], value: Any) -> Any:
+    """Before conversion, which would hide bytes in base64."""
+    is_searched_later = isinstance(value, str | ToolResult) or not is_small(value)
+    return value if is_searched_later else redact(value)
 
 
 def length(result: ToolResult) -> int:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from hostcore import (
     EnvClosedError,
+    PendingCall,
     PluginInfo,
     Tool,
     ToolContext,
@@ -36,7 +37,7 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 
 class Tools:
-    """The `ToolMembers` service."""
+    """The `ToolMembers` service, and the method of `ToolPreview`."""
 
     def __init__(self, env: Env) -> None:
         self._env = env
@@ -74,7 +75,21 @@ class Tools:
         self._env.policy.enforce("tool", name)
         context = self._uses.context(self._context(context))
         self.catalog.look_for(name, context)
-        return (await self.catalog.serving(name, context))[0].info()
+        entry = (await self.catalog.serving(name, context))[0]
+        if self._env.policy.sources and (denial := self._uses.denial(entry.target, context)):
+            raise denial
+        return entry.info()
+
+    async def pending(
+        self, name: str, args: Mapping[str, Any], context: ToolContext | None = None
+    ) -> PendingCall:
+        self._env.policy.enforce("tool", name)
+        context = self._uses.context(self._context(context))
+        self.catalog.look_for(name, context)
+        entry = (await self.catalog.serving(name, context))[0]
+        entry.validator.check(given := entry.renaming.restored(dict(args)))
+        is_safe = entry.tool.safe and entry.tool.read_only is None
+        return PendingCall(entry.info(), entry.defaults.filled(given), is_safe)
 
     async def tool_call(
         self,

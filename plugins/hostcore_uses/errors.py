@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from traceback import format_exception, walk_tb
+from typing import Any
 
 from hostcore import Failure, HostcoreError, RefusedError, masking
 
@@ -18,6 +20,23 @@ def reworded(error: Exception, text: str, is_refusal: bool = False) -> Exception
     copy = kind.__new__(kind)
     vars(copy).update(vars(error))
     copy.args, copy.__notes__ = (masking.masked(text),), []
+    return copy
+
+
+def redacted(
+    error: Exception, result: Any, redact: Callable[[Any], Any], is_refusal: bool
+) -> Exception:
+    """`error`; or a copy, if its text, its causes or its `result` need redacting."""
+    messages, shown = "".join(format_exception(error, limit=0)), redact(result)
+    text, has_result = (
+        redact(str(error)),
+        isinstance(error, HostcoreError) and "result" in vars(error),
+    )
+    is_clean = text == str(error) and redact(messages) == messages
+    if is_clean and not (has_result and shown != vars(error)["result"]):
+        return error
+    copy = reworded(error, text, is_refusal)
+    vars(copy).update({"result": shown} if has_result else {})
     return copy
 
 

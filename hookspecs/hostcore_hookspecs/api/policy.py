@@ -40,18 +40,24 @@ class Verdict(NamedTuple):
     message: str = ""
     failure: str | None = None
 
+    @property
+    def decider(self) -> str:
+        """The rule and its origin, in words."""
+        place = str(self.origin)
+        return place if self.rule == place else f"the rule {self.rule!r} of {place}"
+
     def error(self, target: Target, outcome: str = "") -> PolicyError:
         """The refusal. `outcome` says why an `ask` did not end in approval."""
-        place = str(self.origin)
-        decider = place if self.rule == place else f"the rule {self.rule!r} of {place}"
-        subject = f"The {target.kind} {target.name!r:.200}"
+        subject, decider = f"The {target.kind} {target.name!r:.200}", self.decider
         if self.failure:
             text = f"{subject} is refused, since the `when` of {decider} failed: {self.failure}."
         elif self.effect == "ask":
             text = f"{subject} needs a person's approval under {decider}, and {outcome}."
         else:
             text = f"{subject} is denied by {decider}."
-        return PolicyError(f"{text} {self.message}".rstrip(), rule=self.rule)
+        error = PolicyError(f"{text} {self.message}".rstrip(), rule=self.rule)
+        vars(error)["server"] = target.server  # For the record of a use that ends at its lookup.
+        return error
 
 
 class PolicyRules(Protocol):
