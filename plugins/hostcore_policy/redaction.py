@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any
 
-import re2
+import re2  # type: ignore[import-untyped]
 
 from hostcore import ToolResult
 from hostcore.masking import MASK, known

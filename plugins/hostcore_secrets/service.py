@@ -75,7 +75,7 @@ class _Fetch:
             self.expires = 0
             self.outcome.set_exception(self.failure(error))
         else:
-            remember(text)
+            remember(text, sure=True)
             self.expires = time.monotonic() + entry.ttl
             self.outcome.set_result(text)
 
@@ -148,7 +148,7 @@ class SecretService:
             self._cache.move_to_end(key)
             if len(self._cache) > MAX_CACHED:
                 self._cache.popitem(last=False)
-        remember(fetch.value)  # The masker keeps only so many.
+        remember(fetch.value, sure=True)  # The masker keeps only so many.
         return fetch
 
     async def fill(
@@ -186,7 +186,7 @@ class SecretService:
                         del self._cache[name, person]
 
     async def store(self, name: str, value: str | bytes) -> None:
-        remember(text := as_text(value))
+        remember(text := as_text(value), sure=True)
         await in_thread(lambda: system_keyring.store(name, text))
         self.forget(f"${{secret:{name}}}")
 

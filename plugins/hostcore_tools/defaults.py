@@ -16,7 +16,7 @@ class Defaults:
         self._known: dict[int, tuple[list[tuple[str, Any]], dict[str, Any], Any]] = {}
 
     def filled(self, args: dict[str, Any]) -> dict[str, Any]:
-        return self._filled(args, self._root) if self._has_any else args  # type: ignore[no-any-return]
+        return self._filled(args, self._root) if self._has_any else args
 
     def _filled(self, value: Any, schema: Any) -> Any:
         if (shape := self._known.get(id(schema))) is None:
