@@ -175,7 +175,7 @@ def test_a_tool_has_its_servers_command_without_credentials(sandbox, monkeypatch
     for _ in ("cold", "warm"):
         server = by_name(sandbox.json("tools"))["s__echo"]["server"]
         command = [sys.executable, *fake.args, *(shown for _, shown in words)]
-        assert server == {"name": "s", "url": None, "command": command}
+        assert server == {"name": "s", "url": None, "command": command, "aliases": []}
 
 
 async def test_a_tools_server_follows_the_url_and_its_variables(sandbox, library, monkeypatch):
