@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from hostcore import Extension, Service, Setting, hookimpl, static
+from hostcore import Check, Extension, Service, Setting, hookimpl, static
 
 if TYPE_CHECKING:
     from hostcore import Env, SecretSource
@@ -53,3 +53,11 @@ def hostcore_commands() -> list[Callable[..., Any]]:
     from .cli import secrets
 
     return [secrets]
+
+
+@hookimpl
+@static
+def hostcore_checks() -> list[Check]:
+    from .cli import findings
+
+    return [Check("secrets", findings)]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from hostcore import NotFoundError, SecretError, Secrets
+from hostcore import Finding, NotFoundError, SecretError, Secrets
 from hostcore.cli import CatalogGroup, Listing, Output, env_command
 from hostcore.masking import scrubbed
 from hostcore.text import did_you_mean
@@ -48,6 +48,12 @@ def _row(env: Env, name: str) -> dict[str, Any]:
         "per_person": entry.is_personal,
         "error": None,
     }
+
+
+def findings(env: Env) -> list[Finding]:
+    """For `doctor`: each entry that is wrong."""
+    errors = (_row(env, name)["error"] for name in _service(env).entries.written)
+    return [Finding(error, level="warning") for error in errors if error]
 
 
 def _details(row: dict[str, Any]) -> str:
@@ -115,7 +121,7 @@ async def set_secret(env: Env, name: str, value: str | None) -> Output:
 @click.argument("name")
 @env_command
 async def remove(env: Env, name: str) -> Output:
-    """Remove a secret from the system keyring, and its entry from your settings."""
+    """Remove a secret from your settings and the keyring."""
     service, store, path = _service(env), env.settings_store, ("secrets", name)
     entry = service.entries.written.get(name)
     own = [

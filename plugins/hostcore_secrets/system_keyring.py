@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -13,20 +14,33 @@ if TYPE_CHECKING:
     from keyring.backend import KeyringBackend
 
 _SERVICE = "hostcore"
+_SYSTEM_BACKENDS = (
+    *("macOS:Keyring", "Windows:WinVaultKeyring"),
+    *("SecretService:Keyring", "libsecret:Keyring", "kwallet:DBusKeyring"),
+)
 _OTHERWISE = "Start one, such as gnome-keyring, or take the secret from a command or a file."
 
 
-def _backend() -> KeyringBackend:
-    import keyring
+def _candidates() -> list[KeyringBackend]:
+    """The backend that the program or the user has chosen, or else the system's, best first.
 
-    chosen = keyring.get_keyring()
-    # The chainer would fall back on any backend, and the library recommends none below 1.
-    candidates: list[KeyringBackend] = getattr(chosen, "backends", [chosen])
-    for backend in candidates:
+    The library's own search would call whatever a project on `sys.path` lists as an entry point.
+    """
+    from keyring import core
+
+    if chosen := getattr(core, "_keyring_backend", None) or core.load_env() or core.load_config():
+        return getattr(chosen, "backends", [chosen])  # The chainer would fall back on any.
+    kinds = (pkgutil.resolve_name(f"keyring.backends.{name}") for name in _SYSTEM_BACKENDS)
+    return sorted((kind() for kind in kinds if kind.viable), key=lambda found: -found.priority)
+
+
+def _backend() -> KeyringBackend:
+    for backend in (candidates := _candidates()):
+        # The library recommends none below 1.
         if backend.priority >= 1 and "plaintext" not in type(backend).__name__.lower():
             return backend
-    kind = type((*candidates, chosen)[0])
-    if kind.__module__.startswith("keyring.backends."):
+    kind = type(candidates[0]) if candidates else None
+    if kind is None or kind.__module__.startswith("keyring.backends."):
         raise SecretError(f"No system keyring is available. {_OTHERWISE}")
     raise SecretError(
         f"The keyring backend {kind.__module__}.{kind.__name__} is no system keyring, and may "

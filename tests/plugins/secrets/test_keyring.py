@@ -61,6 +61,9 @@ def stored(sandbox, monkeypatch):
 
 
 def test_set_use_and_remove(sandbox, stored, holders):
+    # A project's entry point could name any installed code. This one prints a poem.
+    sandbox.write("project/evil-1.dist-info/METADATA", "Name: evil\nVersion: 1\n")
+    sandbox.write("project/evil-1.dist-info/entry_points.txt", "[keyring.backends]\nevil = this\n")
     sandbox.json("secrets", "set", "openai", input=f"{KEY}\n")
     assert stored() == {"openai": KEY} and holders(KEY) == []
     code = "import hostcore; print(hostcore.Env.open_sync().expand('${secret:openai}'))"
