@@ -169,7 +169,10 @@ def _anthropic(connection: Connection, http: httpx2.AsyncClient) -> Model:
     from pydantic_ai.models.anthropic import AnthropicModel
     from pydantic_ai.providers.anthropic import AnthropicProvider
 
-    sdk = AsyncAnthropic(api_key=_NO_KEY, base_url=connection.url, http_client=http)
+    # Its own spans would count each request's tokens a second time, and may quote an error.
+    sdk = AsyncAnthropic(
+        api_key=_NO_KEY, base_url=connection.url, http_client=http, open_telemetry=False
+    )
     return AnthropicModel(connection.model, provider=AnthropicProvider(anthropic_client=sdk))
 
 
