@@ -8,22 +8,31 @@ from typing import TYPE_CHECKING, Any, cast
 
 import click
 
-from hostcore.cli import Number, verbose_option
+from hostcore import HostcoreError
+from hostcore.cli import Number, open_settings, verbose_option
 from hostcore.paths import absolute
 from hostcore.text import inert
 
 if TYPE_CHECKING:
-    from hostcore import Env
+    from hostcore import Env, SettingsStore
 
-    from .ending import Backstop
+    from .asgi import App
+    from .ending import Ending
     from .service import Servers
     from .stdio import Pipes
+    from .workers import Worker
 
 _TOKEN_FILE = "serve-token"
+_ISSUER = "serve.oidc.issuer"
 
 
 @click.command()
-@click.option("--http", is_flag=True, help="Listen on loopback in place of standard input.")
+@click.option("--http", is_flag=True, help="Listen on a port in place of standard input.")
+@click.option(
+    "--host",
+    metavar="H",
+    help="The address; by default 127.0.0.1. One beyond loopback needs serve.oidc.issuer.",
+)
 @click.option("--port", type=Number(0, 65535), metavar="N", help="The port; by default a free one.")
 @click.option(
     "--token-file",
@@ -32,12 +41,26 @@ _TOKEN_FILE = "serve-token"
     "user folder.",
 )
 @click.option("--stateless", is_flag=True, help="Keep no sessions, as one of several replicas.")
+@click.option(
+    "--workers",
+    type=Number(1, 256),
+    metavar="N",
+    help="How many processes serve the port. More than one are stateless.",
+)
+@click.option("--worker", type=(int, int), hidden=True)
 @click.option("--safe", is_flag=True, help="Publish only the tools that are read-only.")
 @click.option("--include", multiple=True, metavar="GLOB", help="Publish only these names.")
 @click.option("--exclude", multiple=True, metavar="GLOB", help="Never publish these names.")
 @verbose_option
 def serve(
-    http: bool, port: int | None, token_file: str | None, stateless: bool, **selection: Any
+    http: bool,
+    host: str | None,
+    port: int | None,
+    token_file: str | None,
+    stateless: bool,
+    workers: int | None,
+    worker: tuple[int, int] | None,
+    **selection: Any,
 ) -> None:
     """Serve the tools, prompts and skills over MCP.
 
@@ -49,9 +72,19 @@ def serve(
     from .ending import until_stopped
 
     if http:
-        serving = partial(_on_http, port or 0, token_file, stateless=stateless, **selection)
+        from .ports import HOST
+        from .workers import Worker
+
+        address = HOST if host is None else host, port or 0
+        if workers and workers > 1 and not worker:
+            sys.exit(_supervise(address, workers))
+        link = Worker(*worker) if worker else None
+        selection["stateless"] = stateless or bool(worker)
+        serving = partial(_on_http, address, token_file, link, **selection)
     elif port is not None or token_file or stateless:
         raise click.UsageError("--port, --token-file and --stateless need --http.")
+    elif host is not None or workers:
+        raise click.UsageError("--host and --workers need --http.")
     elif sys.stdin is None:
         raise click.UsageError("Standard input is closed. Give it a pipe, or use --http.")
     else:
@@ -63,7 +96,7 @@ def serve(
     asyncio.run(until_stopped(serving))
 
 
-async def _on_stdio(pipes: Pipes, env: Env, backstop: Backstop, **selection: Any) -> None:
+async def _on_stdio(pipes: Pipes, env: Env, ending: Ending, **selection: Any) -> None:
     from hostcore import McpMembers, ServeMembers
 
     from .pauses import shorten_pauses
@@ -75,22 +108,86 @@ async def _on_stdio(pipes: Pipes, env: Env, backstop: Backstop, **selection: Any
     servers = cast("Servers", env.service(cast(Any, ServeMembers)))
     server = servers.server(token=new_token(), stateless=False, **selection)
     shorten_pauses()
-    pipes.on_hang_up(backstop.start)
+    pipes.on_hang_up(ending.start)
     await serve_stdio(server, pipes)
 
 
-async def _on_http(
-    port: int, given_file: str | None, env: Env, _: Backstop, **options: Any
-) -> None:
+def _check_host(host: str, settings: SettingsStore) -> None:
+    from .ports import is_loopback
+
+    if not (is_loopback(host) or settings.get(_ISSUER)):
+        raise HostcoreError(
+            f"--host {host!r:.200} is beyond loopback, which needs authentication: one shared token "
+            f"is not enough there. Set {_ISSUER} and serve.url, or leave --host out."
+        )
+
+
+def _announce(url: str, access: str) -> None:
+    click.echo(url)
+    click.echo(inert(f"{access} Ctrl-C stops."), err=True)
+
+
+def _supervise(address: tuple[str, int], count: int) -> int:
     import asyncio
 
-    from .pauses import shorten_pauses
+    from .ports import is_loopback, listen_on
+    from .workers import Supervisor
+
+    if sys.platform == "win32":
+        raise HostcoreError("Windows has one worker. Run several servers with --stateless.")
+    host, port = address
+    if not is_loopback(host):
+        _check_host(host, open_settings())
+    return asyncio.run(Supervisor(listen_on(port, host)).run(count, _announce))
+
+
+def _access(env: Env, given_file: str | None) -> tuple[str | None, str]:
+    """The shared token, if it is in force, and a sentence that says how clients get in."""
     from .service import token_in
 
+    if issuer := env.settings_store.get(_ISSUER):
+        if given_file:
+            raise HostcoreError(f"With {_ISSUER} no shared token is taken. Leave --token-file out.")
+        return None, f"People sign in at {issuer}."
     assert env.paths.user
-    token_file = absolute(given_file) if given_file else env.paths.user / _TOKEN_FILE
-    async with await env.mcp_serve(port=port, token=token_in(env, token_file), **options) as server:
-        shorten_pauses()
-        click.echo(server.url)
-        click.echo(inert(f"The bearer token is in {token_file}. Ctrl-C stops."), err=True)
-        await asyncio.Event().wait()
+    file = absolute(given_file) if given_file else env.paths.user / _TOKEN_FILE
+    return token_in(env, file), f"The bearer token is in {file}."
+
+
+async def _on_http(
+    address: tuple[str, int],
+    token_file: str | None,
+    worker: Worker | None,
+    env: Env,
+    ending: Ending,
+    **options: Any,
+) -> None:
+    from hostcore_hookspecs.api.activity import ActivityLog
+    from hostcore_hookspecs.api.limits import Limits
+
+    from .listener import Listener
+    from .pauses import shorten_pauses
+    from .ports import authority, listen_on
+
+    def drain_times() -> list[float]:
+        return [env.settings_store.get(f"serve.drain_{name}") or 0 for name in ("delay", "seconds")]
+
+    host, port = address
+    _check_host(host, env.settings_store)
+    token, access = _access(env, token_file)
+    if worker:
+        worker.when_orphaned(ending.stop)
+        if limits := env.service(Limits, None):
+            limits.require_shared()
+    with worker.listening if worker else listen_on(port, host) as listening:
+        hosts = [host, authority(listening)]
+        app = cast("App", env.mcp_app(token=token, hosts=hosts, **options))
+        async with Listener(env, app, listening, token or "") as server:
+            shorten_pauses()
+            (worker.greet if worker else _announce)(server.url, access)
+            if log := env.service(ActivityLog, None):
+                log.allow_stdout()
+            await ending.until_drain(lambda: sum(drain_times()))
+            if not await server.drain(*drain_times()):
+                env.report("Calls still run after serve.drain_seconds, and are stopped.")
+            ending.start()

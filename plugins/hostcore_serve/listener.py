@@ -1,33 +1,38 @@
-"""The listener that runs the ASGI application on a loopback port, within its descriptors."""
+"""The listener that runs the ASGI application on a port, within its descriptors, and drains it."""
 
 from __future__ import annotations
 
 import asyncio
 import json
 import math
-import os
 import socket
 import sys
+import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Self, cast
 
+import anyio
 import uvicorn
 
-from hostcore import HostcoreError
 from hostcore_hookspecs.api.process import child_limits
+
+from .ports import HOST, authority, listen_on
 
 if TYPE_CHECKING:
     from hostcore import Env
 
     from .asgi import App
 
-HOST = "127.0.0.1"
+__all__ = ["HOST", "Listener", "descriptor_limit", "listen_on"]
 
 # Longer than clients keep an idle connection, so that no call is sent down a closing one.
 _IDLE_CONNECTION_SECONDS = 620
 _SHUTDOWN_SECONDS = 2
+# In a drain, a proxy has this long to use its idle connections, each of which a reply then closes.
+_RETIRE_SECONDS = 1
+_LOOK_SECONDS = 0.02
 # The share of the descriptors that connections leave to tools, files and child processes.
 _RESERVED_SHARE = 1 / 8
 _LINGERING = 8
@@ -57,21 +62,6 @@ def descriptor_limit(wanted: int = 0) -> float:
     return soft
 
 
-def listen_on(port: int) -> socket.socket:
-    """A listening socket on loopback, or an error that says why there is none."""
-    if not 0 <= port <= 65535:
-        raise HostcoreError(f"There is no port {port}. Choose one up to 65535, or 0 for any.")
-    try:
-        listening = socket.create_server((HOST, port), backlog=2048)
-    except OSError as error:
-        reason = os.strerror(error.errno) if error.errno else error
-        raise HostcoreError(f"Port {port} cannot be used ({reason}). Choose another.") from error
-    # Connections inherit it. Without it, each reply's body waits for the client to acknowledge.
-    listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    listening.setblocking(False)
-    return listening
-
-
 class _Acceptor:
     """The source of connections. Out of descriptors, asyncio's own logs each failure and hangs."""
 
@@ -84,10 +74,13 @@ class _Acceptor:
         self._has_spare()
 
     async def accept(self) -> socket.socket:
-        """The next connection that there is room for."""
+        """The next connection that there is room for. Cancelling it loses none."""
         while True:
             try:
-                connection, _ = await self._env.loop.sock_accept(self._listening)
+                connection, _ = self._listening.accept()
+            except BlockingIOError:
+                await anyio.wait_readable(self._listening)
+                continue
             except ConnectionError:
                 continue
             except OSError:
@@ -96,6 +89,7 @@ class _Acceptor:
             # A new descriptor is the lowest that is free, so as many are in use.
             used = connection.fileno()
             if used < descriptor_limit(2 * used) * (1 - _RESERVED_SHARE) and self._has_spare():
+                connection.setblocking(False)
                 return connection
             self._refuse(connection)
             await asyncio.sleep(0)
@@ -156,6 +150,8 @@ class _Embedded(uvicorn.Server):
         )
         super().__init__(config)
         self.stop = asyncio.Event()
+        self.port_closing = asyncio.Event()
+        self.port_closed = asyncio.Event()
         self._env = env
         self._listening = listening
 
@@ -164,26 +160,32 @@ class _Embedded(uvicorn.Server):
         yield
 
     async def main_loop(self) -> None:
-        accepting = self._env.create_task(self._accept())
-        try:
-            await self.stop.wait()
-        finally:
-            accepting.cancel()
-            await asyncio.wait([accepting])
-            self._listening.close()
-
-    async def _accept(self) -> None:
-        def protocol() -> Any:
-            return cast(Any, self.config.http_protocol_class)(self.config, self.server_state, {})
-
         with closing(_Acceptor(self._env, self._listening)) as acceptor:
             async with asyncio.TaskGroup() as group:
-                while connection := await acceptor.accept():
-                    group.create_task(self._connect(protocol, connection))
+                accepting = group.create_task(self._accept(acceptor, group))
+                await self.port_closing.wait()
+                accepting.cancel()
+                await asyncio.wait([accepting])
+                # Closing resets whoever the system has let in, and their requests with them.
+                last = []
+                with self._listening, suppress(OSError):
+                    while True:
+                        last.append(self._listening.accept()[0])
+                for connection in last:
+                    group.create_task(self._connect(connection))
+        self.port_closed.set()
+        await self.stop.wait()
 
-    async def _connect(self, protocol: Any, connection: socket.socket) -> None:
+    async def _accept(self, acceptor: _Acceptor, group: asyncio.TaskGroup) -> None:
+        while connection := await acceptor.accept():
+            group.create_task(self._connect(connection))
+
+    def _protocol(self) -> Any:
+        return cast(Any, self.config.http_protocol_class)(self.config, self.server_state, {})
+
+    async def _connect(self, connection: socket.socket) -> None:
         try:
-            await self._env.loop.connect_accepted_socket(protocol, connection)
+            await self._env.loop.connect_accepted_socket(self._protocol, connection)
         except OSError:
             connection.close()
 
@@ -200,11 +202,24 @@ class _Embedded(uvicorn.Server):
             connection.transport.abort()
 
 
+def _is_idle(connection: Any) -> bool:
+    return connection.cycle is None or connection.cycle.response_complete
+
+
+def _has_call(connection: Any) -> bool:
+    """Whether a request awaits its reply. A stream that only listens has none to await."""
+    if _is_idle(connection):
+        return bool(connection.transport.get_write_buffer_size())
+    scope = connection.cycle.scope
+    is_stream = (b"mcp-method", b"subscriptions/listen") in scope["headers"]
+    return scope["method"] == "POST" and not is_stream
+
+
 class Listener:
     """The `McpListener`. The port accepts connections from the moment that this is made."""
 
     def __init__(self, env: Env, app: App, listening: socket.socket, token: str) -> None:
-        self.url = f"http://{HOST}:{listening.getsockname()[1]}{app.path}"
+        self.url = f"http://{authority(listening)}{app.path}"
         self.token = token
         self._app = app
         self._server = _Embedded(env, app, listening)
@@ -216,13 +231,36 @@ class Listener:
 
     @property
     def headers(self) -> dict[str, str]:
-        return {"Authorization": f"Bearer {self.token}"}
+        return {"Authorization": f"Bearer {self.token}"} if self.token else {}
 
     def __repr__(self) -> str:
         return f"<McpListener {self.url}>"
 
+    async def drain(self, delay: float, seconds: float) -> bool:
+        """Close the port after `delay`, and say whether the calls have ended within `seconds`.
+
+        No new call is refused with a status, since a proxy repeats a POST only if it was never sent.
+        """
+        state = self._server.server_state
+        self._app.probes.is_draining = state.lame_duck = True
+        for connection in state.connections:
+            connection.retire(_RETIRE_SECONDS)
+        await asyncio.sleep(delay)
+        self._server.port_closing.set()
+        await self._server.port_closed.wait()
+        began = time.monotonic()
+        while True:
+            waited, idle = time.monotonic() - began, list(filter(_is_idle, state.connections))
+            for connection in idle if waited > _RETIRE_SECONDS else ():
+                connection.shutdown()
+            is_busy = self._app.is_busy or any(map(_has_call, state.connections))
+            if waited >= seconds or not (is_busy or idle):
+                return not is_busy
+            await asyncio.sleep(_LOOK_SECONDS)
+
     async def close(self) -> None:
         await self._app.close()
+        self._server.port_closing.set()
         self._server.stop.set()
         await asyncio.wait([self._running])
 
