@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Protocol
 
 from ..errors import PolicyError
+
+if TYPE_CHECKING:
+    from .policy import Target
+    from .tools import ToolContext
 
 __all__ = ["LimitError", "Limits"]
 
@@ -18,7 +23,16 @@ class LimitError(PolicyError):
 
 
 class Limits(Protocol):
-    """What a server needs to know of an Env's limits: `env.service(Limits)`."""
+    """The service that counts an Env's uses against its limits: `env.service(Limits)`."""
+
+    async def admit(self, target: Target, context: ToolContext) -> Callable[[], None] | None:
+        """Count a use that is about to run, or raise `LimitError` and count nothing.
+
+        If it gives a function, call that when the use has ended. It never blocks.
+        """
+
+    def admit_sync(self, target: Target, context: ToolContext) -> Callable[[], None] | None:
+        """`admit`, for a member that is not awaited. It blocks while Redis answers."""
 
     async def is_ready(self) -> bool:
         """False while there are limits that cannot be counted, so that their calls are refused."""

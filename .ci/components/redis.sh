@@ -1,0 +1,2 @@
+# The tests start their own server.
+debian_package redis-server
