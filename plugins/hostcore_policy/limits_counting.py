@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from limits import RateLimitItem
     from limits.strategies import MovingWindowRateLimiter
 
-    from hostcore import PolicyOrigin, PolicySource
+    from hostcore_hookspecs.policy import PolicyOrigin, PolicySource
 
 CAP = "limits.concurrent_calls"
 REDIS_URL = "limits.redis_url"
@@ -79,8 +79,8 @@ def check_rates(source: PolicySource) -> None:
         if not _parsed(text := entry["per_principal"]):
             raise source.error(
                 f"{text!r:.200} is not a rate. Write one such as 100/minute or 5 per 10 seconds: "
-                f"from 1 to {_MOST_CALLS:,} calls, in seconds, minutes, hours, days or months up to "
-                "a year.",
+                f"from 1 to {_MOST_CALLS:,} calls, in seconds, minutes, hours, days or months up "
+                "to a year.",
                 *("rate_limits", place, "per_principal"),
             )
 

@@ -66,7 +66,7 @@ class _Connection:
             ) from None
         self._windows = MovingWindowRateLimiter(self._storage)
         self.redis: Any = self._storage.get_connection()
-        self._lease = self.redis.register_script(_LEASE)
+        self._lease = self.redis.register_script(_LEASE.encode())
 
     def take(self, demand: Demand, key: str, slot: str) -> None:
         if demand.cap and not self._lease([key], [slot, demand.cap, LEASE_SECONDS]):

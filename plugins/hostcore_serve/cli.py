@@ -117,8 +117,8 @@ def _check_host(host: str, settings: SettingsStore) -> None:
 
     if not (is_loopback(host) or settings.get(_ISSUER)):
         raise HostcoreError(
-            f"--host {host!r:.200} is beyond loopback, which needs authentication: one shared token "
-            f"is not enough there. Set {_ISSUER} and serve.url, or leave --host out."
+            f"--host {host!r:.200} is beyond loopback, which needs authentication: one shared "
+            f"token is not enough there. Set {_ISSUER} and serve.url, or leave --host out."
         )
 
 

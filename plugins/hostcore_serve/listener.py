@@ -239,7 +239,7 @@ class Listener:
     async def drain(self, delay: float, seconds: float) -> bool:
         """Close the port after `delay`, and say whether the calls have ended within `seconds`.
 
-        No new call is refused with a status, since a proxy repeats a POST only if it was never sent.
+        No call is refused with a status, since a proxy repeats a POST only if it was never sent.
         """
         state = self._server.server_state
         self._app.probes.is_draining = state.lame_duck = True

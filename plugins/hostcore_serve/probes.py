@@ -5,11 +5,12 @@ from __future__ import annotations
 import hmac
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from starlette.responses import PlainTextResponse, Response
 
-from hostcore import HostcoreError, threads
+from hostcore import HostcoreError, PolicyError, threads
+from hostcore_hookspecs.api.activity import ActivityLog
 from hostcore_hookspecs.api.limits import Limits
 from hostcore_hookspecs.api.telemetry import Metrics
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
     from hostcore import Env
 
+_Route: TypeAlias = Callable[["Scope"], Awaitable[Response]]
 _TOKEN = "serve.metrics_token"
 _NO_STORE = {"Cache-Control": "no-store"}
 
@@ -37,7 +39,7 @@ class Probes:
         self._is_ready = is_ready
         self._limits = env.service(Limits, None)
         self._metrics = env.service(Metrics, None)  # Now, since this starts the counting.
-        self._routes = {"/healthz": self._health, "/readyz": self._readiness}
+        self._routes: dict[str, _Route] = {"/healthz": self._health, "/readyz": self._readiness}
         if self._metrics:
             self._routes["/metrics"] = self._scrape
 
@@ -52,11 +54,20 @@ class Probes:
     async def _readiness(self, _: Scope) -> Response:
         if (
             not self.is_draining
+            and self._can_record()
             and await self._is_ready()
             and (self._limits is None or await self._limits.is_ready())
         ):
             return PlainTextResponse("ok\n")
         return PlainTextResponse("not ready\n", 503)
+
+    def _can_record(self) -> bool:
+        try:
+            if log := self._env.service(ActivityLog, None):
+                log.check()
+        except PolicyError:
+            return False
+        return True
 
     async def _scrape(self, scope: Scope) -> Response:
         assert self._metrics
@@ -82,9 +93,7 @@ class Probes:
         )
 
 
-async def _answer(
-    route: Callable[[Scope], Awaitable[Response]], scope: Scope, receive: Receive, send: Send
-) -> None:
+async def _answer(route: _Route, scope: Scope, receive: Receive, send: Send) -> None:
     if scope["method"] in ("GET", "HEAD", "OPTIONS"):  # HAProxy's probe is an OPTIONS.
         response = await route(scope)
     else:

@@ -1,5 +1,6 @@
 """Rate limits and the cap on concurrent calls, in memory and in Redis."""
 
+# ruff: noqa: F811
 import asyncio
 import json
 import re
@@ -217,7 +218,8 @@ async def test_inner_calls_count_in_rates_but_take_no_slot(sandbox, policy, stor
 
 
 @pytest.mark.parametrize(
-    "rate", ["fast", "100", "0/minute", "5/0 minutes", "-1/hour", "1/week", "1.5/second", "1/9 year"]
+    "rate",
+    ["fast", "100", "0/minute", "5/0 minutes", "-1/hour", "1/week", "1.5/second", "1/9 year"],
 )
 async def test_a_bad_rate_stops_the_start(sandbox, policy, rate):
     policy(f"rate_limits:\n  - tool: one\n    per_principal: '{rate}'")
@@ -247,7 +249,7 @@ def test_no_count_is_ever_passed_or_wasted(sandbox, policy):
         check()
 
 
-async def test_replicas_share_their_counts(sandbox, policy, redis_server, monkeypatch):  # noqa: F811
+async def test_replicas_share_their_counts(sandbox, policy, redis_server, monkeypatch):
     monkeypatch.setattr(limits_redis, "LEASE_SECONDS", 2)
     file = sandbox.write("redis-url", redis_server.url)
     limits = {"redis_url": "${secret:redis}", "concurrent_calls": 50}
@@ -271,9 +273,11 @@ with Env.open_sync(".") as env:
 """
 
 
-async def test_a_slot_lasts_as_long_as_its_replica(sandbox, redis_server):  # noqa: F811
+async def test_a_slot_lasts_as_long_as_its_replica(sandbox, redis_server):
     configure(sandbox, redis_url=redis_server.url, concurrent_calls=1)
-    replica = await asyncio.create_subprocess_exec(sys.executable, "-c", HOLDER, cwd=sandbox.project)
+    replica = await asyncio.create_subprocess_exec(
+        sys.executable, "-c", HOLDER, cwd=sandbox.project
+    )
     try:
         async with sandbox.open() as env:
             await eventually((sandbox.project / "held-ada").exists)
@@ -289,7 +293,11 @@ async def test_a_slot_lasts_as_long_as_its_replica(sandbox, redis_server):  # no
 
 @pytest.mark.parametrize("fault", ["down", "mute", "full"])
 async def test_without_redis_limited_calls_are_refused_until_it_is_back(
-    sandbox, policy, redis_server, fault, caplog  # noqa: F811
+    sandbox,
+    policy,
+    redis_server,
+    fault,
+    caplog,
 ):
     configure(sandbox, redis_url=redis_server.url)
     policy("rate_limits: [{tool: one, per_principal: 1000/hour}]")

@@ -1,5 +1,6 @@
 """Running the gateway: probes, the address, workers and the drain."""
 
+# ruff: noqa: F811
 import asyncio
 import json
 import shutil
@@ -90,14 +91,16 @@ async def started(sandbox, *arguments):
             url = (await child.stdout.readline()).decode().strip()
             assert url, await child.stderr.read()
             token = (sandbox.user / "serve-token").read_text().strip()
-            yield SimpleNamespace(url=url, headers={"Authorization": f"Bearer {token}"}, child=child)
+            yield SimpleNamespace(
+                url=url, headers={"Authorization": f"Bearer {token}"}, child=child
+            )
     finally:
         with suppress(ProcessLookupError):
             child.kill()
         await child.communicate()
 
 
-async def test_probes_need_no_token_and_take_any_host(sandbox, redis_server):  # noqa: F811
+async def test_probes_need_no_token_and_take_any_host(sandbox, redis_server):
     configure(sandbox, limits={"redis_url": redis_server.url, "concurrent_calls": 5})
     async with sandbox.open() as env:
         server = await env.mcp_serve()
@@ -248,7 +251,7 @@ async def test_stopping_a_replica_behind_nginx_loses_no_call(sandbox):
         assert len(written(sandbox)) == len(served)
 
 
-async def test_workers_share_limits_and_metrics_and_are_replaced(sandbox, policy, redis_server):  # noqa: F811
+async def test_workers_share_limits_and_metrics_and_are_replaced(sandbox, policy, redis_server):
     configure(sandbox, limits={"redis_url": redis_server.url})
     policy("rate_limits: [{tool: pid, per_principal: 3/hour}]")
     sandbox.write("project/json.py", "raise SystemExit('the project has run')")
