@@ -4,10 +4,10 @@
 import asyncio
 import json
 import shutil
-import signal
 import subprocess
 import sys
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import urlsplit
 
@@ -27,7 +27,6 @@ from support.serving import (
     raw_reply,
     raw_request,
     routing,
-    serving_http,
 )
 
 TOOLS = """
@@ -153,18 +152,17 @@ def test_beyond_loopback_it_needs_authentication(sandbox):
         command = [*alone, sys.executable, "-m", "hostcore", "serve", "--http", *arguments]
         pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
         with subprocess.Popen(command, cwd=sandbox.project, text=True, **pipes) as child:
-            url = child.stdout.readline()
-            if url:
-                [listening] = psutil.Process(child.pid).net_connections("tcp")
+            if child.stdout.readline():
+                sockets = Path(f"/proc/{child.pid}/net/tcp").read_text().splitlines()[1:]
                 child.terminate()
-                return listening.laddr.ip
+                return [line.split()[1] for line in sockets]
             return " ".join(child.stderr.read().split())
 
     assert "needs authentication" in serve("--host", "0.0.0.0")
     assert "needs authentication" in serve("--host", "::", "--workers", "2")
     issuer = {"issuer": "http://127.0.0.1:9"}
     configure(sandbox, serve={"url": "https://mcp.example.com/mcp", "oidc": issuer})
-    assert serve("--host", "0.0.0.0") == "0.0.0.0"
+    assert serve("--host", "0.0.0.0", "--port", "8000") == ["00000000:1F40"]
     assert not (sandbox.user / "serve-token").exists()
 
 
@@ -283,18 +281,18 @@ async def test_workers_share_limits_and_metrics_and_are_replaced(sandbox, policy
 
 
 async def test_workers_drain(sandbox):
-    async with serving_http(sandbox, "--workers", "2") as server:
-        workers = [each.pid for each in server.process.children()]
+    async with started(sandbox, "--workers", "2") as server:
+        workers = [each.pid for each in psutil.Process(server.child.pid).children()]
         reader, writer = await raw_connection(server, raw_request(server, SLOW))
         await eventually((sandbox.project / "began").exists)
-        server.process.send_signal(signal.SIGTERM)
+        server.child.terminate()
         await until_closed(server)
         (sandbox.project / "go").touch()
         assert b"finished" in (await raw_reply(reader))[1]
         writer.close()
-        await eventually(lambda: not living([server.process.pid]))
-    assert living(workers) == []
-    assert len(server.log.read_text().splitlines()) == 1
+        assert await server.child.wait() == 0
+        assert living(workers) == []
+        assert len((await server.child.stderr.read()).splitlines()) == 1
 
 
 def test_workers_need_redis_for_limits_and_say_so_once(sandbox, policy):

@@ -67,6 +67,9 @@ async def in_a_session(server, sandbox):
 )
 async def test_the_tool_cleans_up_and_its_client_is_told(sandbox, calling, number):
     sandbox.write("user/tools/busy.py", BUSY)
+    # Ctrl-C does not wait for the drain, and SIGTERM only until its end.
+    seconds = 0.1 if number == signal.SIGTERM else 600
+    sandbox.write("user/settings.yaml", f"serve: {{drain_seconds: {seconds}}}")
     server = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", "hostcore", "serve", *([] if calling is on_stdio else ["--http"])),
         cwd=sandbox.project,
@@ -85,7 +88,9 @@ async def test_the_tool_cleans_up_and_its_client_is_told(sandbox, calling, numbe
         if server.returncode is None:
             server.kill()
         _, errors = await server.communicate()
-    assert [line for line in errors.decode().splitlines() if "bearer token" not in line] == []
+    said = [line for line in errors.decode().splitlines() if "bearer token" not in line]
+    has_drained = number == signal.SIGTERM and calling is not on_stdio
+    assert ["serve.drain_seconds" in line for line in said] == [True] * has_drained
     assert (sandbox.project / "cleaned").exists()
     assert living([child.read_text()]) == []
 
@@ -155,10 +160,11 @@ async def test_it_ends_without_a_tool_that_will_not(sandbox, name, end, status, 
 
 async def test_it_ends_quietly_beside_clients_that_neither_read_nor_finish(sandbox):
     sandbox.write("user/tools/unruly.py", UNRULY)
+    sandbox.write("user/settings.yaml", "serve: {drain_seconds: 0.1}")
     async with serving_http(sandbox) as server:
         request = raw_request(server, message("tools/call", name="large"))
         pipes = [await raw_connection(server, sent) for sent in (request[:-5], b"", request)]
         await pipes[-1][0].readexactly(1000)
     for _, writer in pipes:
         writer.close()
-    assert len(server.log.read_text().splitlines()) == 1
+    assert len(server.log.read_text().splitlines()) == 2  # The token's file, and the drain's end.
