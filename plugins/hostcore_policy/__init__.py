@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from hostcore import Extension, Service, hookimpl, static
+from hostcore import Extension, Service, Setting, hookimpl, static
 
 
 def _rules(env: Any) -> object:
@@ -13,22 +13,62 @@ def _rules(env: Any) -> object:
     return Rules(env)
 
 
+def _limiter(env: Any) -> object:
+    from .limits import Limiter
+
+    return Limiter(env)
+
+
 def _check(source: Any) -> None:
     if source.policy.rules or source.policy.redact:
         from .rules import check
 
         check(source)
+    if source.policy.rate_limits:
+        from .limits_counting import check_rates
+
+        check_rates(source)
 
 
 @hookimpl
 @static
 def hostcore_extend() -> Extension:
+    from hostcore_hookspecs.api.limits import Limits
     from hostcore_hookspecs.api.policy import PolicyRules
     from hostcore_hookspecs.api.required import RequiredText
 
     from .required import OrganisationText
 
     return Extension(
-        services=[Service(PolicyRules, _rules), Service(RequiredText, OrganisationText)],
+        services=[
+            Service(PolicyRules, _rules),
+            Service(Limits, _limiter),
+            Service(RequiredText, OrganisationText),
+        ],
         policy_check=_check,
     )
+
+
+@hookimpl
+@static
+def hostcore_settings_schema() -> list[Setting]:
+    url = {
+        "type": "string",
+        "pattern": r"^($|\$\{|rediss?://|unix://)",
+        "patternErrorMessage": "is not a redis://, rediss:// or unix:// URL",
+    }
+    return [
+        Setting(
+            "limits.concurrent_calls",
+            None,
+            "How many tool calls one person may run at once.",
+            {"type": "integer", "minimum": 1},
+        ),
+        Setting(
+            "limits.redis_url",
+            None,
+            "The Redis in which processes share the counts of limits.",
+            url,
+            secret=True,
+        ),
+    ]
