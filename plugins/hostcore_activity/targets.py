@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from hostcore import SettingsError
 from hostcore.paths import absolute
 
 if TYPE_CHECKING:
     from hostcore import Env
+    from hostcore_hookspecs.policy import Lock
 
 STDOUT, STDERR = "/dev/stdout", "/dev/stderr"
 _STREAMS = {
@@ -19,15 +20,19 @@ _STREAMS = {
 }
 
 
-def locked(env: Env) -> dict[str, Any]:
-    """The locked values in `activity`, by key."""
-    return {str(lock.path[-1]): lock.value for lock in env.policy.locks_on(("activity",))}
+def _asking(env: Env) -> list[Lock]:
+    """The locks that ask for a log. To say where it goes, or to require it, is to ask."""
+    locks = {lock.path[-1]: lock for lock in env.policy.locks_on(("activity",))}
+    if (switch := locks.get("enabled")) and not switch.value and not switch.origin.listed:
+        return []
+    keys = ("enabled", "file", "syslog", "required")
+    asking = [locks[key] for key in keys if key in locks and locks[key].value]
+    # Any user can list a policy file, so it has no say beside the organisation's.
+    return [lock for lock in asking if not lock.origin.listed] or asking
 
 
 def is_locked_on(env: Env) -> bool:
-    """Whether policy asks for a log. To say where it goes, or to require it, is to ask."""
-    locks = locked(env)
-    return bool(locks.get("enabled", any(map(locks.get, ("file", "syslog", "required")))))
+    return bool(_asking(env))
 
 
 def is_enabled(env: Env) -> bool:
@@ -51,7 +56,8 @@ def files_of(env: Env) -> list[str]:
     named, files = _named_file(env), []
     if named and Path(named) != Path(os.devnull):
         files.append(named)
-    is_replaced = named and ("file" in locked(env) or not is_locked_on(env))
+    locked = [lock.path[-1] for lock in _asking(env)]
+    is_replaced = named and ("file" in locked or not locked)
     if env.paths.data and not is_replaced:
         files.append(str(env.paths.data / "activity.jsonl"))
     return list({_STREAMS.get(file) or os.path.realpath(file): file for file in files}.values())

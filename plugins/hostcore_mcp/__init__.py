@@ -12,6 +12,7 @@ from hostcore import Events, Extension, Service, hookimpl, static
 if TYPE_CHECKING:
     from hostcore import Check, Env, Finding, ProjectRequest, Setting, Summary
 
+    from .pins import PinStore
     from .pool import ServerPool
     from .project import ProjectServers
 
@@ -27,6 +28,13 @@ def server_pool(env: Env) -> ServerPool:
     from .pool import ServerPool
 
     return ServerPool(env)
+
+
+def pin_store(env: Env) -> PinStore:
+    """The key of the service that has the user's and the policy's pins."""
+    from .pins import PinStore
+
+    return PinStore(env)
 
 
 def project_servers(env: Env) -> ProjectServers:
@@ -87,6 +95,7 @@ def hostcore_extend() -> Extension:
     return Extension(
         services=[
             ToolSource(server_pool, when_settings=["mcp"], or_when=_project_declares),
+            Service(pin_store),
             Service(project_servers),
             Service(McpMembers, _members, methods=methods),
             Service(ShutdownHook),

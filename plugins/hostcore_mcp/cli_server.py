@@ -15,11 +15,15 @@ from hostcore.text import count, one_line
 
 from . import project_servers, server_pool
 from .cli import mcp
+from .pins_cli import diff, pin
 
 if TYPE_CHECKING:
     from hostcore import Env
 
 __all__ = ["mcp"]
+
+mcp.add_command(diff)
+mcp.add_command(pin)
 
 _SWITCHES = ({"enabled": False}, {"disabled": True})
 _scope_option = click.option(
@@ -45,6 +49,7 @@ async def show(env: Env, name: str) -> Output:
         **status._asdict(),
         "settings": masked_data(scrubbed(server.entry)),
         "tool_names": server.tool_names() if status.tools else [],
+        "withheld": [*map(server.pins.label, server.pins.withheld)],
         "notes": server.notes,
         "log": str(file) if file and file.exists() else None,
     }
@@ -62,7 +67,8 @@ def _lines(data: dict[str, Any]) -> Iterator[str]:
     if data["logged_in"]:
         yield "logged in: yes"
     settings = [f"{k}: {json.dumps(v, ensure_ascii=False)}" for k, v in data["settings"].items()]
-    parts = {"settings": settings, "tools": data["tool_names"], "notes": data["notes"]}
+    parts = {"settings": settings, "tools": data["tool_names"]}
+    parts |= {key: data[key] for key in ("withheld", "notes")}
     for title, lines in parts.items():
         if lines:
             yield f"{title}:"
@@ -90,7 +96,10 @@ async def refresh(env: Env, name: str) -> Output:
     """Start one server, and list its tools afresh."""
     with waiting(f"Starting {name}"):
         status = await env.mcp_connect(name)
-    return Output(status._asdict(), f"{name} answers with {count(status.tools or 0, 'tool')}.")
+    withheld = env.service(server_pool).named(name).pins.withheld
+    note = f"{count(len(withheld), 'other')} withheld: hostcore mcp diff {shlex.quote(name)}"
+    text = f"{name} answers with {count(status.tools or 0, 'tool')}."
+    return Output(status._asdict(), text, note=note if withheld else "")
 
 
 @mcp.command()

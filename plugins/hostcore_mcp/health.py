@@ -13,6 +13,7 @@ from hostcore.text import count
 from hostcore.tree import format_key
 
 from . import server_pool
+from .pins_review import Review
 from .tools import LEFT_OUT
 
 if TYPE_CHECKING:
@@ -44,6 +45,7 @@ async def _examine(env: Env, server: ManagedServer) -> list[Finding]:
     found = [_finding(status := await _connect(env, server.name, seconds))]
     if status.state != "connected":
         return found
+    found += _changes(server)
     offered = server.cache.listing.capabilities
     kinds = [kind for kind, capability in _LISTS.items() if capability in offered]
     reads = (asyncio.wait_for(server.listed(kind), _LIST_SECONDS) for kind in kinds)
@@ -62,6 +64,24 @@ async def _examine(env: Env, server: ManagedServer) -> list[Finding]:
     lost = (note for note in server.notes if note.startswith(LEFT_OUT))
     found += [Finding(f"{subject} {note}.", fix, "warning") for note in lost]
     return found
+
+
+def _changes(server: ManagedServer) -> list[Finding]:
+    """What is withheld, and what has changed."""
+    review, name = Review(server), shlex.quote(server.name)
+    read = f"Read it with `hostcore mcp diff {name}`"
+    if review.withheld:
+        labels = [server.pins.label(key) for key in review.withheld]
+        more = f" and {len(labels) - 5} more" if labels[5:] else ""
+        said = f"Of {server.name}, hostcore withholds {', '.join(labels[:5])}{more}."
+        return [Finding(said, str(next(iter(review.withheld.values()))), "warning")]
+    if not review.changes:
+        return []
+    said = f"{server.name} has changed: {review.summary(review.changes)}."
+    if not review.unshown:
+        return [Finding(f"{said} That has been shown.", level="ok")]
+    fix = f"{read}. `hostcore mcp pin {name}` then holds back any later change."
+    return [Finding(said, fix, "warning")]
 
 
 async def findings(env: Env) -> AsyncIterator[Finding]:

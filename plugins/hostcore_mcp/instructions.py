@@ -59,9 +59,13 @@ class Instructions:
 
     async def _section(self, server: ManagedServer, text: str, context: ToolContext | None) -> str:
         name, uses = f"{server.prefix}__instructions", self._env.service(Uses)
+        if uses.hides("prompt", name, context, server.record()):
+            return ""
         try:
             async with uses.begin("prompt", name, None, context) as use:
                 use.server = server.record()
+                server.pins.check_instructions(text, server.launch())
+                use.admit_sync()
                 text = str(await use.result(text))
         except HostcoreError as error:
             self._env.report(f"The instructions of {server.name!r} are left out. {error}")

@@ -43,6 +43,7 @@ from .errors import (
 from .launch import Launch, target_of
 from .names import prefix
 from .outputs import OutputChecks
+from .pins import ServerPins
 from .relay import Relay, meta_of
 from .settings import START_SECONDS, layers_with, transport_of
 from .tools import LEFT_OUT, Declaration, ToolListCache, Toolset
@@ -82,6 +83,7 @@ class ManagedServer:
         self.enabled: bool = entry.get("enabled", True)
         self.supervisor = Supervisor(env, self)
         self.cache = ToolListCache(env, name, entry)
+        self.pins = ServerPins(env, name, entry, self._follow_pins)
         self.relay = Relay(env, self)
         self._toolset = Toolset(name, self._call)
         self._env = env
@@ -129,20 +131,37 @@ class ManagedServer:
         return self.cache.is_fresh(self.entry.get("cache_seconds"), is_idle)
 
     def _publish(self, declarations: list[Declaration] | None) -> None:
-        shown = [] if self._is_withdrawn else declarations or []
+        shown = [] if self._is_withdrawn else self.pins.admitted(declarations, self._loaded)
         server = self._loaded.record if shown and self._loaded else Server(self.name)
         added, removed = self._toolset.update(shown, self.entry, server)
         if (added or removed) and not self._env.closed:
             if catalog := self._env.service(ToolMembers, None):
                 catalog.tools_changed(server_pool, added, removed)
 
+    def _follow_pins(self) -> None:
+        """Publish what the pins admit now. A new pin may be of a newer list than this one."""
+        if self._is_withdrawn or not (self._toolset.tools or self.pins.withheld):
+            return
+        self._publish(self.cache.listing.tools)
+        if self.pins.withheld and not self.pins.store.error:
+            self._env.create_task(self._catch_up())
+
+    async def _catch_up(self) -> None:
+        await self.recheck()
+        live = self.supervisor.live
+        if live and not (live.is_busy or live.launch.url) and self.pins.is_against_own_pin():
+            await self.supervisor.stop()  # It may have been upgraded while it ran.
+            await self.recheck()
+
     async def tools(self) -> list[Tool]:
+        self.pins.store.follow()
         if not (live := self.supervisor.live):
             self.load_cache()
         if self._is_fresh(is_idle=bool(live and not (live.is_busy or live.needs_probe))):
             self._publish(self.cache.listing.tools)
         else:
             await self._within_listing_timeout(self.refresh)
+        self.pins.report(lambda original: self._toolset.includes(original, self.entry))
         return list(self._toolset.tools.values())
 
     async def can_list(self, capability: str) -> bool:
@@ -190,6 +209,8 @@ class ManagedServer:
         before = self._toolset.tools
         self._publish(self.cache.listing.tools)
         self._dropped_tools = before.keys() - self._toolset.tools or self._dropped_tools
+        if self._loaded and not self._is_withdrawn:
+            await self.pins.observe(self.cache.listing, self._loaded)
 
     async def listed(self, kind: str, context: ToolContext | None = None) -> list[dict[str, Any]]:
         """Its `prompts`, `resources` or `resource_templates`."""
@@ -222,8 +243,9 @@ class ManagedServer:
             self._env.report(f"Of the MCP server {self.name!r}, hostcore {missing[0]}{more}.")
 
     def tool_names(self) -> list[str]:
-        """The tools that it last listed, and that the settings include."""
-        return self._toolset.names(self.cache.listing.tools or [], self.entry)
+        """The tools that it last listed, and that the settings include and the pins admit."""
+        admitted = self.pins.admitted(self.cache.listing.tools, self._loaded)
+        return self._toolset.names(admitted, self.entry)
 
     async def recheck(self) -> None:
         """Refresh after a refused call, since the server may have changed without notice."""
@@ -258,6 +280,7 @@ class ManagedServer:
 
     async def find(self, name: str) -> Tool | None:
         """The tool that is about to be called."""
+        self.pins.store.follow()
         if not (live := self.supervisor.live):
             self.load_cache()
             self._publish(self.cache.listing.tools if self._is_fresh() else None)
@@ -269,6 +292,7 @@ class ManagedServer:
         return self._toolset.tools.get(name)
 
     def _check_not_dropped(self, name: str) -> None:
+        self.pins.check(name)
         if name in self._dropped_tools and name not in self._toolset.tools:
             raise ToolNotFoundError(
                 f"The MCP server {self.name!r} has changed, and no longer offers the tool "

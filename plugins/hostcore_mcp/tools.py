@@ -76,6 +76,12 @@ class CachedList(NamedTuple):
         return 0 < self.skip_until - time.time() <= self.skip_seconds
 
 
+def storage_key(env: Env, name: str, entry: Mapping[str, Any]) -> str:
+    """The name of the files that are kept for a server as it is configured."""
+    launch = {key: entry[key] for key in LAUNCH_KEYS if key in entry}
+    return digest(name, launch, str(env.folder) if "${project" in str(launch) else None)[:32]
+
+
 class ToolListCache:
     """A server's latest `CachedList`, from this process or another.
 
@@ -86,11 +92,7 @@ class ToolListCache:
         self.listing = CachedList()
         self.notices = 0
         self.has_changed = False
-        launch = [entry.get(key) for key in LAUNCH_KEYS]
-        project = str(env.folder) if "${project" in str(launch) else None
-        self._path = (
-            env.paths.cache and env.paths.cache / "mcp" / digest(name, launch, project)[:32]
-        )
+        self._path = env.paths.cache and env.paths.cache / "mcp" / storage_key(env, name, entry)
         command_line = str([entry.get("command"), entry.get("args")])
         self._lifetime = _HOUR if "url" in entry or _LAUNCHER_OR_URL.search(command_line) else _DAY
         self._refreshing = asyncio.Lock()
@@ -198,7 +200,7 @@ class Toolset:
         self.tools, self.declarations, self._entry, self._server = {}, {}, entry, server
         for declaration in declarations:
             name = qualified(self._prefix, declaration["name"])
-            if name not in self.tools and self._is_included(declaration["name"], entry):
+            if name not in self.tools and self.includes(declaration["name"], entry):
                 is_same = known.get(name) == declaration
                 self.tools[name] = before[name] if is_same else self._tool(name, declaration)
                 self.declarations[name] = known[name] if is_same else declaration
@@ -210,9 +212,9 @@ class Toolset:
     def names(self, declarations: list[Declaration], entry: Mapping[str, Any]) -> list[str]:
         """The qualified names of those that the settings include."""
         originals = (declaration["name"] for declaration in declarations)
-        return [qualified(self._prefix, n) for n in originals if self._is_included(n, entry)]
+        return [qualified(self._prefix, n) for n in originals if self.includes(n, entry)]
 
-    def _is_included(self, original: str, entry: Mapping[str, Any]) -> bool:
+    def includes(self, original: str, entry: Mapping[str, Any]) -> bool:
         def listed(globs: list[str], *others: str) -> bool:
             names = (original, qualified(self._prefix, original), *others)
             return any(name == g or fnmatchcase(name, g) for g in globs for name in names)
@@ -221,6 +223,12 @@ class Toolset:
         return is_included and not (
             "exclude" in entry and listed(entry["exclude"], cleaned(original))
         )
+
+    def _aliases(self, original: str) -> list[str]:
+        """What the tool would be called under each of its server's names."""
+        name, others = self._server.name, self._server.aliases
+        plain = [f"{each}__{original}" for each in (name, *others)]
+        return [*dict.fromkeys([*plain, *(qualified(prefix(each), original) for each in others)])]
 
     def _tool(self, name: str, declaration: Declaration) -> Tool:
         entry, original = self._entry, declaration["name"]
@@ -236,7 +244,7 @@ class Toolset:
             timeout=timeout and timeout + entry.get("start_timeout", START_SECONDS),
             raw=True,
             takes_null=True,
-            aliases=(original, f"{self._server.name}__{original}"),
+            aliases=(original, *self._aliases(original)),
             output_schema=declaration.get("outputSchema"),
             mcp={key: declaration[key] for key in _CARRIED_FIELDS if key in declaration},
             server=self._server,

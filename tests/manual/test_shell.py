@@ -94,7 +94,7 @@ def furnish(reader, page, servers, monkeypatch):
     reader.sandbox.write("home/.cursor/mcp.json", json.dumps(theirs))
     for name in ("npm", "make", "git"):
         reader.program(name, "echo app.py")
-    if page == "mcp":
+    if page in ("mcp", "pins"):
         reader.program("uvx", f"exec {need('mcp-server-time')}")
     if page == "models":
         endpoint = json.dumps(servers.chat.endpoint(models=["claude-sonnet-4-5"]))

@@ -18,7 +18,7 @@ import pytest
 from hostcore import ToolContext, formats
 from hostcore.tree import leaves, merge
 from support.mcp_issuer import Issuer
-from support.mcp_servers import listening
+from support.mcp_servers import Fake, configure, listening
 from support.serving import message, routing
 
 SAMPLES = Path(__file__).with_name("samples")
@@ -172,3 +172,19 @@ def test_the_activity_log(sandbox, sample):
     text = (sample / "activity.jsonl").read_text()
     sandbox.write("user/data/activity.jsonl", text)
     assert sandbox.json("logs") == list(map(json.loads, text.splitlines()))
+
+
+def test_pins_and_a_servers_history(sandbox, sample):
+    tool = {"name": "add", "description": "Add up.", "inputSchema": {"type": "object"}}
+    tools = sandbox.write("tools.json", json.dumps([tool]))
+    entry = Fake(sandbox, tools_file=str(tools)).entry()
+    configure(sandbox, calculator=entry)
+    name = sha256(json.dumps(["calculator", entry, None], sort_keys=True).encode()).hexdigest()[:32]
+    sandbox.write(f"user/data/mcp-history/{name}.json", (sample / "mcp-history.json").read_text())
+    (row,) = sandbox.json("mcp", "diff", "calculator")
+    assert (row["before"]["description"], row["withheld"]) == ("Add.", False)
+    shutil.rmtree(sandbox.user / "data/mcp-history")
+    shutil.copy(sample / "mcp-pins.json", sandbox.user)
+    gone, row = sandbox.json("mcp", "diff", "calculator")
+    assert (gone["change"], gone["before"]) == ("removed", {"instructions": "Be nice."})
+    assert (row["before"]["description"], row["withheld"]) == ("Add.", True)

@@ -130,6 +130,9 @@ def answer(request):
                 "capabilities": {"tools": {"listChanged": True}, "prompts": {}, "resources": {}},
                 "serverInfo": {"name": "fake", "version": "1"},
             }
+            if file := OPTIONS.get("instructions_file"):
+                with open(file, encoding="utf-8") as said:
+                    result["instructions"] = said.read()
         case "server/discover" if OPTIONS.get("probe") == "ignore":
             return None
         case "server/discover" if OPTIONS.get("probe") == "crash":

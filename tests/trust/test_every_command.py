@@ -118,6 +118,7 @@ def steps(root, vendor):
         (0, "mcp show module"),
         *((0, f"mcp show {name} --format json") for name in ("fake", "remote", "client")),
         *((0, f"mcp logs {name}") for name in ("fake", "remote", "module")),
+        *((0, f"mcp {verb} {name}") for name in ("fake", "remote") for verb in ("diff", "pin")),
         (0, "mcp remove module"),
         (0, "mcp import"),
         (0, "mcp import .mcp.json --dry-run"),

@@ -151,7 +151,8 @@ async def test_a_call_on_an_outdated_list_is_recorded_once(sandbox):
     async with heard(sandbox, {"s": fake.entry()}, records) as env:
         with pytest.raises(ToolNotFoundError, match="no longer offers"):
             await env.tool_call("s__old")
-    assert summary(records) == [("tool", "s__echo", "s", "ok"), ("tool", "s__old", "s", "refused")]
+    uses = [each for each in summary(records) if each[0] != "change"]
+    assert uses == [("tool", "s__echo", "s", "ok"), ("tool", "s__old", "s", "refused")]
     assert (fake.count("call echo"), fake.count("call old")) == (1, 0)
 
 
