@@ -26,6 +26,7 @@ from hostcore import (
 )
 from hostcore.tree import same
 from hostcore_hookspecs.api.forge import ForgeTier
+from hostcore_hookspecs.api.policy import SHOW_DENIED
 from hostcore_hookspecs.api.serve import Identities, is_temporary
 
 from .calls import Runner
@@ -75,7 +76,10 @@ UNFORGED_ONLY = "hostcore_forge.unforged_only"
 
 Its value says whether a forged tool is known to have the name.
 """
-_LOOKUP_CONTEXTS = [ToolContext(extra={UNFORGED_ONLY: is_forged}) for is_forged in (False, True)]
+# The check of dependencies is shared by all principals. Each step is judged when it is called.
+_LOOKUP_CONTEXTS = [
+    ToolContext(extra={UNFORGED_ONLY: is_forged, SHOW_DENIED: True}) for is_forged in (False, True)
+]
 
 
 class InheritedFlags(NamedTuple):

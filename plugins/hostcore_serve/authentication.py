@@ -13,7 +13,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 
-from hostcore import HostcoreError, Principal, http, threads
+from hostcore import HostcoreError, McpMembers, Principal, http, threads
+from hostcore_hookspecs.api.gateways import gateways
 from hostcore_hookspecs.api.serve import Authenticate, Identities
 
 from .identity import Identity, KnownIdentities, NotAdmittedError
@@ -52,6 +53,9 @@ class Authentication:
         self._tokens: AccessTokens | None = None
         self._challenge: dict[str, str] = {}
         self._metadata: dict[str, Any] = {}
+        if not self.shared_token:
+            _check_logins(env)
+            gateways.add(env)
         if not issuer:
             return
         where = http.origin_of(url) + _METADATA + urlsplit(url).path.rstrip("/")
@@ -140,6 +144,16 @@ def _check_complete(env: Env, issuer: str | None, url: str | None, has_other: bo
                 raise HostcoreError(f"{key} is set, but not serve.oidc.issuer. Set that, or none.")
     if not (issuer or has_other):
         raise HostcoreError("Give token= or authenticate=, or set serve.oidc.issuer.")
+
+
+def _check_logins(env: Env) -> None:
+    mcp, shared = env.service(McpMembers, None), env.settings_store.get("serve.shared_logins")
+    for server in mcp.mcp_status() if mcp else ():
+        if server.logged_in and server.state != "disabled" and server.name not in (shared or ()):
+            raise HostcoreError(
+                f"You are logged in to the MCP server {server.name!r}, so everybody would act as "
+                "you there. Log out or disable it, or else name it in serve.shared_logins."
+            )
 
 
 def _own_copy(given: object) -> Principal:

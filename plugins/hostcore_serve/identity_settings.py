@@ -22,6 +22,12 @@ _URL = {
 SETTINGS = (
     Setting("serve.url", None, "The URL at which clients reach `serve --http`.", _URL),
     Setting(
+        "serve.shared_logins",
+        [],
+        "The MCP servers at which signed-in people may act under this account's own login.",
+        {"type": "array", "items": _NAME},
+    ),
+    Setting(
         "serve.oidc.issuer",
         None,
         "The OpenID provider whose access tokens `serve --http` takes, in the shared one's place.",

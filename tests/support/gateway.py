@@ -1,6 +1,7 @@
 """An issuer whose keys and faults a test chooses, and a server that takes its tokens."""
 
 import asyncio
+import json
 import time
 from contextlib import asynccontextmanager
 from functools import cache
@@ -19,6 +20,9 @@ _MAKERS = {
     "ES": lambda: ec.generate_private_key(ec.SECP256R1()),
     "Ed": ed25519.Ed25519PrivateKey.generate,
 }
+
+
+_loaded = cache(jwt.PyJWK.from_json)
 
 
 @cache
@@ -60,9 +64,8 @@ class Issuer:
 
     def token(self, sub="alice", kid="first", algorithm="ES256", header=None, **claims):
         fields = {k: v for k, v in {"kid": kid, **(header or {})}.items() if v is not None}
-        return jwt.encode(
-            self.claims(sub, **claims), private_key(kid, algorithm), algorithm, fields
-        )
+        jwk = jwt.get_algorithm_by_name(algorithm).to_jwk(private_key(kid, algorithm), as_dict=True)
+        return jwt.encode(self.claims(sub, **claims), _loaded(json.dumps(jwk)), algorithm, fields)
 
 
 @asynccontextmanager

@@ -122,14 +122,12 @@ async def test_stateless_replicas_share_a_persons_forged_tools(serving, mode):
             forged = json.loads(await text_of(alice, "forge_tool", **doubler()))["name"]
     async with serving(settings=FORGE, stateless=True) as second:
         async with connected(second.of(person), mode) as alice:
-            assert "8" in await text_of(alice, forged, **dict.fromkeys(ARGUMENTS, 4))
+            arguments = dict.fromkeys(doubler()["tests"][0]["input"], 4)
+            assert "8" in await text_of(alice, forged, **arguments)
         async with connected(second.of("bob"), mode) as bob:
             assert forged not in await tool_names(bob)
             with pytest.raises(MCPError, match="No tool is named"):
                 await bob.call_tool(forged, {})
-
-
-ARGUMENTS = doubler()["tests"][0]["input"]
 
 
 @pytest.mark.parametrize("most_open", [50, 0])

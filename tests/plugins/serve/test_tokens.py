@@ -103,7 +103,10 @@ async def test_bad_tokens_get_401_and_the_reason(serving, issuer):
         ("another issuer", token(iss=None)),
         ("algorithm", unsigned({"alg": "none", "kid": "first"}, issuer.claims()).decode() + "."),
         ("algorithm", confused.decode()),
-        ("algorithm", jwt.encode(issuer.claims(), b"k" * 32, "HS256", {"kid": "shared"})),
+        (
+            "algorithm",
+            jwt.encode(issuer.claims(), jwt.PyJWK(issuer.keys[-1]), "HS256", {"kid": "shared"}),
+        ),
         ("not signed by", token(kid="stranger", header={"kid": "first"})),
         ("not signed by", token(kid="stranger", header={"jwk": public_jwk("stranger")})),
         ("not signed by", token(header={"kid": "rsa"})),
