@@ -11,8 +11,10 @@ from hostcore import Events, Extension, Service, hookimpl, static
 
 if TYPE_CHECKING:
     from hostcore import Check, Env, Finding, ProjectRequest, Setting, Summary
+    from hostcore_hookspecs.policy import PolicySource
 
     from .pins import PinStore
+    from .aliases import ServerNames
     from .pool import ServerPool
     from .project import ProjectServers
 
@@ -42,6 +44,20 @@ def project_servers(env: Env) -> ProjectServers:
     from .project import ProjectServers
 
     return ProjectServers(env)
+
+
+def server_names(env: Env) -> ServerNames:
+    """The key of the service that knows each server's other names."""
+    from .aliases import ServerNames
+
+    return ServerNames(env)
+
+
+def _check_policy(source: PolicySource) -> None:
+    if source.policy.allow_mcp:
+        from .admission import check_patterns
+
+        check_patterns(source)
 
 
 def _in_project_settings(env: Env) -> bool:
@@ -97,12 +113,14 @@ def hostcore_extend() -> Extension:
             ToolSource(server_pool, when_settings=["mcp"], or_when=_project_declares),
             Service(pin_store),
             Service(project_servers),
+            Service(server_names),
             Service(McpMembers, _members, methods=methods),
             Service(ShutdownHook),
         ],
         events=EVENTS,
         overview={"mcp": _summary},
         requests=_requests,
+        policy_check=_check_policy,
     )
 
 
@@ -143,5 +161,5 @@ def hostcore_start(env: Env) -> None:
             env.service(project_servers).approved()  # This reports those that are not.
 
     follow(None)
-    for event in ("SETTINGS_CHANGED", "SETTINGS_LOADED"):
+    for event in ("SETTINGS_CHANGED", "SETTINGS_LOADED", "POLICY_CHANGED"):
         env.on_event(event, follow)

@@ -24,7 +24,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
 import hostcore
-from hostcore import HostcoreError, McpError, ToolContext, ToolResult
+from hostcore import HostcoreError, McpError, PolicyError, ToolContext, ToolResult
 from hostcore.text import one_line
 
 from . import server_pool
@@ -110,6 +110,8 @@ class Connection:
         self._inflight_at_timeout: set[object] | None = None
         self._session = env.create_task(self._run_session())
         self._ended = env.create_task(self._run_to_end())
+        (connections := env.service(server_pool).connections).add(self)
+        self._ended.add_done_callback(lambda _: connections.discard(self))
 
     @property
     def is_open(self) -> bool:
@@ -129,6 +131,19 @@ class Connection:
         if not self._ending.is_set():
             self._fault = McpError(f"{self._subject} {fault}.") if isinstance(fault, str) else fault
             self._ending.set()
+
+    def follow_policy(self) -> None:
+        """End at once if the server is no longer allowed, or may no longer run as it does."""
+        try:
+            now, before = self.launch.again(), self.launch
+        except PolicyError as error:
+            return self.fail(error)
+        except HostcoreError:
+            return None
+        if now.is_governed and (now.program, now.cwd) != (before.program, before.cwd):
+            return self.fail("was stopped, since the policy has it started in another way")
+        self.launch = now
+        return None
 
     async def _run_session(self) -> None:
         try:

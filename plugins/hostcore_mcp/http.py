@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import re
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
@@ -14,8 +13,10 @@ import httpx2
 from mcp.client.oauth import OAuthError
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared._httpx_utils import SERVER_URL_EXTENSION
 
-from hostcore import HostcoreError, McpError, SettingsError
+from hostcore import HostcoreError, McpError, PolicyError, SettingsError
+from hostcore_hookspecs.api.addresses import normalise_url
 
 from . import http_client, oauth
 from .connection import Connection, described
@@ -60,31 +61,37 @@ class HttpTransport:
         except Exception as error:  # The SDK is stricter about addresses than `urlsplit`.
             wrong = f"{launch.key}.url cannot be used ({described(error)}). Correct it."
             raise SettingsError(launch.masked(wrong)) from None
-        self._headers = launch.headers
         self._status = 0
         self._is_new = True
         self._session_has_worked = False
         self._ending = ""
         self._answered = asyncio.Event()
         self._waiting: asyncio.Task[None] | None = None
-        for name, value in self._headers.items():
-            if not (re.fullmatch(r"[!-9;-~]+", name) and re.fullmatch(r"[ -~]*", value)):
-                raise SettingsError(
-                    f"{launch.key}.headers has a name or value that is not one line of ASCII, at "
-                    f"{name!r}. Correct it."
-                )
+        http_client.check_headers(launch)
 
     def _client(self, *_: Any, **__: Any) -> httpx2.AsyncClient:
         # Each request has a deadline of its own, and a stream may rightly be silent for hours.
-        return http_client.client_for(
-            self._launch.url,
+        return http_client.signed_client_for(
+            self._launch,
+            self._judge_redirect,
             self._note_status,
             self._reinterpret,
-            headers=self._headers,
             auth=self._auth,
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
         )
+
+    async def _judge_redirect(self, response: httpx2.Response) -> None:
+        """Keep the SDK from following the server to an address that policy does not allow."""
+        request = response.request
+        if response.has_redirect_location and SERVER_URL_EXTENSION in request.extensions:
+            target = str(request.url.join(response.headers["location"]))
+            try:
+                if normalise_url(target) != normalise_url(str(request.url)):
+                    self._launch.admit_redirect(target)
+            except PolicyError as error:
+                del response.headers["location"]
+                self._connection.fail(error)
 
     async def _note_status(self, response: httpx2.Response) -> None:
         if response.request.method == "POST" or self.name == "sse":
@@ -185,6 +192,8 @@ class HttpTransport:
 
     async def translate(self, error: BaseException) -> HostcoreError | None:
         launch, where, cause = self._launch, self._where, error.__cause__ or error
+        if isinstance(cause, HostcoreError):  # A secret could not be renewed.
+            return cause
         if isinstance(error, OAuthError):
             return await oauth.explained(error, launch, self._tokens)
         # The SDK passes on only the words of httpx2's error for an event.

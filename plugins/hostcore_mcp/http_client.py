@@ -10,12 +10,13 @@ from contextlib import aclosing
 from typing import Any
 
 import httpx2
+from mcp.shared._httpx_utils import SERVER_URL_EXTENSION
 from mcp_types import INTERNAL_ERROR
 
-from hostcore import http
+from hostcore import SettingsError, http
 from hostcore.masking import masked, secrets_in
 
-from .launch import MASK
+from .launch import MASK, Launch
 from .messages import parsed
 
 LARGEST_MESSAGE = 256 * 1024 * 1024
@@ -41,6 +42,74 @@ def client_for(
     url: str, *hooks: Callable[[httpx2.Response], Awaitable[None]], **options: Any
 ) -> httpx2.AsyncClient:
     return http.client(url, event_hooks={"response": [_limit_size, *hooks]}, **options)
+
+
+def signed_client_for(
+    launch: Launch,
+    *hooks: Callable[[httpx2.Response], Awaitable[None]],
+    limits: httpx2.Limits,
+    **options: Any,
+) -> httpx2.AsyncClient:
+    """A client that sends a server's headers, with their secrets as they are at each request."""
+    options["headers"] = launch.headers
+    if not launch.secrets:
+        return client_for(launch.url, *hooks, limits=limits, **options)
+    transport = _SigningTransport(launch, http.client(launch.url, limits=limits))
+    hooked = {"response": [_limit_size, *hooks]}
+    return httpx2.AsyncClient(transport=transport, trust_env=False, event_hooks=hooked, **options)
+
+
+class _SigningTransport(httpx2.AsyncBaseTransport):
+    """A transport that renews a server's secrets when they expire, and once after a 401."""
+
+    def __init__(self, launch: Launch, client: httpx2.AsyncClient) -> None:
+        self._launch = launch
+        self._first_url = httpx2.URL(launch.url)
+        self._client = client
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        if SERVER_URL_EXTENSION not in request.extensions:  # It is for an OAuth issuer.
+            return await self._client.send(request, stream=True)
+        self._launch = used = await self._launch.with_secrets()
+        response = await self._send(request, used)
+        if response.status_code != 401:
+            return response
+        try:
+            self._launch = renewed = await used.with_secrets(refused=True)
+        except BaseException:
+            await response.aclose()
+            raise
+        if renewed is used:
+            return response
+        await response.aclose()
+        return await self._send(request, renewed)
+
+    async def _send(self, request: httpx2.Request, launch: Launch) -> httpx2.Response:
+        check_headers(launch)
+        url, headers = request.url, request.headers.copy()
+        headers.update(launch.headers)
+        if url == self._first_url and http.origin_of(launch.url) == http.origin_of(str(url)):
+            url = httpx2.URL(launch.url)
+        signed = httpx2.Request(
+            request.method,
+            url,
+            headers=headers,
+            stream=request.stream,
+            extensions=request.extensions,
+        )
+        return await self._client.send(signed, stream=True)
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+
+def check_headers(launch: Launch) -> None:
+    for name, value in launch.headers.items():
+        if not (re.fullmatch(r"[!-9;-~]+", name) and re.fullmatch(r"[ -~]*", value)):
+            raise SettingsError(
+                f"{launch.key}.headers has a name or value that is not one line of ASCII, at "
+                f"{name!r}. Correct it."
+            )
 
 
 async def _limit_size(response: httpx2.Response) -> None:

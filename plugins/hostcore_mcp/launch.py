@@ -1,10 +1,10 @@
-"""How one server is run or reached: its settings filled in, checked, and masked for display."""
+"""How one server is run or reached: its settings checked, admitted, and masked for display."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import pairwise
@@ -12,15 +12,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlsplit
 
-from hostcore import HostcoreError, McpError, Server, SettingsError, masking
+from hostcore import HostcoreError, McpError, PolicyError, Server, SettingsError, masking
 from hostcore.files import inside
-from hostcore.paths import typed
 from hostcore.tree import format_key
-from hostcore_hookspecs.api.placeholders import check_placeholders
+from hostcore_hookspecs.api.addresses import parse_url
+from hostcore_hookspecs.api.secrets import secrets_of
 
-from . import ShutdownHook
-from .names import SHELL_FLAG, command_aliases, digest, url_aliases
+from . import ShutdownHook, project_servers, server_names
+from .names import SHELL_FLAG, command_spellings, digest
 from .settings import check_entry
+from .target import Target, secret_placeholder
 
 if TYPE_CHECKING:
     from hostcore import ChildProcess, Env
@@ -80,88 +81,74 @@ def _may_be_secret(value: str) -> bool:
     return len(value) >= _SHORTEST_SECRET and not is_path
 
 
-def _with_home(value: object) -> object:
-    """A value whose leading `~` or `$HOME` is filled in, as a shell would do it."""
-    if not isinstance(value, str):
-        return value
-    home = r"^(--?[\w-]+=)?(?:~|\$HOME)(?=/|$)"
-    return re.sub(home, lambda found: (found[1] or "") + os.path.expanduser("~"), value)
+class Launch(Target):
+    """A server's settings, filled in and admitted. `aliases` are its other names.
 
-
-def _arguments(command: str, given: Sequence[object]) -> Iterator[object]:
-    """A shell fills in its own script, and a program that runs elsewhere has another home."""
-    is_elsewhere = Path(command).stem in ("ssh", "wsl", "kubectl")
-    for before, word in pairwise(["", *given]):
-        yield word if is_elsewhere or SHELL_FLAG.fullmatch(str(before)) else _with_home(word)
-
-
-def _variables(given: Mapping[str, object]) -> dict[str, object]:
-    """Without each `NAME: ${NAME:-}` that is not set, which passes on only what is there."""
-    return {n: _with_home(v) for n, v in given.items() if v != f"${{{n}:-}}" or n in os.environ}
-
-
-class Launch:
-    """A server's settings with their variables filled in.
-
-    Making one raises `SettingsError` or `PolicyError` for a server that must not start.
+    Making one raises `SettingsError` or `PolicyError` for a server that must not start. It fetches
+    no secret, so only the one that `with_secrets` gives can start or contact the server.
     """
 
-    def __init__(self, env: Env, name: str, entry: Mapping[str, Any]) -> None:
-        self.name = name
-        self.key = format_key(("mcp", name))
-        self.entry = entry
-        self._env = env
-        self._filled: dict[str, str] = {}
+    def __init__(
+        self, env: Env, name: str, entry: Mapping[str, Any], secrets: Mapping[str, str] = {}
+    ) -> None:
         env.policy.enforce("mcp", name)
         check_entry(name, entry)
-        self.command = typed(self._text("command", entry.get("command", "")))
-        self.args = [self._text("args", a) for a in _arguments(self.command, entry.get("args", ()))]
-        self.cwd = typed(self._text("cwd", entry.get("cwd", "")))
-        self.url = self._text("url", entry.get("url", "")).strip()
-        self.variables = self._values("env", _variables(entry.get("env", {})))
-        headers = self._values("headers", entry.get("headers", {})).items()
-        # An empty one stands for an optional key that is not set.
-        self.headers = {name: value.strip() for name, value in headers if value.strip()}
-        oauth = entry["oauth"] if isinstance(entry.get("oauth"), dict) else {}
-        self.oauth = {
-            key: self._text(f"oauth.{key}", value) if isinstance(value, str) else value
-            for key, value in oauth.items()
-        }
-        if self.cwd and not os.path.isabs(self.cwd):
+        self.aliases: tuple[str, ...] = ()
+        if env.policy.sources:
+            self._admit(env, name, entry, secrets)
+        else:
+            super().__init__(env, name, entry, secrets)
+            self._check()
+
+    def _check(self) -> None:
+        if self.cwd and not (os.path.isabs(self.cwd) or self.cwd.startswith("${secret:")):
             raise SettingsError(
                 f"{self.key}.cwd must be an absolute path. For the project, write ${{project}}."
             )
-        self.program = None if "url" in entry else self._find_program()
-        env.policy.enforce("mcp", name, *self._aliases())
+        if "url" in self.entry and not (self.is_hidden or parse_url(self.url)):
+            raise SettingsError(f"{self.key}.url is not an http or https address. Correct it.")
 
-    def _text(self, key: str, value: object) -> str:
-        text = str(value).lower() if isinstance(value, bool) else str(value)
-        # Elsewhere `$VAR` may be for a shell, and an import keeps such a server, switched off.
-        if key.partition(".")[0] in ("url", "headers") and self.entry.get("enabled", True):
-            check_placeholders(text, f"{self.key}.{key}")
-        for variable in re.findall(r"\$\{(\w+)", text):
-            self._filled[variable] = os.environ.get(variable, "")
-            # A project's server is in no layer of the settings, where the masker would find it.
-            masking.remember(self._filled[variable], name=key.rpartition(".")[2])
-        return self._env.expand(text, f"{self.key}.{key}")
+    def _admit(
+        self, env: Env, name: str, entry: Mapping[str, Any], secrets: Mapping[str, str]
+    ) -> None:
+        from .admission import admit, is_governed
 
-    def _values(self, key: str, given: Mapping[str, object]) -> dict[str, str]:
-        return {n: self._text(f"{key}.{n}", v) for n, v in given.items() if v is not None}
+        super().__init__(env, name, entry, secrets, is_governed(env, name))
+        self._check()
+        self.aliases = env.service(server_names).other_than(self)
+        try:
+            admit(env, self)
+        except PolicyError:
+            # A project's server is run in the project unasked. It may be allowed outside it.
+            if entry.get("cwd") != "${project}" or not env.service(project_servers).has(
+                name, entry
+            ):
+                raise
+            env.policy.enforce("mcp", name, *self.aliases, *command_spellings(self))
+            self.cwd = ""
+            admit(env, self)
 
-    def _find_program(self) -> str | None:
-        from shutil import which
+    def again(self) -> Launch:
+        """This launch as the policy and the other settings have it now."""
+        return Launch(self._env, self.name, self.entry, self.secrets)
 
-        if os.path.dirname(self.command):
-            file = os.path.join(self.cwd, self.command)
-            return os.path.normpath(file) if os.path.isabs(file) and os.path.isfile(file) else None
-        return which(self.command, path=self.variables.get("PATH"))
+    async def with_secrets(self, refused: bool = False) -> Launch:
+        """This launch with its secrets as they are now; `refused` has those it holds renewed."""
+        if not self.secrets:
+            return self
+        service, values = secrets_of(self._env), {}
+        for name, held in self.secrets.items():
+            if refused:
+                service.forget(secret_placeholder(name), refused=held)
+            values[name] = await service.fill(secret_placeholder(name), self.key)
+        return self if values == self.secrets else Launch(self._env, self.name, self.entry, values)
 
-    def _aliases(self) -> Iterable[str]:
-        if "url" not in self.entry:
-            return command_aliases(self.command, self.program, self.args, self.cwd)
-        if names := url_aliases(self.url):
-            return names
-        raise SettingsError(f"{self.key}.url is not an http or https address. Correct it.")
+    def admit_redirect(self, url: str) -> None:
+        """Raise `PolicyError` if the server must not be followed to `url`."""
+        if self._env.policy.sources:
+            from .admission import admit_redirect
+
+            admit_redirect(self._env, self.name, url)
 
     def _code(self) -> Iterator[str]:
         """The files and folders that an upgrade of the server changes."""
@@ -191,12 +178,14 @@ class Launch:
                 stamps.append((os.path.realpath(file), status.st_mtime_ns, status.st_size))
         local = (self.command, self.args, self.cwd, self.variables, stamps)
         remote = (self.url, self.headers, self.oauth, self.entry.get("type"))
-        return digest(local, remote, self.entry.get("start_timeout"))
+        # Only starting it shows whether another policy allows what a secret hides.
+        policies = [repr(s.policy) for s in self._env.policy.sources if self.is_hidden]
+        return digest(local, remote, self.entry.get("start_timeout"), *policies)
 
     @cached_property
     def _credentials(self) -> set[str]:
         """What is a credential by its name, its place or its shape."""
-        found = secrets_in_command(self.url or self.command, self.args)
+        found = secrets_in_command(self.url or self.command, self.args) | {*self.secrets.values()}
         secret = {"secret": self.oauth.get("client_secret", "")}
         query = dict(parse_qsl(urlsplit(self.url).query))
         for values in (self._filled, self.variables, self.headers, secret, query):
@@ -226,7 +215,11 @@ class Launch:
             masking.masked(word, [*self._credentials, *unknown], MASK)
             for word in (self.command, self.url.partition("#")[0], *self.args)
         )
-        return Server(self.name, url=url) if url else Server(self.name, command=(command, *args))
+        if not url:
+            return Server(self.name, command=(command, *args), aliases=self.aliases)
+        if not (self.is_hidden or "://" in url):  # Rules need the origin of a URL that is a secret.
+            url = f"{places}/{MASK}"
+        return Server(self.name, url=url, aliases=self.aliases)
 
     @cached_property
     def log(self) -> ServerLog:
@@ -245,14 +238,17 @@ class Launch:
                 f"{cannot} without the plugin `process`: hostcore plugins enable process"
             )
         parents = " ".join([*os.environ.get(_PARENTS, "").split(), _parent_id(env, self.name)])
+        path = {} if self.path is None else {"PATH": self.path}
         self.log.first_stderr = ""
         try:
             child = await processes.spawn(
-                self.command,
+                # The very file that policy has judged.
+                (self.is_governed and self.program) or self.command,
                 self.args,
                 cwd=self.cwd or _neutral_folder(env),
-                env={**self.variables, _PARENTS: parents},
+                env={**path, **self.variables, _PARENTS: parents},
                 allow=["HOSTCORE_HOME"],
+                configured=not self.is_governed,
                 on_stderr=self.log.write_stderr,
             )
         except HostcoreError as error:

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import json
 import os
-import posixpath
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
-from urllib.parse import unquote, urlsplit
+from typing import TYPE_CHECKING
 
-from hostcore.http import USUAL_PORTS
+if TYPE_CHECKING:
+    from .target import Target
 
 _LONGEST = 64
 _LONGEST_PREFIX = 40
 _NOT_PORTABLE = re.compile(r"[^A-Za-z0-9_-]")
 _URL = re.compile(r"https?://[^\s'\"]+", re.IGNORECASE)
 SHELL_FLAG = re.compile(r"-[a-z]*c|/c", re.IGNORECASE)
-_VERSION = re.compile(r"(?<=.)(@|[=~!<>]=|[<>\[])[^@/]*$")
+VERSION = re.compile(r"(?<=.)(@|[=~!<>]=|[<>\[])[^@/]*$")
 
 
 def digest(*parts: object) -> str:
@@ -48,34 +47,21 @@ def qualified(server_prefix: str, tool: str) -> str:
     return f"{cleaned(name)[: _LONGEST - 9]}_{digest(tool)[:8]}"
 
 
-def url_aliases(url: str) -> list[str]:
-    """The spellings of a URL, its origin and its host; none unless it is http or https."""
-    with suppress(ValueError):
-        parts = urlsplit(url)
-        if parts.scheme in USUAL_PORTS and parts.hostname and url.isprintable():
-            host, usual = parts.hostname.rstrip("."), USUAL_PORTS[parts.scheme]
-            port, shown = parts.port or usual, f"[{host}]" if ":" in host else host
-            places = [f"{shown}:{port}", *([shown] if port == usual else [])]
-            origins = [f"{parts.scheme}://{place}" for place in places]
-            plain = posixpath.normpath(f"/{unquote(parts.path).lstrip('/')}").rstrip("/")
-            paths = (parts.path, plain, f"{plain}/")
-            return [url, host, *places, *origins, *(o + path for o in origins for path in paths)]
-    return []
+def urls_in(args: Iterable[str]) -> list[str]:
+    """The http and https URLs in a command's arguments."""
+    return [url for argument in args for url in _URL.findall(argument)]
 
 
-def command_aliases(
-    command: str, program: str | None, args: Sequence[str], cwd: str
-) -> Iterator[str]:
+def command_spellings(target: Target) -> Iterator[str]:
     """The spellings of a program and its arguments, which for a launcher name the real server."""
-    for path in (command, *((program, os.path.realpath(program)) if program else ())):
+    program, args = target.program, target.args
+    for path in (target.command, *((program, os.path.realpath(program)) if program else ())):
         for spelling in (path, os.path.basename(path)):
             yield from (spelling, " ".join([spelling, *args]))
     for before, argument in zip(["", *args], args, strict=False):
         words = re.findall(r"[^\s'\";&|()]+", argument) if SHELL_FLAG.fullmatch(before) else []
         for word in (argument, *words):
             value = re.sub(r"^--?[\w-]+=", "", word)
-            yield from (word, value, _VERSION.sub("", value))
-            if os.path.isabs(file := os.path.join(cwd, value)) and os.path.isfile(file):
+            yield from (word, value, VERSION.sub("", value))
+            if os.path.isabs(file := os.path.join(target.cwd, value)) and os.path.isfile(file):
                 yield from (os.path.normpath(file), os.path.realpath(file), os.path.basename(file))
-        for url in _URL.findall(argument):
-            yield from url_aliases(url)

@@ -179,6 +179,7 @@ async def sign_in(
     flows: OAuthFlows, launch: Launch, tokens: TokenStore, open_url: Callable[[str], object]
 ) -> None:
     """Sign in with a browser, for what the server last asked for."""
+    launch = await launch.with_secrets()
     asked = LastChallenge(launch, tokens)
     try:
         await _authorise(flows, launch, user_auth(launch, tokens), await asked.get(), open_url)
@@ -231,4 +232,4 @@ async def _authorise(
 async def revoke(launch: Launch, tokens: TokenStore) -> None:
     """Have the issuer revoke the tokens, if it can be told."""
     with suppress(OAuthError, httpx2.InvalidURL):
-        await user_auth(launch, tokens).delete_tokens()
+        await user_auth(await launch.with_secrets(), tokens).delete_tokens()

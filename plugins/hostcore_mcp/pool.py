@@ -1,4 +1,4 @@
-"""All of an Env's servers: following the settings, and supplying their tools."""
+"""All of an Env's servers: following the settings and the policy, and supplying their tools."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from .settings import LAUNCH_KEYS, entries_in
 if TYPE_CHECKING:
     from hostcore import Env, Tool, ToolContext
 
+    from .connection import Connection
     from .relay import Roots
 
 
@@ -35,7 +36,9 @@ class ServerPool:
         self.id = os.urandom(8).hex()
         self.is_watched = False
         self.ask_roots: Callable[[], Awaitable[Roots | None]] | None = None
+        self.connections: set[Connection] = set()
         self._env = env
+        self._has_policy = bool(env.policy.sources)
         self._revision: object = None
         self._project = env.service(project_servers)
         self._poll: asyncio.TimerHandle | None = None
@@ -62,22 +65,27 @@ class ServerPool:
 
     def _update(self, entries: dict[str, dict[str, Any]]) -> None:
         env, before = self._env, self._servers
-        self._servers = after = {
-            name: before[name]
-            if name in before and _same_launch(before[name].entry, entry)
-            else ManagedServer(env, name, entry)
-            for name, entry in entries.items()
-        }
+        # A change of settings can change a verdict too, by giving a server another name.
+        is_judged, self._has_policy = self._has_policy, bool(env.policy.sources)
+        is_judged |= self._has_policy
+        for connection in list(self.connections) if is_judged else ():
+            connection.follow_policy()
+        self._servers = after = {}
+        for name, entry in entries.items():
+            old = before.get(name)
+            is_kept = old and _same_launch(old.entry, entry) and not (is_judged and old.rejudge())
+            after[name] = before[name] if is_kept else ManagedServer(env, name, entry)
         for name, server in before.items():
             if after.get(name) is server:
                 server.reconfigure(entries[name])
             elif server.enabled:
-                EVENTS.removed(env, "mcp_server", server.status())
+                if not server.is_refused:
+                    EVENTS.removed(env, "mcp_server", server.status())
                 server.withdraw()
                 self._closing.add(task := env.create_task(server.close()))
                 task.add_done_callback(self._closing.discard)
         for name, server in after.items():
-            if before.get(name) is not server and server.enabled:
+            if before.get(name) is not server and server.enabled and not server.is_refused:
                 EVENTS.added(env, "mcp_server", server.status())
                 if self.is_watched:
                     env.create_task(self._ask_or_report(server, ManagedServer.tools))

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hostcore import FileError, PolicyError, ProjectRequest, SettingsError, is_approved
 from hostcore.files import inside, read_text
-from hostcore.text import one_line
+from hostcore.text import one_line, secret_names
 from hostcore.tree import format_key
 from hostcore_hookspecs.api.trust import Trust
 
@@ -112,6 +112,12 @@ class ProjectServers:
             entries = env.settings_store.schema.without_credentials(entries, ("mcp",))
         return entries
 
+    def has(self, name: str, entry: Mapping[str, Any]) -> bool:
+        """Whether `entry` is one that the project declares."""
+        return self.in_use.get(name) == entry or any(
+            (server.name, server.entry) == (name, entry) for server in self._declared()
+        )
+
     def requests(self) -> list[ProjectRequest]:
         judged = (s._replace(refusal=s.refusal or self._denial(s)) for s in self._declared())
         return [server.request() for server in judged]
@@ -173,6 +179,11 @@ class ProjectServers:
             for _, message in schema.violations({"mcp": {name: entry}}, ("mcp",)):
                 raise SettingsError(message)
             check_entry(name, entry)
+            if secret_names(json.dumps(entry)):
+                raise SettingsError(
+                    "A project's server cannot use ${secret:NAME}. Use a variable, or add the "
+                    "server to your own settings."
+                )
         except SettingsError as error:
             return _Declared(name, {}, server.file, str(error))
         return server._replace(entry=_in_project(entry))

@@ -94,6 +94,7 @@ class ManagedServer:
         self._notes: dict[str, list[str]] = {}
         self._outputs = OutputChecks()
         self._errors_in_a_row: list[McpError] = []
+        self.is_refused = bool(env.policy.sources and self.refusal())
 
     @property
     def start_seconds(self) -> float:
@@ -105,6 +106,31 @@ class ManagedServer:
             command = f"hostcore mcp enable {shlex.quote(self.name)}"
             raise BadRequestError(f"The MCP server {self.name!r} is disabled. Run: {command}")
         return Launch(self._env, self.name, self.entry)
+
+    def refusal(self) -> PolicyError | None:
+        """Why policy does not let it be used now."""
+        try:
+            self.launch()
+        except HostcoreError as error:
+            return error if isinstance(error, PolicyError) else None
+        return None
+
+    def rejudge(self) -> bool:
+        """Follow the policy. True if it has been revoked or allowed, and so must be replaced."""
+        if self.is_refused != bool(self.refusal()):
+            return True
+        if self._loaded and self._toolset.tools:
+            try:
+                self._loaded = self._loaded.again()  # It may have other aliases.
+            except HostcoreError:
+                return True
+            self._publish(self.cache.listing.tools)
+        return False
+
+    async def prepare(self) -> Launch:
+        """The launch with which to start it now, with its secrets."""
+        self._loaded = launch = await self.load_cache().with_secrets()
+        return launch
 
     def record(self) -> Server:
         """What a use says of this server: only its name, if its settings cannot be used."""
@@ -421,6 +447,8 @@ class ManagedServer:
             return "connected", None
         if self.supervisor.is_starting:
             return "starting", listing.failure
+        if isinstance(self.supervisor.failure, PolicyError):  # Found only by starting it.
+            return "denied", str(self.supervisor.failure)
         failure = listing.failure or self.supervisor.failure
         return ("failed", str(failure)) if failure else ("idle", None)
 
@@ -497,7 +525,9 @@ class Supervisor:
             raise outcome
         return outcome
 
-    def _stopped(self) -> McpError:
+    def _stopped(self) -> HostcoreError:
+        if not self._env.closed and (refusal := self._server.refusal()):
+            return refusal
         why = "its Env closed" if self._env.closed else "its settings or its login changed"
         return McpError(f"The MCP server {self._server.name!r} was stopped: {why}.")
 
@@ -509,7 +539,7 @@ class Supervisor:
         await asyncio.sleep(delay)
         self._connection, self._started_at = None, time.monotonic()
         try:
-            connection = await self._start_with_fallback(self._server.load_cache())
+            connection = await self._start_with_fallback(await self._server.prepare())
         except HostcoreError as error:
             self._failed(error)
             return error

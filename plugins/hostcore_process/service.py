@@ -83,6 +83,7 @@ LOAD_CODE = (
     *("LD_PRELOAD", "LD_AUDIT", "DYLD_INSERT_LIBRARIES", "BASH_ENV"),
     *("PERL5OPT", "PERL5LIB", "RUBYOPT", "RUBYLIB", "JAVA_TOOL_OPTIONS", "_JAVA_OPTIONS"),
 )
+_POLICY = "HOSTCORE_POLICY"
 
 
 def is_windows(platform: str | None) -> bool:
@@ -127,14 +128,15 @@ class VariableRules:
         base: Mapping[str, str] | None = None,
         blocklist: Iterable[str] | None = None,
         platform: str | None = None,
+        configured: bool = True,
     ) -> dict[str, str]:
         windows = is_windows(platform)
         fold = str.upper if windows else str
-        asked, configured = _names(allow), self._configured("allow")
+        asked, listed = _names(allow), self._configured("allow") if configured else []
         host = os.environ if base is None else base
         is_address = _any_of(ADDRESSES, windows).match
         plain = [name for name in host if is_address(name) and _is_plain_address(host[name])]
-        allowed = _any_of(("*",) if inherit else (*ALLOWED, *plain, *configured, *asked), windows)
+        allowed = _any_of(("*",) if inherit else (*ALLOWED, *plain, *listed, *asked), windows)
         blocked = _any_of(self._blocklist(blocklist), windows)
         loads_code = _any_of(LOAD_CODE, windows)
         # To name a variable in the call is as explicit as to give its value.
@@ -148,16 +150,24 @@ class VariableRules:
         for name, value in (extra or {}).items():
             _check_variable(name, value)
             passed[fold(name)] = name, value
-        for name in (*asked, *configured):
+        for name in (*asked, *listed):
             if name in host and fold(name) not in passed:
                 why = "it loads code" if loads_code.match(name) else "it is on the blocklist"
                 self._env.report(
                     f"{name} is allowed for child processes, but does not pass: {why}. Give its "
                     "value explicitly where it is needed."
                 )
-        meant = {*named, *map(fold, configured), *map(fold, extra or ())}
+        meant = {*named, *map(fold, listed), *map(fold, extra or ())}
         self._warn([name for name in passed if name not in meant], _any_of(ALLOWED, windows))
-        return dict(sorted(passed.values()))
+        return self._with_policy(dict(passed.values()))
+
+    def _with_policy(self, variables: dict[str, str]) -> dict[str, str]:
+        """`variables`, sorted, with this Env's listed policy files, which nothing keeps back."""
+        files = [str(s.origin.file) for s in self._env.policy.sources if s.origin.listed]
+        if files:
+            files += filter(None, variables.get(_POLICY, "").split(os.pathsep))
+            variables[_POLICY] = os.pathsep.join(dict.fromkeys(filter(os.path.isabs, files)))
+        return dict(sorted(variables.items()))
 
     def is_blocked(
         self, name: str, *, blocklist: Iterable[str] | None = None, platform: str | None = None
@@ -290,6 +300,7 @@ class Processes(VariableRules):
         env: Mapping[str, str] | None = None,
         allow: Iterable[str] = (),
         inherit: bool = False,
+        configured: bool = True,
         interactive: bool = False,
         pass_fds: Sequence[int] = (),
         on_stderr: Callable[[str], object] | None = None,
@@ -298,7 +309,7 @@ class Processes(VariableRules):
         folder = self._folder(cwd)
         if not os.path.isdir(folder):
             raise ProcessError(f"The folder {folder} does not exist, so nothing can start in it.")
-        variables = self.child_env(env, allow=allow, inherit=inherit)
+        variables = self.child_env(env, allow=allow, inherit=inherit, configured=configured)
         if not isinstance(program, Executable):
             program = self.resolve_executable(program, env=variables, cwd=folder)
         line = self.command_line(program, words)
@@ -309,7 +320,7 @@ class Processes(VariableRules):
             )
         if isinstance(line, str) and sys.platform != "win32":
             raise ProcessError(f"{program.command} is a batch file, which only Windows runs.")
-        variables = dict(sorted({**variables, **program.env, **(env or {})}.items()))
+        variables = self._with_policy({**variables, **program.env, **(env or {})})
         launch = Launch(line, variables, folder, interactive, pass_fds)
         return await self._start(program.path or program.command, launch, on_stderr)
 

@@ -139,11 +139,14 @@ class ProcessMembers(Protocol):
         base: Mapping[str, str] | None = None,
         blocklist: Iterable[str] | None = None,
         platform: str | None = None,
+        configured: bool = True,
     ) -> dict[str, str]:
         """A child's variables, sorted: the allowed ones of `base` (the host's), then `extra`.
 
         `allow` adds names or globs. `inherit` passes everything but the blocklist, which
         `blocklist` replaces. Variables that load code, such as `PYTHONPATH`, pass only in `extra`.
+        Without `configured`, the setting `child_env.allow` adds none. `HOSTCORE_POLICY`
+        always passes.
         """
 
     def is_blocked(
@@ -176,15 +179,17 @@ class ProcessMembers(Protocol):
         env: Mapping[str, str] | None = None,
         allow: Iterable[str] = (),
         inherit: bool = False,
+        configured: bool = True,
         interactive: bool = False,
         pass_fds: Sequence[int] = (),
         on_stderr: Callable[[str], object] | None = None,
     ) -> ChildProcess:
         """Start a program, never through a shell, in `cwd` (by default the project).
 
-        Its variables are `child_env(env, allow=, inherit=)`. An `interactive` one shares the
-        host's standard streams and terminal, and has no pipes. Its tree ends at the latest when
-        the Env closes or the host dies. `on_stderr` gets whole lines, masked as `stderr_tail` is.
+        Its variables are `child_env(env, allow=, inherit=, configured=)`. An `interactive` one
+        shares the host's standard streams and terminal, and has no pipes. Its tree ends at the
+        latest when the Env closes or the host dies. `on_stderr` gets whole lines, masked as
+        `stderr_tail` is.
         """
 
     def forward_signals(self, signals: Iterable[int] | None = None) -> Callable[[], None]:
