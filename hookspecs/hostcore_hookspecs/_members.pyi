@@ -283,6 +283,7 @@ class SyncProcessMembers:
         base: Mapping[str, str] | None = None,
         blocklist: Iterable[str] | None = None,
         platform: str | None = None,
+        configured: bool = True,
     ) -> dict[str, str]: ...
     def is_blocked(
         self, name: str, *, blocklist: Iterable[str] | None = None, platform: str | None = None
@@ -306,6 +307,7 @@ class SyncProcessMembers:
         env: Mapping[str, str] | None = None,
         allow: Iterable[str] = (),
         inherit: bool = False,
+        configured: bool = True,
         interactive: bool = False,
         pass_fds: Sequence[int] = (),
         on_stderr: Callable[[str], object] | None = None,

@@ -82,6 +82,11 @@ class ShutdownHook:
         self.close = env.service(server_pool).close
 
 
+class _Records:
+    def __init__(self, env: Env) -> None:
+        self.record = env.service(server_pool).record
+
+
 def _members(env: Env) -> object:
     from .members import Members
 
@@ -106,6 +111,7 @@ def _findings(env: Env) -> AsyncIterator[Finding]:
 @static
 def hostcore_extend() -> Extension:
     from hostcore import McpMembers, ToolSource
+    from hostcore_hookspecs.api.mcp import McpRecords
 
     methods = [name for name in vars(McpMembers) if name.startswith("mcp_")]
     return Extension(
@@ -115,6 +121,7 @@ def hostcore_extend() -> Extension:
             Service(project_servers),
             Service(server_names),
             Service(McpMembers, _members, methods=methods),
+            Service(McpRecords, _Records),
             Service(ShutdownHook),
         ],
         events=EVENTS,

@@ -81,6 +81,12 @@ def admit(env: Env, launch: Launch) -> None:
             _enforce_denials(env, subject, url)
         if host := _host_header(launch):
             _enforce_denials(env, subject, f"{launch.url.partition(':')[0]}://{host}")
+    for _, origin in env.policy.entries("rules") if launch.is_hidden else ():
+        raise PolicyError(
+            f"{subject} has its host or program in a secret, where the rules of {origin} cannot "
+            f"see it. Write it in {launch.key}, and keep only the key in the secret.",
+            rule=f"{origin.overlay or origin.place}: rules",
+        )
     for origin in _locks_on_target(env, launch.name):
         _enforce_lock(env, launch, origin)
     for entries, origin in env.policy.allowlists("allow_mcp"):

@@ -140,7 +140,7 @@ class Connection:
             return self.fail(error)
         except HostcoreError:
             return None
-        if now.is_governed and (now.program, now.cwd) != (before.program, before.cwd):
+        if now.needs_restart_after(before):
             return self.fail("was stopped, since the policy has it started in another way")
         self.launch = now
         return None

@@ -132,6 +132,13 @@ class Launch(Target):
         """This launch as the policy and the other settings have it now."""
         return Launch(self._env, self.name, self.entry, self.secrets)
 
+    def needs_restart_after(self, before: Launch) -> bool:
+        """Whether a program that was started as `before` has what policy now keeps from it."""
+        if self.url or not self.is_governed:
+            return False
+        had_variables = not before.is_governed and self._env.settings_store.get("child_env.allow")
+        return bool(had_variables or (self.program, self.cwd) != (before.program, before.cwd))
+
     async def with_secrets(self, refused: bool = False) -> Launch:
         """This launch with its secrets as they are now; `refused` has those it holds renewed."""
         if not self.secrets:
@@ -217,7 +224,7 @@ class Launch(Target):
         )
         if not url:
             return Server(self.name, command=(command, *args), aliases=self.aliases)
-        if not (self.is_hidden or "://" in url):  # Rules need the origin of a URL that is a secret.
+        if self.secrets and not self.is_hidden and places.partition("://")[2] not in url:
             url = f"{places}/{MASK}"
         return Server(self.name, url=url, aliases=self.aliases)
 

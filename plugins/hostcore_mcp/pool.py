@@ -15,7 +15,7 @@ from .server import ManagedServer
 from .settings import LAUNCH_KEYS, entries_in
 
 if TYPE_CHECKING:
-    from hostcore import Env, Tool, ToolContext
+    from hostcore import Env, Server, Tool, ToolContext
 
     from .connection import Connection
     from .relay import Roots
@@ -99,6 +99,12 @@ class ServerPool:
             )
         advice = did_you_mean(name, self._servers) or " `hostcore mcp` lists them."
         raise NotFoundError(f"No MCP server is named {name!r}.{advice}")
+
+    def record(self, name: str) -> Server:
+        """`McpRecords.record`."""
+        if refusal := (server := self.named(name)).refusal():
+            raise refusal
+        return server.record()
 
     def owner(self, qualified_name: str) -> ManagedServer | None:
         """The enabled server whose prefix a tool's or prompt's name has."""

@@ -119,6 +119,11 @@ class ManagedServer:
         """Follow the policy. True if it has been revoked or allowed, and so must be replaced."""
         if self.is_refused != bool(self.refusal()):
             return True
+        # A secret or a redirect may hide where it is, so that only a new start can tell.
+        if not self.is_refused and isinstance(self.supervisor.failure, PolicyError):
+            return True
+        if self._loaded and self._loaded.is_hidden:
+            return True
         if self._loaded and self._toolset.tools:
             try:
                 self._loaded = self._loaded.again()  # It may have other aliases.

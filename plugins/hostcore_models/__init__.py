@@ -9,6 +9,7 @@ from hostcore import Events, Extension, Service, Setting, hookimpl, static
 
 if TYPE_CHECKING:
     from hostcore import Env, Provider, Summary
+    from hostcore_hookspecs.policy import PolicySource
 
     from .catalog import Catalog
 
@@ -40,6 +41,13 @@ def _checked(provider: Provider) -> Provider:
     return checked(provider)
 
 
+def _check_policy(source: PolicySource) -> None:
+    if source.policy.allow_models:
+        from .admission import check_patterns
+
+        check_patterns(source)
+
+
 @hookimpl
 @static
 def hostcore_extend() -> Extension:
@@ -53,6 +61,7 @@ def hostcore_extend() -> Extension:
         init=("models", "detect"),
         overview={"models": _summary},
         prepare={"provider": _checked},
+        policy_check=_check_policy,
     )
 
 

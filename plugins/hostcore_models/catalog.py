@@ -194,7 +194,8 @@ class Catalog:
         self._extras = ExtraFields(env)
         self.states: dict[str, EndpointState] = {}
         self.states = self._resolve()
-        env.on_event("SETTINGS_CHANGED", lambda _: self.update())
+        for event in ("SETTINGS_CHANGED", "POLICY_CHANGED"):
+            env.on_event(event, lambda _: self.update())
 
     def models(self, secret: bool = False) -> dict[str, ModelInfo]:
         self.update()
@@ -270,7 +271,7 @@ class Catalog:
         states = {}
         for name, entries in sorted(self.resolver.entries().items()):
             endpoint, old = self.resolver.resolve(name, entries), self.states.get(name)
-            if old and old.endpoint == endpoint:
+            if old and old.endpoint == endpoint and old.deny_rules.is_current:
                 states[name] = old
             elif old and old.endpoint.cache_key == endpoint.cache_key:
                 states[name] = self.state_of(endpoint, old.listing)
@@ -286,7 +287,9 @@ class Catalog:
 
     def _is_unchanged(self, name: str) -> bool:
         state, entries = self.states.get(name), self.resolver.entries_of(name)
-        return bool(state and entries and state.endpoint == self.resolver.resolve(name, entries))
+        if not (state and entries and state.deny_rules.is_current):
+            return False
+        return state.endpoint == self.resolver.resolve(name, entries)
 
     def _is_on_loop(self) -> bool:
         return asyncio._get_running_loop() is self.env.loop

@@ -18,6 +18,7 @@ from hostcore.tree import format_key, merge
 from hostcore_hookspecs.api.login import LOGIN_VERSION
 from hostcore_hookspecs.api.models import FailureKind
 
+from .admission import ModelRules
 from .endpoints import (
     DETECTED,
     Credential,
@@ -266,8 +267,8 @@ class Resolver:
     def resolve(self, name: str, entries: Sequence[Entry]) -> Endpoint:
         return _resolved(self.env, self.providers, name, entries)
 
-    def current(self, endpoint: Endpoint) -> Endpoint:
-        """`endpoint` with its present credential, provided that is still for the same origin."""
+    def current(self, endpoint: Endpoint, model: str | None = None) -> Endpoint:
+        """`endpoint` with its present credential, if it is still allowed and at the same origin."""
         entries = self.entries_of(endpoint.name)
         now = self.resolve(endpoint.name, entries) if entries else None
         if now and now.problem:
@@ -277,6 +278,7 @@ class Resolver:
                 f"The endpoint {endpoint.name!r} has gone or moved. Ask for a new connection.",
                 "auth",
             )
+        ModelRules(self.env, now, self.providers).enforce(model)
         return now
 
     async def with_fresh_token(self, endpoint: Endpoint, refused: str | None = None) -> Endpoint:

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 from hostcore import Api, EndpointError, EndpointInfo, ModelInfo, ModelProtocol, Provider
 from hostcore.text import did_you_mean
 
+from .admission import ModelRules
 from .catalog import catalog_of
 from .endpoints import DETECTED, Credential, Endpoint, Entry, expanded
 from .fetching import fetch_models, make_listing
 from .http import open_api, retry_after
 from .providers import base_url
 from .resolution import usual_url
-from .state import DenyRules
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -61,7 +61,7 @@ class EndpointService:
         return chosen, url
 
     def _enforce(self, endpoint: Endpoint) -> None:
-        DenyRules(self._env, endpoint, self._catalog.providers).enforce()
+        ModelRules(self._env, endpoint, self._catalog.providers).enforce()
 
     async def trial(
         self, name: str, entry: Mapping[str, Any], replaces: Path | None

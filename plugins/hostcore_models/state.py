@@ -1,4 +1,4 @@
-"""An endpoint's state: its cached list, what policy denies of it, and its models' records."""
+"""An endpoint's state: its cached list, policy's verdict, and its models' records."""
 
 from __future__ import annotations
 
@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hostcore import EndpointInfo, Model, ModelInfo, Price
 from hostcore.files import CacheFile
-from hostcore.http import address_of, origin_of
-from hostcore_hookspecs.policy import Denial
 
+from .admission import ModelRules
 from .endpoints import Endpoint, Failure, digest, is_ahead
 from .providers import Providers
 from .resolution import key_variable
@@ -24,8 +23,6 @@ if TYPE_CHECKING:
 
 
 _CACHE_VERSION = 4
-# A dot beside a letter, an IP address, a port. Versions, as in `*3.5*` and `*:7b`, have none.
-_HOST_SIGNS = r"(?i)\.[a-z]|[a-z]\.\*|^\d+\.|\d\.\d+\.[\d*]|::|:\d+$|localhost"
 # Embeddings, rerankers, speech, images, video and moderation, where only the name tells.
 _CANNOT_CHAT = re.compile(
     r"(?<![a-z])(embed(ding)?s?(gemma)?|rerank(er)?|bge|minilm|whisper|tts|transcribe|realtime"
@@ -91,58 +88,6 @@ class ListCache:
                 file.unlink()
 
 
-def _names_an_address(pattern: str) -> bool:
-    """Whether a rule is matched against URLs, where `*openai*` or `*v1*` would match too much."""
-    head = pattern.partition("/")[0]
-    is_loose = bool({*"*?["} & {*head})
-    return "://" in pattern or not is_loose or bool(re.search(_HOST_SIGNS, head))
-
-
-def _addresses(url: str) -> list[str]:
-    scheme, (host, port) = url.partition(":")[0], address_of(url)
-    return [origin_of(url), url, host, f"{host}:{port}", f"{scheme}://{host}:{port}"]
-
-
-def _vendors(endpoint: Endpoint, providers: Providers) -> list[str]:
-    """An endpoint's vendors. A hosted one is known by its origin, as others use its provider."""
-    provider = endpoint.provider
-    runs_anywhere = provider.name and not (provider.url and provider.key_required)
-    at_origin = providers.vendors.get(origin_of(endpoint.url), []) if endpoint.url else []
-    return [*at_origin, provider.name] if runs_anywhere else at_origin
-
-
-class DenyRules:
-    """The `deny_models` rules, as they apply to one endpoint.
-
-    They match its URL and its vendor as well as its name, so that renaming it evades none.
-    """
-
-    def __init__(self, env: Env, endpoint: Endpoint, providers: Providers) -> None:
-        self._endpoint = endpoint.name
-        self._rules: list[tuple[re.Pattern[str], list[str], Denial]] = []
-        self.of_endpoint: Denial | None = None
-        for regex, denial in env.policy.rules("model"):
-            sees_url = endpoint.url and _names_an_address(denial.pattern)
-            places = _addresses(endpoint.url) if sees_url else []
-            names = [endpoint.name, *_vendors(endpoint, providers), *places]
-            prefixes = [f"{name}/" for name in dict.fromkeys(names)]
-            self._rules.append((regex, [*prefixes, ""], denial))
-            if any(map(regex.match, [*prefixes, *places])):
-                self.of_endpoint = self.of_endpoint or denial
-
-    def of_model(self, model: str) -> Denial | None:
-        for regex, prefixes, denial in self._rules:
-            if any(regex.match(prefix + model) for prefix in prefixes):
-                return denial
-        return None
-
-    def enforce(self, model: str | None = None) -> None:
-        """Raise if the whole endpoint is denied, or that model of it."""
-        if denial := self.of_endpoint or (model and self.of_model(model)):
-            pair = f"{self._endpoint}/{model or '*'}"
-            raise denial.error(f"The model {pair!r}")
-
-
 def judged_by_name(model: Model) -> Model:
     """`model`, marked as unable to chat if its name says so and its endpoint says nothing."""
     # After its third colon, a fine-tuned model's name is its owner's choice.
@@ -169,7 +114,7 @@ class EndpointState:
     ) -> None:
         self.endpoint = endpoint
         self.listing = listing
-        self.deny_rules = DenyRules(env, endpoint, providers)
+        self.deny_rules = ModelRules(env, endpoint, providers)
         self.is_denied = bool(self.deny_rules.of_endpoint)
         # Without credentials, an Env cannot tell whose list it is, nor get a better one.
         self.is_current = listing.fingerprint == endpoint.fingerprint or (

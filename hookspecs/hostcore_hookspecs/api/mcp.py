@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias
 from ..errors import HostcoreError
 
 if TYPE_CHECKING:
+    from ..uses import Server
     from .tools import ToolContext
 
 
-__all__ = ["McpError", "McpLoginRequiredError", "McpMembers", "McpServer", "McpState"]
+__all__ = ["McpError", "McpLoginRequiredError", "McpMembers", "McpRecords", "McpServer", "McpState"]
 
 McpState: TypeAlias = Literal[
     "idle", "starting", "connected", "failed", "login-required", "disabled", "denied"
@@ -46,6 +47,13 @@ class McpServer(NamedTuple):
     tools: int | None = None
     protocol: str | None = None
     logged_in: bool = False
+
+
+class McpRecords(Protocol):
+    """The service that gives a server as rules see it. It starts nothing."""
+
+    def record(self, name: str) -> Server:
+        """Raises `NotFoundError`, or the `PolicyError` with which a use of it would be refused."""
 
 
 class McpMembers(Protocol):
