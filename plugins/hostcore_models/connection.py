@@ -130,7 +130,7 @@ class ModelConnection:
 
     async def auth_set(self, data: str | Mapping[str, Any]) -> None:
         resolver = self._resolver
-        now = resolver.current(self._resolved)
+        now = resolver.current(self._resolved, self.model)
         entries = resolver.entries_of(now.name)
         if isinstance(key := data.get("key") if isinstance(data, Mapping) else data, str):
             check_placeholders(key, "The key")
@@ -142,7 +142,7 @@ class ModelConnection:
     async def auth_reload(self, current: str | None = None) -> Mapping[str, str]:
         resolver = self._resolver
         await asyncio.to_thread(resolver.env.settings_store.reload)
-        now = await resolver.with_fresh_token(resolver.current(self._resolved), current)
+        now = await resolver.with_fresh_token(resolver.current(self._resolved, self.model), current)
         refused = None if current is None else self._credential._replace(key=current)
         self._adopt(now, await filled(resolver.env, now.credential, refused))
         return self.headers

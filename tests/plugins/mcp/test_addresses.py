@@ -41,7 +41,9 @@ def spelt(chance, scheme, hosts, port, segments):
             chance.choice([scheme, scheme.upper()]),
             chance.choice(["://", "://me@", "://mcp.acme.example:443@", "://a@b:c@"]),
             chance.choice(hosts),
-            chance.choice([f":{port or usual}", f":0{port or usual}", *([] if port else ["", ":"])]),
+            chance.choice(
+                [f":{port or usual}", f":0{port or usual}", *([] if port else ["", ":"])]
+            ),
             *map(segment, segments),
             chance.choice(["", "/", "/.", "#https://mcp.acme.example/"]),
         ]

@@ -108,7 +108,9 @@ async def test_a_projects_allowed_server_runs_outside_the_project(sandbox, rule)
         assert states(env)["other"] == "denied"
 
 
-@pytest.mark.parametrize("lists", [{"allow_mcp": [{"url": "*://localhost:*/ok/*"}]}, {"deny_mcp": ["*/mcp"]}])
+@pytest.mark.parametrize(
+    "lists", [{"allow_mcp": [{"url": "*://localhost:*/ok/*"}]}, {"deny_mcp": ["*/mcp"]}]
+)
 async def test_a_redirect_is_judged_too(sandbox, rule, lists):
     paths = []
 
@@ -219,7 +221,9 @@ async def test_a_locked_command_takes_what_its_policy_names(sandbox, rule, monke
 
 
 @pytest.mark.parametrize("users", [{}, {"enabled": False}, {"url": "http://127.0.0.1:1/moved"}])
-async def test_a_denied_tool_is_denied_under_any_name_of_its_url(sandbox, rule, system_folder, users):
+async def test_a_denied_tool_is_denied_under_any_name_of_its_url(
+    sandbox, rule, system_folder, users
+):
     rule(deny_tools=["tracker__add"])
     async with listening(sdk_server().streamable_http_app()) as origin:
         tracker = {"tracker": {"url": f"{origin.replace('127.0.0.1', 'localhost')}/mcp"}}
@@ -244,7 +248,10 @@ async def test_a_denied_server_is_denied_under_any_name(sandbox, rule):
         "other_pkg": {"command": sys.executable, "args": ["pkg2"]},
     }
     async with opened(sandbox, **servers) as env:
-        assert [n for n, state in states(env).items() if state == "idle"] == ["other_id", "other_pkg"]
+        assert [n for n, state in states(env).items() if state == "idle"] == [
+            "other_id",
+            "other_pkg",
+        ]
 
 
 async def test_a_revoked_server_is_stopped_and_comes_back(sandbox, rule):
@@ -256,7 +263,9 @@ async def test_a_revoked_server_is_stopped_and_comes_back(sandbox, rule):
         call = asyncio.create_task(env.tool_call("s__sleep", {}))
         await eventually(lambda: fake.count("call sleep"))
         rule(allow_mcp=[])
-        with pytest.raises(ToolFailedError, match=r"not allowed by the policy.* hostcore stopped it"):
+        with pytest.raises(
+            ToolFailedError, match=r"not allowed by the policy.* hostcore stopped it"
+        ):
             await call
         assert sorted(heard) == ["MCP_SERVER_REMOVED", "TOOL_REMOVED"]
         assert (await supplied(env), states(env)) == ([], {"s": "denied"})
@@ -289,6 +298,8 @@ async def test_a_server_loses_its_variables_when_an_allowlist_comes(sandbox, rul
 async def test_listed_policy_files_reach_every_child(sandbox, rule):
     file = rule()
     server = Fake(sandbox).entry(env={"HOSTCORE_POLICY": ""})
-    async with sandbox.open(settings={"mcp": {"s": server}, "child_env": {"block": ["HOST*"]}}) as env:
+    async with sandbox.open(
+        settings={"mcp": {"s": server}, "child_env": {"block": ["HOST*"]}}
+    ) as env:
         assert (await surroundings(env))["env"]["HOSTCORE_POLICY"] == str(file)
         assert env.child_env()["HOSTCORE_POLICY"] == str(file)

@@ -99,7 +99,9 @@ async def test_a_host_header_is_judged_too(sandbox, rule):
     assert not await allowed(sandbox, w=written(ENDPOINTS["work"], headers={"Host": "other.test"}))
 
 
-@pytest.mark.parametrize("entry", ["localhost:9", "http://127.0.0.1:9/*", "http://0x7f.1:09/x/../v1"])
+@pytest.mark.parametrize(
+    "entry", ["localhost:9", "http://127.0.0.1:9/*", "http://0x7f.1:09/x/../v1"]
+)
 async def test_a_denial_holds_for_every_spelling(sandbox, rule, entry):
     rule(deny_models=[entry])
     assert await allowed(sandbox, box=written("http://[::1]:9/v1")) == set()
@@ -152,7 +154,7 @@ async def test_an_agent_that_was_made_before_follows_the_policy(sandbox, rule, s
     chat = serve(OpenAIChat)
     configure(sandbox, box=chat.endpoint())
     async with sandbox.open() as env:
-        agent = await env.agent("box/m")
+        agent = await env.agent_create("box/m")
         await agent.run("one")
         rule(allow_models=[])
         env.settings_store.reload()
