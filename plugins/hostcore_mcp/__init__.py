@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from hostcore import Check, Env, Finding, ProjectRequest, Setting, Summary
     from hostcore_hookspecs.policy import PolicySource
 
-    from .pins import PinStore
     from .aliases import ServerNames
+    from .pins import PinStore
     from .pool import ServerPool
     from .project import ProjectServers
 

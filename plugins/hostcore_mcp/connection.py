@@ -24,7 +24,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
 import hostcore
-from hostcore import HostcoreError, McpError, PolicyError, ToolContext, ToolResult
+from hostcore import HostcoreError, McpError, PolicyError, ToolContext, ToolResult, Uses
 from hostcore.text import one_line
 
 from . import server_pool
@@ -104,6 +104,8 @@ class Connection:
         self._env_id = env.service(server_pool).id
         self._requests = Requests()
         self._callbacks = relay.callbacks(launch, self._requests.candidates)
+        if traces := env.service(Uses).traces:
+            self._callbacks["middleware"] = [traces.sending(launch.url)]
         self._ready, self._ending = asyncio.Event(), asyncio.Event()
         self._fault: HostcoreError | None = None
         self._has_lost_session = False

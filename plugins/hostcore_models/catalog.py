@@ -9,7 +9,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from hostcore import Connection, EndpointInfo, ModelInfo, ModelMembers, resolve
+from hostcore import Connection, EndpointInfo, ModelInfo, ModelMembers, Uses, resolve
 
 from . import EVENTS
 from .endpoints import Endpoint
@@ -205,6 +205,9 @@ class Catalog:
             for name, record in state.records.items()
             if secret or not record.secret
         }
+        if any(source.policy.rules for source in self.env.policy.sources):
+            hides = self.env.service(Uses).hides
+            records = {n: r for n, r in records.items() if not hides("model", n, aliases=[r.model])}
         for name, when in self.last_used.of(records).items():
             records[name] = records[name]._replace(last_used=when)
         return self._extras.added_to(records)

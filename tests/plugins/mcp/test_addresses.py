@@ -124,7 +124,7 @@ def test_a_denial_covers_every_reading_of_a_path(path):
         ("run *", ["run a/b"], ["run", "run a b"]),
         ("run pkg[x]", ["run pkg[x]"], ["run pkgx"]),
         ("run --in=/srv/*", ["run --in=/srv/a/b"], ["run --in=/srv/../etc"]),
-        ("npx @a/b@*", ["npx @a/b@1.2"], [f"npx @a/b@{x}" for x in ("npm:c", "me/c", ".", "c.tgz")]),
+        ("npx @a/b@*", ["npx @a/b@1.2"], [f"npx @a/b@{x}" for x in ("npm:c", "m/c", ".", "c.tgz")]),
         ("run a.test/*", ["run a.test/i:1", "run a.test/i@sha256:ab"], ["run a.test.b/i"]),
         ("via https://*.a.test/*", ["via https://B.a.test:443/x"],
          ["via https://c.test/b.a.test/", "via https://c.test\\@b.a.test/"]),

@@ -88,7 +88,11 @@ async def test_prompts_and_resources_are_filtered_and_recorded_once(sandbox, lib
 
 
 async def test_a_wrong_request_is_refused_and_a_servers_fault_is_a_failure(sandbox, library):
-    servers = {"s": library, "barred": library, "off": {**library, "enabled": False}}
+    servers = {
+        "s": library,
+        "barred": {"url": "http://127.0.0.1:1"},
+        "off": {**library, "enabled": False},
+    }
     servers["broken"] = {"command": "no-such-program"}
     cases = [
         ("prompt", ("nobody__greet",), None, "refused"),
@@ -123,7 +127,7 @@ async def test_a_call_names_its_server_even_if_that_cannot_start(sandbox):
         "s": Fake(sandbox).entry(),
         "crash": Fake(sandbox, crash=str(sandbox.root / "never")).entry(),
         "unset": {"command": "${NOT_SET}"},
-        "barred": Fake(sandbox).entry(),
+        "barred": Fake(sandbox).entry("another"),
     }
     records = []
     async with heard(sandbox, servers, records) as env:

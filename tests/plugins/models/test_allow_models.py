@@ -161,3 +161,10 @@ async def test_an_agent_that_was_made_before_follows_the_policy(sandbox, rule, s
         with pytest.raises(PolicyError, match="allow_models"):
             await agent.run("two")
     assert len(chat.requests) == 1
+
+
+async def test_a_model_that_a_rule_denies_is_not_listed(sandbox, rule):
+    rule(rules=[{"effect": "deny", "kind": "model", "tool": "big"}])
+    configure(sandbox, box=written(ENDPOINTS["work"]))
+    async with sandbox.open(lazy=True) as env:
+        assert list(env.models()) == ["box/small"]
