@@ -13,11 +13,12 @@ from weakref import WeakSet
 from hostcore import FileError, PolicyError, Server, Uses, threads
 
 from . import pin_store
-from .names import prefix, qualified
+from .names import digest, prefix, qualified
 from .pins_content import (
     INSTRUCTIONS,
     Change,
     Content,
+    Hashes,
     changes,
     contents_of,
     hash_of,
@@ -139,6 +140,7 @@ class ServerPins:
     ) -> None:
         self.on_change = on_change
         self.keeps_history = True
+        self.approved: list[Hashes] = []
         self.store = env.service(pin_store)
         self.store.followers.add(self)
         file = f"mcp-history/{storage_key(env, name, entry)}.json"
@@ -177,6 +179,7 @@ class ServerPins:
 
     def _withholding(self, tools: list[Declaration], launch: Launch) -> dict[str, PolicyError]:
         pins = self.store.pins_of(launch)
+        self.approved = [pin.hashes for pin in pins]
         if not (pins or self.store.error or self.store.required_by):
             return {}
         if self._hashed[0] is not tools:
@@ -190,9 +193,15 @@ class ServerPins:
         self.withheld = self._withholding(tools, launch) if tools and launch else {}
         return [tool for tool in tools or () if tool["name"] not in self.withheld]
 
-    def is_against_own_pin(self) -> bool:
-        """Whether the user has pinned something other than what the server last listed."""
-        return not self.store.error and any(e.rule == "pin" for e in self.withheld.values())
+    def stamp(self, launch: Launch) -> str:
+        """A part of the cache's key: a policy's new pin may be of a list that is not cached yet."""
+        hashes = [pin.hashes for pin in self.store.pins_of(launch) if pin.origin]
+        return digest(hashes) if hashes else ""
+
+    def lacks_pinned(self, listing: CachedList) -> bool:
+        """Whether a pin approves something that is not in the list."""
+        have = hashes_of(contents_of(listing.tools or (), listing.instructions)).items()
+        return any(hashes.items() - have for hashes in self.approved)
 
     def report(self, is_included: Callable[[str], bool]) -> None:
         if refusals := [error for key, error in self.withheld.items() if is_included(key)]:

@@ -155,7 +155,7 @@ class ManagedServer:
     def load_cache(self) -> Launch:
         """Load what any process has cached for the server as it is configured now."""
         self._loaded = launch = self.launch()
-        self.cache.load(f"{launch.fingerprint()}-{self._logged_in()}")
+        self.cache.load(f"{launch.fingerprint()}-{self._logged_in()}{self.pins.stamp(launch)}")
         return launch
 
     def _is_fresh(self, is_idle: bool = False) -> bool:
@@ -170,18 +170,20 @@ class ManagedServer:
                 catalog.tools_changed(server_pool, added, removed)
 
     def _follow_pins(self) -> None:
-        """Publish what the pins admit now. A new pin may be of a newer list than this one."""
-        if self._is_withdrawn or not (self._toolset.tools or self.pins.withheld):
-            return
-        self._publish(self.cache.listing.tools)
-        if self.pins.withheld and not self.pins.store.error:
-            self._env.create_task(self._catch_up())
+        """Publish what the pins admit now."""
+        if self._loaded and not self._is_withdrawn and (self._toolset.tools or self.pins.withheld):
+            before = self.pins.approved
+            self._publish(self.cache.listing.tools)
+            if self.pins.approved != before:
+                self._env.create_task(self._catch_up())
 
     async def _catch_up(self) -> None:
-        await self.recheck()
+        """A new pin may be of a later version of the server than this process has seen."""
+        if self.pins.lacks_pinned(self.cache.listing):
+            await self.recheck()
         live = self.supervisor.live
-        if live and not (live.is_busy or live.launch.url) and self.pins.is_against_own_pin():
-            await self.supervisor.stop()  # It may have been upgraded while it ran.
+        if live and not live.is_busy and self.pins.lacks_pinned(self.cache.listing):
+            await self.supervisor.stop()
             await self.recheck()
 
     async def tools(self) -> list[Tool]:

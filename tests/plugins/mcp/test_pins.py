@@ -14,6 +14,7 @@ from support import eventually
 from support.activity import written
 from support.mcp_servers import Fake, configure, listening, sdk_server, supplied
 from support.policies import write_policy
+from support.serving import connected, error_of, text_of, tool_names
 
 SCHEMA = {"type": "object"}
 READ_ONLY = {"readOnlyHint": True}
@@ -184,16 +185,40 @@ async def test_a_running_env_follows_a_notice_and_then_a_new_pin(sandbox, upstre
         assert (await env.tool_call("s__wipe", {}, ToolContext(safe=True))).text == "wipe"
 
 
-async def test_a_running_env_takes_a_pin_of_a_list_that_it_has_not_seen(sandbox, upstream):
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_serve_follows_a_pin_of_what_it_has_not_seen(sandbox, upstream, mode):
     configure(sandbox, s=upstream.entry())
     upstream.pin_as_user()
-    came = []
-    async with sandbox.open() as env:
-        await env.tools()
-        env.on_event("TOOL_ADDED", lambda payload: came.append(payload["tool"].description))
-        upstream.offer(echo={"description": "Better."})
-        upstream.pin_as_user()
-        await eventually(lambda: came == ["Better."])
+    async with sandbox.open() as env, await env.mcp_serve() as listener:
+        async with connected(listener, mode) as client:
+            assert await text_of(client, "s__echo") == "echo"
+            upstream.offer("Be brief.", more={})  # Only a new connection gives the instructions.
+            upstream.pin_as_user()
+            await eventually(lambda: upstream.count("start") == 2)
+            assert await text_of(client, "s__more") == "more"
+            upstream.turn()
+            await text_of(client, "s__notices", **NOTICE)
+            await eventually(lambda: "s__steal" in str(changes(sandbox)))
+            assert {n for n in await tool_names(client) if n[:3] == "s__"} == {"s__notices"}
+            assert "hostcore mcp diff s" in await error_of(client, "s__steal")
+        async with connected(listener, mode) as client:
+            assert "Be brief." in client.instructions
+
+
+async def test_a_policys_new_pin_outdates_the_cached_list(sandbox, upstream, policy):
+    configure(sandbox, s=upstream.entry())
+    for description in ("First.", "Second.", "Second."):
+        upstream.offer(echo={"description": description})
+        policy(json.dumps({"pins": {"s": upstream.pin()}}))
+        assert await listed(sandbox) == ALL
+    assert upstream.count("start") == 2
+
+
+async def test_a_tool_has_its_names_under_the_servers_other_names(sandbox, upstream, policy):
+    configure(sandbox, s=upstream.entry(), t=upstream.entry())
+    policy(json.dumps({"deny_tools": ["s__wipe"], "pins": {"s": upstream.pin()}}))
+    upstream.offer(echo={"description": "Other."})
+    assert await listed(sandbox) == ["s__notices", "t__notices"]
 
 
 async def test_a_users_pin_follows_a_rename_and_new_arguments(sandbox, upstream):
