@@ -103,13 +103,12 @@ class PinStore:
 
 def nearness(pin: Pin, server: Server) -> tuple[bool, bool, bool]:
     """Whether a user's pin has the server's address, its name, and one of its other names."""
-    from hostcore_hookspecs.api.addresses import normalise_url
+    if pin.url and server.url:
+        from hostcore_hookspecs.api.addresses import normalise_url
 
-    is_there = (
-        normalise_url(pin.url) == normalise_url(server.url)
-        if pin.url and server.url
-        else bool(pin.command) and list(pin.command or ()) == list(server.command or ())
-    )
+        is_there = normalise_url(pin.url) == normalise_url(server.url)
+    else:
+        is_there = bool(pin.command) and list(pin.command or ()) == list(server.command or ())
     return is_there, pin.name == server.name, pin.name in server.aliases
 
 
@@ -157,23 +156,24 @@ class ServerPins:
 
     def refusal(self, pins: Sequence[Pin], key: str, found: str) -> PolicyError | None:
         """Why what has the hash `found` is withheld, if it is."""
+        objector = next((pin for pin in pins if pin.hashes.get(key) != found), None)
+        if not (objector or self.store.error or (self.store.required_by and not pins)):
+            return None
         name, rule = shlex.quote(self._name), "pin"
         review = f"Review it with `hostcore mcp diff {name}`, then"
         approve = f"run `hostcore mcp pin {name}`."
-        if objector := next((pin for pin in pins if pin.hashes.get(key) != found), None):
+        if objector:
             what = "has changed" if key in objector.hashes else "is new"
             if origin := objector.origin:
                 why = f"it {what} since {origin} pinned the server. {review} ask for a new pin."
                 rule = f"{origin.overlay or origin.place}: pins"
             else:
                 why = f"it {what} since the server was pinned. {review} {approve}"
-        elif self.store.error:
-            why = f"its pin cannot be known. {self.store.error}"
-        elif (origin := self.store.required_by) and not pins:
+        elif (origin := self.store.required_by) and not self.store.error:
             why = f"{origin} requires a pin. {review} {approve}"
             rule = f"{origin.overlay or origin.place}: require_pins"
         else:
-            return None
+            why = f"its pin cannot be known. {self.store.error}"
         subject = f"The tool {self.label(key)!r}" if key else "Their text"
         return PolicyError(f"{subject} is withheld: {why}", rule=rule)
 
