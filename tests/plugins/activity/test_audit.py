@@ -129,6 +129,14 @@ async def test_a_link_to_nowhere_is_no_log(sandbox, policy):
             await env.tool_call("one", {})
 
 
+async def test_an_env_with_no_place_for_a_required_log_refuses(sandbox, policy):
+    policy(locks(required=True))
+    async with sandbox.open(settings_dir=None) as env:
+        env.tool_add("one", lambda: 1)
+        with pytest.raises(PolicyError, match="no data folder"):
+            await env.tool_call("one", {})
+
+
 async def test_a_live_policy_takes_effect_at_once(sandbox, policy):
     first, second = sandbox.root / "first", sandbox.root / "second"
     async with sandbox.open() as env:
