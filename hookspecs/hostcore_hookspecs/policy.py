@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -99,6 +100,9 @@ def needed_plugins(
     for folder in folders:
         if (file := folder / "AGENTS.md").exists():
             yield "prompts", f"The organisation's {file}"
+            with suppress(OSError):  # Reading the required text reports that.
+                if file.is_file() and b"{" in file.read_bytes():  # It may include a skill.
+                    yield "skills", f"The organisation's {file}"
 
 
 def _record(*required: str, **properties: Any) -> dict[str, Any]:

@@ -326,7 +326,8 @@ async def endpoint_findings(env: Env, seconds: float) -> list[Finding]:
     deadline = asyncio.get_running_loop().time() + seconds * 0.8
     with suppress(TimeoutError):
         # This finds local servers and renews tokens.
-        await asyncio.wait_for(env.models_ready(), min(_SETTLING_SECONDS, seconds * 0.3))
+        ready = env.service(Endpoints).ready()
+        await asyncio.wait_for(ready, min(_SETTLING_SECONDS, seconds * 0.3))
     endpoints = env.endpoints(secret=True).values()
     findings = list(await asyncio.gather(*(_endpoint_finding(env, e, deadline) for e in endpoints)))
     findings += [
@@ -336,7 +337,7 @@ async def endpoint_findings(env: Env, seconds: float) -> list[Finding]:
     ]
     if env.settings.get("model"):
         try:
-            env.connection(remember=False)
+            env.connection(remember=False, fetch=False)
         except HostcoreError as error:
             fix = "Choose one from `hostcore models`, with `hostcore config set model NAME`."
             findings.append(Finding(f"The default model cannot be used. {error}", fix))
@@ -345,6 +346,11 @@ async def endpoint_findings(env: Env, seconds: float) -> list[Finding]:
 
 async def _endpoint_finding(env: Env, endpoint: EndpointInfo, deadline: float) -> Finding:
     name = endpoint.name
+    if env.service(Endpoints).secrets(name):
+        test = "`hostcore models --refresh` tests it."
+        if endpoint.error:
+            return Finding(f"{name}: {endpoint.error}", test, "warning")
+        return Finding(f"{name}: not tested, since that would fetch a secret. {test}", level="ok")
     try:
         async with asyncio.timeout_at(deadline):
             models, _ = await env.service(Endpoints).trial(name, {}, None)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 
-from hostcore import Check, Endpoints, Env, FileError, Finding, HostcoreError
+from hostcore import Check, Endpoints, Env, FileError, Finding, HostcoreError, PolicyError
 from hostcore.cli import open_env
 from hostcore.stdout import stdout_to_stderr
 
@@ -113,6 +113,8 @@ def _remedy(error: HostcoreError) -> str:
             "That usually comes from installing as root under a strict umask. Its owner can run "
             "`chmod -R a+rX` on the package and on its .dist-info folder."
         )
+    if isinstance(error, PolicyError):
+        return "An administrator must correct that; `hostcore policy check FILE` tests a file."
     if "overlay" in str(error) or "policy layer" in str(error):
         return (
             "No setting switches an overlay off: upgrade or reinstall its package, or ask its "

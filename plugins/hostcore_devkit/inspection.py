@@ -24,6 +24,7 @@ from hostcore import (
 )
 from hostcore.text import did_you_mean, normalise
 from hostcore.tree import format_key, leaves
+from hostcore_hookspecs.api.devkit import PolicyAdvice
 
 from .report import Row, rows_of
 from .sampling import OVERLAY_GROUP, Target, hooks_of, is_declaration, plugin_entry_points
@@ -57,7 +58,7 @@ def lint(env: Env, info: PluginInfo) -> list[Row]:
         *rows_of("providers", _protocols(env, own["provider"])),
         *rows_of("settings", _defaults(env, own["defaults"])),
         *rows_of("prompts", _prompts(env, own["prompt"])),
-        *rows_of("policy", _locks(env, info)),
+        *rows_of("policy", env.service(PolicyAdvice).findings(info.name)),
     ]
 
 
@@ -146,18 +147,6 @@ def _prompts(env: Env, records: list[Any]) -> Iterator[Finding]:
         for problem in env.problems:
             if problem.startswith(tuple(folders)):
                 yield Finding(problem, "Correct that file.")
-
-
-def _locks(env: Env, info: PluginInfo) -> Iterator[Finding]:
-    declared = env.settings_schema()
-    for lock in env.policy.locks:
-        if lock.origin.overlay == info.name and not env.settings_store.schema.declares(lock.path):
-            key = format_key(lock.path)
-            yield Finding(
-                f"It locks {key}, which no active plugin declares.{did_you_mean(key, declared)}",
-                "Correct the key, or depend on the package that reads it.",
-                "warning",
-            )
 
 
 _AGAIN = "Correct it, and check again."

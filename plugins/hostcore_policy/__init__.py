@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
-from hostcore import Extension, Service, Setting, hookimpl, static
+from hostcore import Check, Extension, Service, Setting, hookimpl, static
 
 
 def _rules(env: Any) -> object:
@@ -17,6 +18,30 @@ def _limiter(env: Any) -> object:
     from .limits import Limiter
 
     return Limiter(env)
+
+
+def _required_text(env: Any) -> object:
+    from .required import OrganisationText
+
+    return OrganisationText(env)
+
+
+def _advice(env: Any) -> object:
+    from .checking import Advice
+
+    return Advice(env)
+
+
+def _findings(env: Any) -> object:
+    from .checking import findings
+
+    return findings(env)
+
+
+async def _summary(env: Any) -> Any:
+    from .cli_show import summary
+
+    return summary(env)
 
 
 def _check(source: Any) -> None:
@@ -33,20 +58,35 @@ def _check(source: Any) -> None:
 @hookimpl
 @static
 def hostcore_extend() -> Extension:
+    from hostcore_hookspecs.api.devkit import PolicyAdvice
     from hostcore_hookspecs.api.limits import Limits
     from hostcore_hookspecs.api.policy import PolicyRules
     from hostcore_hookspecs.api.required import RequiredText
-
-    from .required import OrganisationText
 
     return Extension(
         services=[
             Service(PolicyRules, _rules),
             Service(Limits, _limiter),
-            Service(RequiredText, OrganisationText),
+            Service(RequiredText, _required_text),
+            Service(PolicyAdvice, _advice),
         ],
+        overview={"policy": _summary},
         policy_check=_check,
     )
+
+
+@hookimpl
+@static
+def hostcore_commands() -> list[Callable[..., Any]]:
+    from .cli import policy
+
+    return [policy]
+
+
+@hookimpl
+@static
+def hostcore_checks() -> list[Check]:
+    return [Check("policy", _findings)]
 
 
 @hookimpl

@@ -22,10 +22,12 @@ def agents_files(env: Env) -> dict[Path, str]:
     texts = {}
     for file in filter(os.path.lexists, files):
         try:
+            if file.parent == env.paths.system:
+                env.policy.check_protected(file)
             if (text := read_text(file, _MAX_FILE_BYTES)) is None:
                 raise FileError(file, "is a link to nothing. Restore or remove it.")
         except FileError as error:
-            raise PolicyError(f"The organisation's instructions cannot be read. {error}") from error
+            raise PolicyError(f"The organisation's instructions cannot be used. {error}") from error
         texts[file] = text
     return texts
 

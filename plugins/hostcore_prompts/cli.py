@@ -68,7 +68,7 @@ async def show(env: Env, name: str, words: tuple[str, ...], named: dict[str, str
 
 def _shown(env: Env, name: str, words: tuple[str, ...], named: dict[str, str]) -> Output:
     arguments = {ALL_ARGUMENTS: " ".join(words), **named}
-    with using(env, name, arguments) as (prompt, filtered):
+    with using(env, name, arguments, words=words or None) as (prompt, filtered):
         text = body = filtered(prompt.body)
         if words or named:
             text = filtered(render(prompt, arguments, words or None))

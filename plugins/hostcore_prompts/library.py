@@ -20,7 +20,7 @@ from hostcore_hookspecs.api.layers import TextLayer, text_layers
 from .numbering import numbering_note, with_numbering
 
 if TYPE_CHECKING:
-    from hostcore import Env
+    from hostcore import Env, ToolContext
 
 
 MAX_FILE_BYTES = 1024 * 1024
@@ -108,7 +108,9 @@ class Library:
     A bad file takes its name all the same: an earlier prompt must not be sent in its place.
     """
 
-    def __init__(self, env: Env) -> None:
+    def __init__(self, env: Env, context: ToolContext | None = None) -> None:
+        self._env = env
+        self._context = context
         self._latest: dict[str, Prompt | FileError] = {}
         self._unread: list[FileError] = []
         self._empty: list[FileError] = []
@@ -124,9 +126,17 @@ class Library:
                 memo.save()
 
     def all(self) -> dict[str, Prompt]:
-        """The good prompts by name."""
-        entries = ((name, self._latest[name]) for name in sorted(self._latest))
+        """The good prompts by name, but for those that a rule keeps from the caller."""
+        entries = ((name, self._latest[name]) for name in sorted(self._shown()))
         return {name: found for name, found in entries if isinstance(found, Prompt)}
+
+    def _shown(self) -> list[str]:
+        if not self._env.policy.entries("rules"):
+            return list(self._latest)
+        from hostcore import Uses
+
+        hides = self._env.service(Uses).hides
+        return [name for name in self._latest if not hides("prompt", name, self._context)]
 
     @property
     def problems(self) -> list[FileError]:
@@ -142,7 +152,7 @@ class Library:
     def get(self, name: str) -> Prompt:
         """One prompt, or the error that says why it cannot be had."""
         if (found := self._latest.get(name)) is None:
-            hint = did_you_mean(name, self._latest) or " `hostcore prompts` lists them."
+            hint = did_you_mean(name, self._shown()) or " `hostcore prompts` lists them."
             raise NotFoundError(f"No prompt is named {name!r:.200}.{hint}")
         if isinstance(found, FileError):
             raise found

@@ -229,9 +229,23 @@ def requests(env: Env) -> list[ProjectRequest]:
     return skills.requests(text, file) if skills else []
 
 
+def _as_rules_see(
+    prompt: Prompt, arguments: Mapping[str, str], words: Sequence[str] | None = None
+) -> Mapping[str, str]:
+    """Each argument by its name, also if it was typed as a word or left to its default."""
+    try:
+        return _Arguments(prompt, arguments, words).values
+    except PromptArgumentsError:  # Rendering says so, and showing the template needs none.
+        return arguments
+
+
 @contextmanager
 def using(
-    env: Env, name: str, arguments: Mapping[str, str], context: ToolContext | None = None
+    env: Env,
+    name: str,
+    arguments: Mapping[str, str],
+    context: ToolContext | None = None,
+    words: Sequence[str] | None = None,
 ) -> Iterator[tuple[Prompt, Callable[[str], str]]]:
     """One use of a prompt: its record, and the function that puts a text through the filters."""
     from hostcore import Uses
@@ -244,11 +258,14 @@ def using(
                 f"{name!r} and {arguments!r}."
             )
         try:
-            prompt = Library(env).get(name)
+            prompt = Library(env, context).get(name)
         except FileError as error:
             if context and context.from_model:  # It must not learn where files are.
                 raise FileError(f"The prompt {name!r}", error.reason, error.line) from None
             raise
+        if use.has_rules:
+            use.check(_as_rules_see(prompt, arguments, words))
+        use.admit_sync()
         is_meant = prompt.argument_hint or (any(arguments.values()) and "$ARG" not in prompt.body)
         if is_meant and (note := numbering_note(prompt)):
             env.report(one_line(str(note)))
@@ -271,7 +288,11 @@ class PromptCatalog:
 
     def prompt_catalog(self, names: Iterable[str] | None = None) -> str:
         wanted = [names] if isinstance(names, str) else names
-        chosen = self.prompts().values() if wanted is None else map(Library(self._env).get, wanted)
+        if wanted is None:
+            chosen = list(self.prompts().values())
+        else:
+            shown = (library := Library(self._env)).all()
+            chosen = [prompt for prompt in map(library.get, wanted) if prompt.name in shown]
         return markdown_catalog("Prompts", ((p.name, p.description) for p in chosen))
 
     @blocks
@@ -285,7 +306,7 @@ class PromptCatalog:
         words = arguments if isinstance(arguments, list) else None
         typed = " ".join(arguments) if isinstance(arguments, list) else arguments
         named = {ALL_ARGUMENTS: typed} if isinstance(typed, str) else typed
-        with using(self._env, name, named, context) as (prompt, filtered):
+        with using(self._env, name, named, context, words) as (prompt, filtered):
             return filtered(render(prompt, named, words))
 
     @blocks

@@ -99,7 +99,7 @@ class App:
     @property
     def is_busy(self) -> bool:
         """Whether a call is running, and not waiting for its client's next request."""
-        return self._server._calls.is_busy
+        return self._server.calls.is_busy
 
     async def _is_ready(self) -> bool:
         return not self._closed.is_set() and await self._authentication.is_ready()

@@ -15,7 +15,7 @@ from mcp.server.request_state import RequestStateBoundary, RequestStateSecurity
 from mcp.shared.exceptions import MCPError
 from opentelemetry.trace import ProxyTracerProvider, get_tracer_provider
 
-from hostcore import McpMembers, PolicyError, __version__, threads
+from hostcore import McpMembers, PolicyError, Uses, __version__, threads
 from hostcore_hookspecs.api.required import RequiredText
 
 from . import large
@@ -51,13 +51,13 @@ class CatalogServer(Server[Any]):
         self._env = env
         self._mcp = env.service(McpMembers, None)
         self.sessions = Sessions(env, token, stateless)
-        self._calls = CallRunner(env, selection, self.sessions)
+        self.calls = CallRunner(env, selection, self.sessions)
         self.refusals = Refusals(env, self.sessions)
         self._selection = selection
-        parts = env, selection, self.sessions, self._calls, self.refusals, Links()
+        parts = env, selection, self.sessions, self.calls, self.refusals, Links()
         tools, supplies = Tools(*parts), PromptsAndResources(*parts)
         greeting: Any = self._greeting
-        own = map(_on_demand, self.middleware)
+        own = map(partial(_on_demand, env), self.middleware)
         self.middleware = [large.middleware, *own, self.refusals.middleware, greeting]
         self.changes = ChangeNotifier(env, selection)
         self._notices = notices = Notices(env, self.sessions, self.changes, supplies)
@@ -118,7 +118,7 @@ class CatalogServer(Server[Any]):
             await self._notices.lend_roots(ctx)
         texts = [required, self.instructions]  # Clients cut long instructions at the end.
         if self._mcp:
-            context = self._calls.plain_context(ctx)
+            context = self.calls.plain_context(ctx)
             texts.append(await self._mcp.mcp_instructions(self._selection.has_any_of, context))
         if any(texts) and isinstance(result, dict):
             result["instructions"] = "\n\n".join(filter(None, texts))
@@ -131,12 +131,14 @@ class CatalogServer(Server[Any]):
 
     async def stop_calls(self) -> None:
         self._notices.close()
-        await self._calls.close()
+        await self.calls.close()
 
 
-def _on_demand(middleware: ServerMiddleware[Any]) -> Any:
+def _on_demand(env: Env, middleware: ServerMiddleware[Any]) -> Any:
     """The SDK's middleware, with its spans made only when something can come of them."""
     is_tracing = type(middleware).__name__ == "OpenTelemetryMiddleware"
+    if is_tracing and (traces := env.service(Uses).traces):
+        return traces.received
     return partial(_if_traced, middleware) if is_tracing else middleware
 
 

@@ -22,7 +22,7 @@ from hostcore_hookspecs.api.devkit import SettingsAdvice
 from hostcore_hookspecs.api.layers import Level, TextLayer
 
 from .discovery import SKILL_FILE, Definition, Scan, layers_of, read_document
-from .library import Library
+from .library import Library, without_rules
 from .resources import Resources
 from .service import Reader
 
@@ -70,7 +70,7 @@ def lint(env: Env, folders: Sequence[Path] = ()) -> tuple[int, list[Remark]]:
         for d in Scan(env, layers_of(env) if given else ())
         if not d.skill.file or os.path.realpath(d.skill.file) not in files
     )
-    library = Library(env, chain(below, checked))
+    library = Library(env, chain(below, checked), without_rules())
     library.includes.approves = lambda _: True  # A lint gives out no text, and checks every range.
     allowed = set(library.definitions)
     remarks = [_remark(None, "error", problem) for problem in own.problems]

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hostcore import FileError, NotFoundError, Skill, SkillError
+from hostcore import FileError, NotFoundError, PolicyError, Skill, SkillError
 from hostcore.text import did_you_mean
 from hostcore_hookspecs.api.layers import Level
 
@@ -18,7 +18,7 @@ from .includes import Include, Includes
 from .placeholders import Placeholder
 
 if TYPE_CHECKING:
-    from hostcore import Env
+    from hostcore import Env, ToolContext
 
 
 MAX_DEPTH = 32
@@ -205,19 +205,51 @@ def _with_distinct_names(definitions: list[Definition]) -> list[Definition]:
     return definitions
 
 
+def _refusals(env: Env, context: ToolContext | None) -> Callable[[Definition], PolicyError | None]:
+    """What gives the error of a deny list, or of a rule that keeps a skill from this caller."""
+    has_rules = bool(env.policy.entries("rules"))
+
+    def refusal(definition: Definition) -> PolicyError | None:
+        name, names = definition.skill.name, definition.names
+        if denial := env.policy.denial("skill", *names):
+            return denial.error(f"The skill {name!r}")
+        if not has_rules:
+            return None
+        from hostcore import Uses
+        from hostcore_hookspecs.api.policy import Target
+
+        return env.service(Uses).denial(Target("skill", name, None, tuple(names)), context)
+
+    return refusal
+
+
+def without_rules() -> ToolContext:
+    """The context of a `Library` that gives out no skill as a use, and so meets no rule."""
+    from hostcore import ToolContext
+    from hostcore_hookspecs.api.policy import SHOW_DENIED
+
+    return ToolContext(extra={SHOW_DENIED: True})
+
+
 class Library:
     """The skills of one scan. A denied one is set aside, so nothing can include or read it.
 
     So is one that would replace a required skill, or stand in for it.
     """
 
-    def __init__(self, env: Env, definitions: Iterable[Definition] | None = None) -> None:
+    def __init__(
+        self,
+        env: Env,
+        definitions: Iterable[Definition] | None = None,
+        context: ToolContext | None = None,
+    ) -> None:
         self.latest: dict[str, Definition] = {}
         self.definitions: list[Definition] = []
         self._policy = env.policy
-        self.denied: dict[str, Definition] = {}
+        self.denied: dict[str, PolicyError] = {}
         self.ignored: dict[Definition, SkillError] = {}
         required = dict(env.policy.entries("required_skills"))
+        refusal = _refusals(env, context)
         self._scan = Scan(env, layers_of(env))
         found = list(self._scan if definitions is None else definitions)
         for definition in _with_distinct_names(found):
@@ -225,8 +257,8 @@ class Library:
             if name in required and definition.level is not Level.OVERLAY:
                 reason = f"is ignored, since {required[name]} requires the organisation's {name!r}."
                 self.ignored[definition] = SkillError(definition.place, f"{reason} Rename it.")
-            elif self._policy.denial("skill", *definition.names):
-                self.denied[name] = definition
+            elif error := refusal(definition):
+                self.denied[name] = error
             else:
                 definition.previous = self.latest.get(name)
                 self.latest[name] = definition
@@ -273,8 +305,9 @@ class Library:
             raise TypeError(f"A skill's name is text, not {name!r}.")
         definition = self.latest.get(name)
         if not definition or (offered and not offered(definition.skill)):
-            denied = self.denied.get(name)
-            self._policy.enforce("skill", name, *(denied.names if denied else ()))
+            if name in self.denied:
+                raise self.denied[name]
+            self._policy.enforce("skill", name)
             shown = (found.skill for found in self.latest.values() if not found.skill.hidden)
             names = (skill.name for skill in filter(offered, shown))
             hint = did_you_mean(name, names) or " Choose one from the list of skills."

@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hostcore import NotFoundError, PolicyError, Skill, SkillError
+from hostcore import FileError, NotFoundError, PolicyError, Skill, SkillError
 from hostcore.text import did_you_mean
 from hostcore_hookspecs.api.layers import Level, organisation_layers
 
 from .discovery import Scan
-from .library import Library
+from .library import Library, without_rules
 from .placeholders import placeholders
 
 if TYPE_CHECKING:
     from hostcore import Env
+
+
+def _check_protected(env: Env, file: Path) -> None:
+    try:
+        for path in takewhile(lambda path: path != env.paths.system, (file, *file.parents)):
+            env.policy.check_protected(path)
+    except FileError as error:
+        raise PolicyError(f"The organisation's skills cannot be trusted. {error}") from error
 
 
 class OrganisationSkills:
@@ -23,7 +32,10 @@ class OrganisationSkills:
 
     def __init__(self, env: Env) -> None:
         self._env = env
-        self._library = Library(env, Scan(env, organisation_layers(env, "skill")))
+        self._library = Library(env, Scan(env, organisation_layers(env, "skill")), without_rules())
+        for skill in (each.skill for each in self._library.definitions):
+            if skill.source == "system" and skill.file:
+                _check_protected(env, skill.file)
 
     def prefilled(
         self, files: Mapping[Path, str], failed: Callable[[SkillError], None]

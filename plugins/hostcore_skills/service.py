@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
+from posixpath import normpath
 from typing import TYPE_CHECKING, Any
 
 from hostcore import (
@@ -99,7 +100,7 @@ class Reader:
     @cached_property
     def library(self) -> Library:
         try:
-            return Library(self._env)
+            return Library(self._env, context=self._context)
         except HostcoreError as error:
             if not self._for_model:
                 raise
@@ -170,6 +171,9 @@ class Reader:
             subject = f"The skill {name!r} cannot be used until the user mends it. It"
             try:
                 skill = self.library.composed(included) if included else self.skill(name)
+                names = tuple((included or self.library.latest[name]).names)
+                use.check({"path": normpath(path.replace("\\", "/"))} if path else None, names)
+                use.admit_sync()
                 subject = f"The file {path!r}"
                 image = None
                 if takes_images and path and is_image(path):
@@ -211,6 +215,13 @@ class ModelAccess:
 
     def requests(self, text: str, file: Path) -> list[ProjectRequest]:
         return Library(self._env).includes.requests(text, file) if any(placeholders(text)) else []
+
+    def every_name(self, only_organisation: bool = False) -> set[str]:
+        layers = (
+            x for x in layers_of(self._env) if x.level is Level.OVERLAY or not only_organisation
+        )
+        found = list(Scan(self._env, layers))
+        return {name for d in found for name in ([d.skill.name] if only_organisation else d.names)}
 
     def required(self, files: Mapping[Path, str]) -> list[str]:
         skills = OrganisationSkills(self._env)

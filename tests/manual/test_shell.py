@@ -8,13 +8,14 @@ import os
 import re
 import shlex
 import shutil
+import socket
 import subprocess
 import sys
 import tomllib
 
 import pytest
 
-from support import need
+from support import missing, need
 from support.chat import calls
 from support.manual import CHECKOUT, PAGES, Command, File, blocks, steps
 
@@ -27,7 +28,7 @@ NOT_RUN = {
     "sets up a Python environment": r"^python3 -m venv|^\. \.venv|^source \.ci",
     "runs the tests or the benchmark": r"^(python )?tests/",
 }
-TUTORIALS = {"README", "bundles", "devkit", "fleet", "overlays", "testing"}
+TUTORIALS = {"README", "bundles", "devkit", "fleet", "overlays", "policy", "testing"}
 WITH_COMMANDS = [p for p in PAGES if any(isinstance(s, Command) for s in steps(PAGES[p]))]
 
 
@@ -36,11 +37,25 @@ class Reader:
         self.sandbox = sandbox
         self.folder = sandbox.project
         self.stand_ins = {"/home/you/hostcore": str(sandbox.project)}
+        self.launcher = []
 
     def save(self, path, text):
-        path = path.replace("~", "home")
-        is_ours = path.startswith(("user/", "project/", "home/"))
+        for theirs, ours in self.stand_ins.items():
+            text = text.replace(theirs, ours)
+        if path.startswith("/"):
+            assert path.startswith("/etc/"), path
+            self._mount_etc()
+        path = path.replace("~", "home").lstrip("/")
+        is_ours = path.startswith(("user/", "project/", "home/", "etc/"))
         self.sandbox.write(path if is_ours else self.folder / path, text)
+
+    def _mount_etc(self):
+        """From now on, each command sees the sandbox's etc/ over /etc, in its own namespace."""
+        (etc := self.sandbox.root / "etc").mkdir(exist_ok=True)
+        mount = f'mount -t overlay overlay -o lowerdir={etc}:/etc /etc && exec "$@"'
+        self.launcher = [need("unshare"), "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
+        if subprocess.run([*self.launcher, "true"], capture_output=True).returncode:
+            missing("A user namespace")
 
     def program(self, name, script):
         self.sandbox.write(f"bin/{name}", f"#!/bin/sh\n{script}\n").chmod(0o755)
@@ -51,7 +66,8 @@ class Reader:
         results = [r for part in line.split("&&") if (r := self._run(part.strip()))]
         printed = "".join(result.stdout for result in results).strip()
         report = f"$ {line}\n{printed}"
-        assert any(result.returncode for result in results) == shown.startswith("error:"), report
+        fails = shown.startswith(("error:", "deny:", "ask:"))
+        assert any(result.returncode for result in results) == fails, report
         pattern = ".*".join(map(re.escape, (shown or "...").split("...")))
         assert not results or re.fullmatch(pattern, printed, re.DOTALL), report
 
@@ -63,7 +79,14 @@ class Reader:
         elif line.startswith("pip install"):
             self._install(shlex.split(line, comments=True)[2:])
         else:
-            script = ["bash", "-o", "pipefail", "-c", f"exec 2>&1 </dev/null\n{line}"]
+            script = [
+                *self.launcher,
+                "bash",
+                "-o",
+                "pipefail",
+                "-c",
+                f"exec 2>&1 </dev/null\n{line}",
+            ]
             return subprocess.run(
                 script, cwd=self.folder, stdout=subprocess.PIPE, text=True, timeout=120
             )
@@ -106,6 +129,21 @@ def furnish(reader, page, servers, monkeypatch):
         monkeypatch.setenv(name, servers.listing.key)
 
 
+def furnish_organisation(reader, request):
+    """The policy page's git server and syslog."""
+    schema = {"type": "object", "properties": {"branch": {"type": "string"}}}
+    tools = reader.sandbox.write(
+        "tools.json", json.dumps([{"name": "push", "inputSchema": schema}])
+    )
+    options = json.dumps({"log": str(reader.sandbox.root / "log"), "tools_file": str(tools)})
+    fake = [sys.executable, str(CHECKOUT / "tests/support/mcp_fake.py"), options]
+    reader.program("git-mcp", f"exec {shlex.join(fake)}")
+    syslog = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+    request.addfinalizer(syslog.close)
+    syslog.bind(address := str(reader.sandbox.root / "syslog"))
+    reader.stand_ins |= {"/opt/acme": str(reader.sandbox.root), "/dev/log": address}
+
+
 @pytest.mark.parametrize("page", WITH_COMMANDS)
 def test_a_page_works_as_written(sandbox, monkeypatch, request, fake_server, page):
     folders = (str(sandbox.root / "bin"), os.path.dirname(sys.executable))
@@ -121,6 +159,8 @@ def test_a_page_works_as_written(sandbox, monkeypatch, request, fake_server, pag
         shutil.copytree(CHECKOUT / "examples", sandbox.project / "examples")
     if "~/.config/hostcore/tools" in PAGES[page]:
         monkeypatch.delenv("HOSTCORE_HOME")
+    if page == "policy":
+        furnish_organisation(reader, request)
     if page not in TUTORIALS:
         furnish(reader, page, request.getfixturevalue("furnished"), monkeypatch)
     for step in steps(PAGES[page]):

@@ -34,10 +34,19 @@ def test_a_denied_tool_is_neither_listed_nor_run(env):
         env.tool_call("wipe_disk", {})
 
 
+def test_a_push_to_main_is_refused(env):
+    env.tool_add("git_push", lambda branch="main": "pushed")
+    assert env.tool_call("git_push", {"branch": "fix"}) == "pushed"
+    with pytest.raises(PolicyError, match="Open a pull request"):
+        env.tool_call("git_push", {})
+
+
 def test_it_brings_its_text(env):
     assert "commit-messages" in env.skills()
     assert "review" in env.prompts()
-    assert "Never put credentials" in env.system_prompt()[0]
+    env.settings["system"] = ""
+    [text] = env.system_prompt()
+    assert "Never put credentials" in text and "imperative subject" in text
 
 
 def test_its_probe_names_the_team(env):

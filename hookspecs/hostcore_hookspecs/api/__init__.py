@@ -14,7 +14,7 @@ YIELDED_CLAIMS = {
     *(("command", name) for name in ("logs", "policy", "secrets", "trust")),
     *(("plugin", name) for name in ("activity", "config", "policy", "secrets", "telemetry")),
     *(("plugin", name) for name in ("trust", "uses")),
-    ("overview line", "trust"),
+    *(("overview line", name) for name in ("policy", "trust")),
     ("setting", "secrets"),
 }
 """Names that built-ins took after the first release. Another plugin that has one keeps it."""

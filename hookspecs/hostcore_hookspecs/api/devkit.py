@@ -1,8 +1,17 @@
-"""What the `devkit` plugin offers to other plugins."""
+"""What the `devkit` plugin offers to other plugins, and asks of them."""
 
 from typing import Protocol
 
-__all__ = ["SettingsAdvice"]
+from ..records import Finding
+
+__all__ = ["PolicyAdvice", "SettingsAdvice"]
+
+
+class PolicyAdvice(Protocol):
+    """Advice on an overlay's policy, for `plugins check`."""
+
+    def findings(self, overlay: str) -> list[Finding]:
+        """What `policy check` would say of it on any machine."""
 
 
 class SettingsAdvice(Protocol):

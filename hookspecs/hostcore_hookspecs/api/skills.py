@@ -126,6 +126,9 @@ class SkillAccess(Protocol):
     def requests(self, text: str, file: Path) -> list[ProjectRequest]:
         """The includes in a project's `text` that need approval."""
 
+    def every_name(self, only_organisation: bool = False) -> set[str]:
+        """The names that policy could deny, denied ones too; or those that it could require."""
+
     def required(self, files: Mapping[Path, str]) -> list[str]:
         """For `RequiredText`: `files`' texts filled in, then a section for each required skill."""
 

@@ -71,7 +71,7 @@ def test_an_overlays_file_outlasts_the_users_commands(sandbox):
         ("policy.yaml", "required_skills: [mine]", "'mine' is required.*but neither"),
         ("policy.d/no.yaml", "deny_skills: [rev*]", "cannot be used.*deny_skills"),
         ("skills/review/SKILL.md", "No front matter.", "cannot be used.*no description"),
-        ("AGENTS.md", "x" * 2**21, "instructions cannot be read.*larger"),
+        ("AGENTS.md", "x" * 2**21, "instructions cannot be used.*larger"),
     ],
     ids=["misspelt", "only the user's", "denied", "broken", "too large"],
 )
@@ -81,6 +81,26 @@ async def test_a_part_that_cannot_be_had_fails_closed(sandbox, system, file, tex
     async with sandbox.open() as env:
         with pytest.raises(PolicyError, match=words):
             env.system_prompt()
+
+
+@pytest.mark.parametrize("path", ["AGENTS.md", "skills/style", "skills/review/SKILL.md"])
+async def test_a_part_that_users_could_write_fails_closed(sandbox, system, path):
+    async with sandbox.open() as env:
+        (system / path).chmod(0o777)
+        with pytest.raises(PolicyError, match=f"{path}: can be written by ordinary users"):
+            env.system_prompt()
+
+
+async def test_a_rule_on_skills_leaves_it_alone(sandbox, system, policy):
+    policy("rules: [{effect: deny, kind: skill}]")
+    async with sandbox.open() as env:
+        assert (env.system_prompt(), env.skills()) == ([REQUIRED], {})
+
+
+async def test_its_includes_keep_the_skills_plugin_on(sandbox, system):
+    (system / "policy.yaml").unlink()
+    async with sandbox.open(settings={"plugins": {"skills": False}}) as env:
+        assert env.system_prompt() == ["Ours. Be plain."]
 
 
 async def test_a_users_skill_does_not_stand_in_for_a_missing_one(sandbox, system):

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from hostcore import Env, Policy, Probe, Setting, hookimpl
+from hostcore import Env, Probe, Setting, hookimpl
 
 hostcore_api = 1
 
@@ -25,16 +25,8 @@ def hostcore_settings() -> Path:
 
 
 @hookimpl
-def hostcore_policy() -> Policy:
-    return Policy(
-        # Endpoints are set up on purpose, never picked up from a personal key in the shell.
-        locked={"detect": False},
-        deny_tools=["wipe*", "*drop_database*"],
-        deny_models=["*-preview*", "*:free"],
-        deny_mcp=["*server-puppeteer*"],
-        deny_plugins=["*-experimental"],
-        deny_skills=["*bypass*"],
-    )
+def hostcore_policy() -> Path:
+    return HERE / "policy.yaml"
 
 
 @hookimpl

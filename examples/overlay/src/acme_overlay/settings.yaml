@@ -1,4 +1,4 @@
-# Defaults: users and projects may change these. What they may not change is in hostcore_policy.
+# Defaults: users and projects may change these. What they may not change is in policy.yaml.
 acme:
   team: unassigned
   help: https://wiki.acme.example/agents

@@ -1,0 +1,330 @@
+"""Where a valid policy does not do what its author probably meant."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
+
+from hostcore import Finding, PolicyError, Server
+from hostcore.masking import masked
+from hostcore.text import count, did_you_mean, normalise
+from hostcore.tree import Tree, format_key, leaves, merge, parse_key, set_in
+from hostcore_hookspecs.api.allowlists import organisation_settings
+from hostcore_hookspecs.api.policy import Target
+from hostcore_hookspecs.api.required import RequiredText
+from hostcore_hookspecs.api.skills import SkillAccess
+from hostcore_hookspecs.policy import PolicyOrigin
+
+from .checking_catalog import Catalog, configured_servers
+from .cli_show import digest, place_of, source_names
+from .globs import Globs, listed
+
+if TYPE_CHECKING:
+    from hostcore import Env
+    from hostcore_hookspecs.policy import PolicySource
+
+# A name that no glob was written for.
+_OTHER = "\0"
+_SHOWN_BY_CLIENTS = 2000
+
+
+class Remark(NamedTuple):
+    """One finding about a policy. `name` says of which sort it is."""
+
+    name: str
+    origin: PolicyOrigin
+    message: str
+    fix: str = ""
+    level: Literal["warning", "error"] = "warning"
+
+    @classmethod
+    def of_error(cls, file: Path, error: PolicyError) -> Self:
+        """The remark for a file that cannot be read, with the place apart from the message."""
+        parts = re.match(rf"(?s).*?{re.escape(str(file))}(?:, line (\d+))?: (.*)", str(error))
+        line, message = parts.groups() if parts else (None, str(error))
+        origin = PolicyOrigin(file=file, line=int(line) if line else None)
+        return cls("invalid", origin, message, level="error")
+
+    def row(self) -> dict[str, Any]:
+        said = {"level": self.level, "message": masked(self.message), "fix": masked(self.fix)}
+        return {"name": self.name, **place_of(self.origin), **said}
+
+    def finding(self) -> Finding:
+        return Finding(f"In {self.origin}: {self.message}", self.fix, self.level)
+
+
+class _Entry:
+    """A rule, a rate limit, or an item of a deny list written as the rule that it amounts to."""
+
+    def __init__(self, label: str, rule: Mapping[str, Any], origin: PolicyOrigin) -> None:
+        self.label = label
+        self.rule = rule
+        self.origin = origin
+        self.selects = Globs(rule).select
+        self.always_denies = rule.get("effect") == "deny" and "when" not in rule
+
+
+def _entries(source: PolicySource) -> Iterator[_Entry]:
+    lists = {
+        "deny_tools": ("tool", "tool"),
+        "deny_skills": ("skill", "tool"),
+        "deny_mcp": ("*", "server"),
+    }
+    for field, (kind, key) in lists.items():
+        for number, glob in enumerate(getattr(source.policy, field)):
+            rule = {"effect": "deny", "kind": kind, key: glob}
+            yield _Entry(f"{glob!r} in {field}", rule, source.at(field, number))
+    for field, noun in (("rules", "rule"), ("rate_limits", "rate limit")):
+        for number, rule in enumerate(getattr(source.policy, field)):
+            label = f"The {noun} {rule['id']!r}" if "id" in rule else f"The {noun}"
+            yield _Entry(label, rule, source.at(field, number))
+
+
+def _matches(glob: str, name: str) -> bool:
+    return fnmatchcase(name.lower(), glob.lower())
+
+
+def _anything_of(server: Server) -> list[Target]:
+    name = f"{server.name}__{_OTHER}"
+    return [
+        Target("tool", name, server),
+        Target("resource", _OTHER, server),
+        Target("prompt", name, server),
+    ]
+
+
+def _renamed(target: Target) -> Target:
+    """An MCP server's tool, prompt or resource, once a user has given the server another name."""
+    server = target.server and target.server._replace(name=_OTHER, aliases=())
+    own = [name for name in target.aliases if "__" not in name]
+    name = (
+        target.name if target.kind == "resource" else f"{_OTHER}__{target.name.partition('__')[2]}"
+    )
+    return Target(target.kind, name, server, own)
+
+
+def _locks(source: PolicySource) -> Iterator[tuple[tuple[str, ...], Any, PolicyOrigin]]:
+    for key, value in source.policy.locked.items():
+        for path, leaf in leaves(value, parse_key(key)):
+            yield path, leaf, source.at("locked", key)
+
+
+class Review:
+    """The remarks on some policies, read beside those in force.
+
+    Without a `catalog`, there are only those that would hold on any machine.
+    """
+
+    def __init__(
+        self, env: Env, sources: Sequence[PolicySource], catalog: Catalog | None = None
+    ) -> None:
+        self._env = env
+        self._sources = sources
+        self._catalog = catalog
+        self._servers = configured_servers(env)
+        self._probes = [
+            probe for server in self._servers.values() for probe in _anything_of(server)
+        ]
+        everywhere = (*env.policy.sources, *sources)
+        self._denying = [e for source in everywhere for e in _entries(source) if e.always_denies]
+
+    def remarks(self) -> Iterator[Remark]:
+        for source in self._sources:
+            fixed = self._fixed_names(source)
+            remarks = [*self._unread_locks(source), *self._loose_pins(source, fixed)]
+            for entry in _entries(source):
+                if self._catalog:
+                    remarks += self._unmatched(entry, self._catalog)
+                remarks += (*self._evaded(entry, fixed), *self._left_readable(entry))
+            if self._catalog:
+                remarks += (*self._unknown_names(source), *self._missing(source))
+            yield from sorted(remarks, key=lambda remark: remark.origin.line or 0)
+
+    def _fixed_names(self, source: PolicySource) -> list[str]:
+        """The servers that the organisation names itself. Such a name follows its server."""
+        settings: Tree = {}
+        for layer in organisation_settings(self._env, source.origin):
+            settings = merge(settings, layer)
+        for path, value, _ in (lock for each in self._sources for lock in _locks(each)):
+            settings = set_in(settings, path, value)
+        servers = settings.get("mcp") or {}
+        return [name for name in servers if {"url", "command"} & {*(servers[name] or ())}]
+
+    def _unread_locks(self, source: PolicySource) -> Iterator[Remark]:
+        for path, _, origin in _locks(source):
+            if not self._env.settings_store.schema.declares(path):
+                near = did_you_mean(key := format_key(path), self._env.settings_schema())
+                message = f"It locks {key}, which no active plugin declares.{near}"
+                yield Remark("unread", origin, message, "Correct the key, or install its plugin.")
+
+    def _loose_pins(self, source: PolicySource, fixed: list[str]) -> Iterator[Remark]:
+        for name, pin in source.policy.pins.items():
+            if not (name in fixed or {"url", "command"} & {*pin}):
+                message = f"The pin of {name!r} can be evaded by renaming the server."
+                yield Remark("rename", source.at("pins", name), message, "Add its url or command.")
+
+    def _selected(self, rule: Mapping[str, Any], catalog: Catalog | None) -> list[Target]:
+        targets = [*(catalog.targets if catalog else ()), *(() if "tool" in rule else self._probes)]
+        return list(filter(Globs(rule).select, targets))
+
+    def _unmatched(self, entry: _Entry, catalog: Catalog) -> Iterator[Remark]:
+        rule = entry.rule
+        if Globs({**rule, "tool": "*", "kind": rule.get("kind", "tool")}).select(
+            Target("model", "")
+        ):
+            return  # Only their endpoints know the models.
+        selected = self._selected(rule, catalog)
+        names = [n for target in catalog.targets for n in (target.name, *target.aliases)]
+        for key, known in (("server", list(self._servers)), ("tool", names)):
+            alone = {k: v for k, v in rule.items() if k != "tool"} if key == "server" else rule
+            for glob in listed(rule.get(key)):
+                if not self._selected({**alone, key: glob}, catalog):
+                    which = "" if repr(glob) in entry.label else f" has {key}: {glob!r}, which"
+                    near = did_you_mean(
+                        glob.strip("*"), {*known, *(f"{s}__" for s in self._servers)}
+                    )
+                    fix = "Correct it, unless it is for what other machines have."
+                    yield Remark(
+                        "unmatched",
+                        entry.origin,
+                        f"{entry.label}{which} matches nothing here.{near}",
+                        fix,
+                    )
+                    if key == "server" and not selected:
+                        return
+        yield from self._unknown_arguments(entry, selected, catalog)
+
+    def _unknown_arguments(
+        self, entry: _Entry, selected: list[Target], catalog: Catalog
+    ) -> Iterator[Remark]:
+        when = entry.rule.get("when", "")
+        tools = [t.name for t in selected if t.kind == "tool" and t.name in catalog.arguments]
+        for name in dict.fromkeys(re.findall(r"(?<![\w.])args\.(\w++)(?!\s*\()", when)):
+            lacking = [tool for tool in tools if name not in catalog.arguments[tool]]
+            is_guarded = re.search(rf"""has\(\s*args\.{name}\b|["']{name}["']\s+in\s+args""", when)
+            if lacking and (lacking == tools or not is_guarded):
+                near = did_you_mean(name, catalog.arguments[lacking[0]])
+                which = ", ".join(lacking[:3]) + (" and others" if lacking[3:] else "")
+                message = f"{entry.label} reads args.{name}, which is no argument of {which}.{near}"
+                fix = f"Correct it, or test has(args.{name}) first. As it is, the call is refused."
+                yield Remark(
+                    "argument", entry.origin, message, "Correct it." if is_guarded else fix
+                )
+
+    def _named_servers(self, entry: _Entry) -> list[str]:
+        """The globs of servers' names that its `tool` starts with, as in `tracker__*`."""
+        if (selected := self._selected(entry.rule, self._catalog)) and not any(
+            t.server for t in selected
+        ):
+            return []
+        parts = (glob.partition("__") for glob in listed(entry.rule.get("tool")))
+        return [name for name, joined, _ in parts if joined and name.strip("*")]
+
+    def _evaded(self, entry: _Entry, fixed: list[str]) -> Iterator[Remark]:
+        names = [
+            target.server.name
+            for target in self._selected(entry.rule, self._catalog)
+            if target.server and not entry.selects(_renamed(target))
+        ]
+        compared = r"""(?<![\w.])server(?:\.name)?\s*==\s*["']([^"']+)"""
+        loose = [
+            n for n in names or self._named_servers(entry) if not any(_matches(n, f) for f in fixed)
+        ]
+        for name in dict.fromkeys([*loose, *re.findall(compared, entry.rule.get("when", ""))]):
+            message = f"{entry.label} can be evaded by renaming the server {name!r}."
+            fix = "Name the server by its URL or command, in a rule's `server` or in deny_mcp"
+            fix += f"; or lock mcp.{name}.url or mcp.{name}.command." if name in loose else "."
+            yield Remark("rename", entry.origin, message, fix)
+
+    def _left_readable(self, entry: _Entry) -> Iterator[Remark]:
+        unknown = (
+            n for n in self._named_servers(entry) if not any(_matches(n, s) for s in self._servers)
+        )
+        for server in (
+            (*self._servers.values(), *map(Server, unknown)) if entry.always_denies else ()
+        ):
+            tool, *others = _anything_of(server)
+            left = [
+                f"{other.kind}s"
+                for other in (others if entry.selects(tool) else ())
+                if not any(each.selects(other) for each in self._denying)
+            ]
+            if left:
+                message = (
+                    f"{entry.label} denies the tools of the server {server.name!r}, but its "
+                    f"{' and '.join(left)} stay readable."
+                )
+                fix = "Use deny_mcp, or a rule that has a `server` and no `tool`."
+                yield Remark("readable", entry.origin, message, fix)
+
+    def _unknown_names(self, source: PolicySource) -> Iterator[Remark]:
+        """The lists of plugins and models, which no rule's globs can stand for."""
+        plugins = [(p.name, p.name.rpartition("/")[2], p.distribution) for p in self._env.plugins()]
+        known = [normalise(name) for names in plugins for name in names if name]
+        for number, glob in enumerate(source.policy.deny_plugins):
+            if not any(_matches(normalise(glob), name) for name in known):
+                message = (
+                    f"{glob!r} in deny_plugins matches nothing here.{did_you_mean(glob, known)}"
+                )
+                fix = "Correct it, unless it is for what other machines have."
+                yield Remark("unmatched", source.at("deny_plugins", number), message, fix)
+        known = [record.name for _, record in self._env.declared("provider")]
+        known += self._env.settings_store.get("providers", None) or ()
+        for field in ("deny_models", "allow_models"):
+            for number, glob in enumerate(getattr(source.policy, field) or ()):
+                name, slash, _ = glob.partition("/")
+                if slash and not any(_matches(name, each) for each in known):
+                    if near := did_you_mean(name, known):
+                        message = f"{glob!r} in {field} matches no endpoint or vendor here.{near}"
+                        yield Remark("unmatched", source.at(field, number), message)
+
+    def _missing(self, source: PolicySource) -> Iterator[Remark]:
+        overlays = [p for p in self._env.plugins() if p.root == "overlay"]
+        installed = {normalise(name) for p in overlays for name in (p.name, p.distribution) if name}
+        for number, name in enumerate(source.policy.require_overlays):
+            if normalise(name) not in installed:
+                message = (
+                    f"The overlay {name!r} is not installed here.{did_you_mean(name, installed)}"
+                )
+                fix = "Install it first, or hostcore will not start."
+                yield Remark("missing", source.at("require_overlays", number), message, fix)
+        access = self._env.service(SkillAccess, None)
+        skills = access.every_name(only_organisation=True) if access else ()
+        for number, name in enumerate(source.policy.required_skills):
+            if name not in skills:
+                near = did_you_mean(name, skills)
+                message = f"No overlay or system folder has the skill {name!r} here.{near}"
+                fix = "Put it there first, or no agent will run."
+                yield Remark("missing", source.at("required_skills", number), message, fix)
+
+
+def findings(env: Env) -> Iterable[Finding]:
+    """What `hostcore doctor` says of policy."""
+    if not (names := source_names(env)):
+        yield Finding("None is in force.", level="ok")
+        return
+    yield Finding(f"In force: {', '.join(names)}. Its digest is {digest(env)}.", level="ok")
+    fix = "The last good rules hold, but no program can start. Ask an administrator."
+    yield from (Finding(str(error), fix) for error in env.policy.errors)
+    try:
+        if (size := len(env.service(RequiredText).text())) > _SHOWN_BY_CLIENTS:
+            message = f"The required text has {count(size, 'character')}, and some clients cut it"
+            fix = "Put what matters most first."
+            yield Finding(f"{message} at about {_SHOWN_BY_CLIENTS:,}.", fix, "warning")
+    except PolicyError as error:
+        yield Finding(str(error), "No agent runs and no client connects until that is corrected.")
+    yield from (remark.finding() for remark in Review(env, env.policy.sources).remarks())
+
+
+class Advice:
+    """The `PolicyAdvice` service."""
+
+    def __init__(self, env: Env) -> None:
+        self._env = env
+
+    def findings(self, overlay: str) -> list[Finding]:
+        sources = [s for s in self._env.policy.sources if s.origin.overlay == overlay]
+        return [remark.finding() for remark in Review(self._env, sources).remarks()]
