@@ -168,6 +168,8 @@ def _enforce_lock(env: Env, launch: Launch, origin: PolicyOrigin) -> None:
         (data.get("mcp") or {}).get(launch.name) for data in organisation_settings(env, origin)
     )
     meant: dict[str, Any] = reduce(merge, filter(None, layers), {})
+    if not env.options["auth"]:
+        meant = env.settings_store.schema.without_credentials(meant, ("mcp", launch.name))
     given = launch.entry
     changed: list[tuple[str, ...]] = [
         (key,) for key in ("args", "cwd") if (given.get(key) or None) != (meant.get(key) or None)

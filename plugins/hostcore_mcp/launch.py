@@ -130,32 +130,32 @@ class Launch(Target):
 
     def again(self) -> Launch:
         """This launch as the policy and the other settings have it now."""
-        return Launch(self._env, self.name, self.entry, self.secrets)
+        return Launch(self.env, self.name, self.entry, self.secrets)
 
     def needs_restart_after(self, before: Launch) -> bool:
         """Whether a program that was started as `before` has what policy now keeps from it."""
         if self.url or not self.is_governed:
             return False
-        had_variables = not before.is_governed and self._env.settings_store.get("child_env.allow")
+        had_variables = not before.is_governed and self.env.settings_store.get("child_env.allow")
         return bool(had_variables or (self.program, self.cwd) != (before.program, before.cwd))
 
     async def with_secrets(self, refused: bool = False) -> Launch:
         """This launch with its secrets as they are now; `refused` has those it holds renewed."""
         if not self.secrets:
             return self
-        service, values = secrets_of(self._env), {}
+        service, values = secrets_of(self.env), {}
         for name, held in self.secrets.items():
             if refused:
                 service.forget(secret_placeholder(name), refused=held)
             values[name] = await service.fill(secret_placeholder(name), self.key)
-        return self if values == self.secrets else Launch(self._env, self.name, self.entry, values)
+        return self if values == self.secrets else Launch(self.env, self.name, self.entry, values)
 
     def admit_redirect(self, url: str) -> None:
         """Raise `PolicyError` if the server must not be followed to `url`."""
-        if self._env.policy.sources:
+        if self.env.policy.sources:
             from .admission import admit_redirect
 
-            admit_redirect(self._env, self.name, url)
+            admit_redirect(self.env, self.name, url)
 
     def _code(self) -> Iterator[str]:
         """The files and folders that an upgrade of the server changes."""
@@ -186,7 +186,7 @@ class Launch(Target):
         local = (self.command, self.args, self.cwd, self.variables, stamps)
         remote = (self.url, self.headers, self.oauth, self.entry.get("type"))
         # Only starting it shows whether another policy allows what a secret hides.
-        policies = [repr(s.policy) for s in self._env.policy.sources if self.is_hidden]
+        policies = [repr(s.policy) for s in self.env.policy.sources if self.is_hidden]
         return digest(local, remote, self.entry.get("start_timeout"), *policies)
 
     @cached_property
@@ -232,13 +232,13 @@ class Launch(Target):
     def log(self) -> ServerLog:
         from .logs import ServerLog
 
-        return ServerLog(self._env, self.name, self.masked)
+        return ServerLog(self.env, self.name, self.masked)
 
     async def spawn(self) -> ChildProcess:
         """Start a local server's program."""
         from hostcore import ProcessMembers
 
-        env, cannot = self._env, f"The MCP server {self.name!r} cannot start"
+        env, cannot = self.env, f"The MCP server {self.name!r} cannot start"
         refuse_loop(env, self.name)
         if not (processes := env.service(ProcessMembers, None)):
             raise McpError(

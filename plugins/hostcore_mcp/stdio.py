@@ -23,6 +23,7 @@ from mcp_types import (
 
 from hostcore import ChildProcess, McpError, ProcessError
 from hostcore.text import one_line
+from hostcore_hookspecs.api.gateways import gateways
 
 from .errors import NoAnswerError
 from .logs import excerpt, without_tokens
@@ -193,13 +194,16 @@ class StdioTransport(ObjectStream[SessionMessage]):
         """What a program's failure means is in its exit status and its stderr."""
 
     def diagnostics(self) -> str:
+        logs = f"hostcore mcp logs {shlex.quote(self._launch.name)}"
+        if self._launch.env in gateways:  # Its output may be about other people's calls.
+            return f" The operator can see its output with: {logs}"
         first, tail = self._launch.log.first_stderr, self._child.stderr_tail
         if not tail.startswith(first):
             tail = first + tail.split("\n", 1)[-1]  # Its own first line is cut.
         said = without_tokens(self._launch.masked(tail)).strip()
         junk = f" Its stdout ended: {self._quoted(self._last_junk)}." if self._last_junk else ""
         if len(shown := excerpt(said)) < len(said):
-            shown += f"\nFor all of it: hostcore mcp logs {shlex.quote(self._launch.name)}"
+            shown += f"\nFor all of it: {logs}"
         return junk + (f" Its stderr ended:\n{shown}" if said else "")
 
     async def end(self, politely: bool) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -46,9 +47,10 @@ def _variables(given: Mapping[str, object]) -> dict[str, object]:
     return {n: _with_home(v) for n, v in given.items() if v != f"${{{n}:-}}" or n in os.environ}
 
 
-def _path_outside(project: Path) -> str:
-    """`PATH` without the project's folders, unless the project is the home folder or above it."""
-    folders = filter(os.path.isabs, os.get_exec_path())
+@lru_cache(8)
+def _path_outside(path: str, project: Path) -> str:
+    """`path` without the project's folders, unless the project is the home folder or above it."""
+    folders = filter(os.path.isabs, path.split(os.pathsep))
     is_project = not inside(os.path.expanduser("~"), project)
     return os.pathsep.join(f for f in folders if not (is_project and inside(f, project)))
 
@@ -73,7 +75,7 @@ class Target:
         self.entry = entry
         self.secrets = dict(secrets)
         self.is_governed = is_governed
-        self._env = env
+        self.env = env
         self._filled: dict[str, str] = {}
         self.command = typed(self._text("command", entry.get("command", "")))
         self.args = [self._text("args", a) for a in _arguments(self.command, entry.get("args", ()))]
@@ -88,7 +90,8 @@ class Target:
             key: self._text(f"oauth.{key}", value) if isinstance(value, str) else value
             for key, value in oauth.items()
         }
-        self.path = _path_outside(env.folder) if is_governed and self.command else None
+        path = os.environ.get("PATH", os.defpath)
+        self.path = _path_outside(path, env.folder) if is_governed and self.command else None
         self.program = self._find(self.command) if self.command else None
 
     def _text(self, key: str, value: object) -> str:
@@ -100,7 +103,7 @@ class Target:
             self._filled[variable] = os.environ.get(variable, "")
             # A project's server is in no layer of the settings, where the masker would find it.
             masking.remember(self._filled[variable], name=key.rpartition(".")[2])
-        return expand(text, f"{self.key}.{key}", self._env.folder, self._secret)
+        return expand(text, f"{self.key}.{key}", self.env.folder, self._secret)
 
     def _secret(self, name: str) -> str:
         return self.secrets.setdefault(name, secret_placeholder(name))

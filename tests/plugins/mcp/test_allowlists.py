@@ -303,3 +303,14 @@ async def test_listed_policy_files_reach_every_child(sandbox, rule):
     ) as env:
         assert (await surroundings(env))["env"]["HOSTCORE_POLICY"] == str(file)
         assert env.child_env()["HOSTCORE_POLICY"] == str(file)
+
+
+@pytest.mark.parametrize("auth", [True, False])
+async def test_a_locked_server_is_as_its_policy_wrote_it(sandbox, policy, auth):
+    policy("""
+        locked:
+          mcp.s: {command: serve, args: [--port, 8080, 3.10, true], env: {A: 1.10, B: no, KEY: x}}
+          mcp.t: {command: serve, args: [], env: {A: "${A:-}"}, cwd: /}
+        """)
+    async with sandbox.open(auth=auth) as env:
+        assert states(env) == {"s": "idle", "t": "idle"}
