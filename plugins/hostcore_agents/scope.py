@@ -18,6 +18,7 @@ from hostcore import (
     ToolMembers,
     ToolNotFoundError,
     ToolRefusedError,
+    Uses,
     threads,
 )
 from hostcore.text import did_you_mean
@@ -91,7 +92,8 @@ class Scope:
             return {}
         known = await self._env.tools(context=context)
         access = self._skill_access()
-        unused = access.tools if access and not self._skill_names() else ()
+        with self._env.service(Uses).acting_for(context):
+            unused = access.tools if access and not self._skill_names() else ()
         chosen = self._chosen("tool", known, self._tools)
         readers = {n: t for n, t in known.items() if self._tools and self._is_reader(t)}
         return {name: known[name] for name in chosen if name not in unused} | readers
@@ -107,10 +109,13 @@ class Scope:
         texts = [*prompts.system_prompt(context=context)] if prompts else [required.text()]
         access = env.service(SkillAccess, None)
         has_tools = can_call_tools and env.service(ToolMembers, None) is not None
-        if access and has_tools and _matches(access.load_tool, self._tools):
-            texts.append(env.skill_catalog(None if self._skills is None else self._skill_names()))
-        elif self._skills and (names := self._skill_names()):
-            texts += cast(SkillPayload, env.skill_load(names, context=context)).system
+        with env.service(Uses).acting_for(context):
+            if access and has_tools and _matches(access.load_tool, self._tools):
+                texts.append(
+                    env.skill_catalog(None if self._skills is None else self._skill_names())
+                )
+            elif self._skills and (names := self._skill_names()):
+                texts += cast(SkillPayload, env.skill_load(names, context=context)).system
         return "\n\n".join(filter(None, texts))
 
     async def __call__(self, call: PendingCall) -> bool:

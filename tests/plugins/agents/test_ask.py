@@ -246,3 +246,16 @@ def test_a_servers_bind_address_is_not_reached_through_a_proxy(sandbox, serve, m
     for variable in ("HTTP_PROXY", "http_proxy", "ALL_PROXY"):
         monkeypatch.setenv(variable, proxy.url.removesuffix("/v1"))
     assert (sandbox.run("ask", "Hi").stdout, proxy.requests) == ("Direct.\n", [])
+
+
+def test_a_rule_asks_on_the_terminal_whatever_is_allowed(sandbox, serve, notes, policy):
+    server = serve(
+        *(calls(note={"word": word}) for word in "ab"), "Done.", calls(note={"word": "c"})
+    )
+    policy("rules: [{id: sure, effect: ask, tool: note, message: Really?}]")
+    with on_terminal(sandbox, "hostcore ask Go --allow '*'") as read_until:
+        for reply in ("n\n", "y\n"):
+            assert "Really?" in read_until("[y/n]: ", reply)
+        read_until("status 0")
+    assert sandbox.run("ask", "Go", "--allow", "*", start_new_session=True).returncode == 0
+    assert notes.read_text() == "b\n" and "sure" in server.seen[-1].results[0]
