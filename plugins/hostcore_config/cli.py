@@ -305,13 +305,15 @@ def explanation_text(store: SettingsStore, path: KeyPath, rows: list[dict[str, A
     asks = store.schema.needs_approval(path)
     why_ignored = "not approved: see `hostcore trust`" if asks else "a project may not set this"
     width = max(len(row["origin"]) for row in rows)
+    origins = (lock.origin for lock in store.policy.locks_on(path))
+    lockers = dict.fromkeys(f"the overlay {o.overlay}" if o.overlay else str(o) for o in origins)
     for row in rows:
         lines.append(
             f"{row['status']:10}  {row['origin']:{width}}  {one_line(brief(row['value']))}"
         )
         details = [
             row["file"] and f"{row['file']}:{row['line']}".removesuffix(":None"),
-            row["locked_by"] and f"locked by the overlay {row['locked_by']}",
+            row["locked_by"] and f"locked by {', '.join(lockers)}",
             row["status"] == "ignored" and why_ignored,
         ]
         lines += [f"{'':12}{one_line(detail)}" for detail in details if detail]

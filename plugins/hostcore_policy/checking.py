@@ -184,7 +184,7 @@ class Review:
                 if not self._selected({**alone, key: glob}, catalog):
                     which = "" if repr(glob) in entry.label else f" has {key}: {glob!r}, which"
                     near = did_you_mean(
-                        glob.strip("*"), {*known, *(f"{s}__" for s in self._servers)}
+                        glob.strip("*"), {*known, *(f"{s}__*" for s in self._servers)}
                     )
                     fix = "Correct it, unless it is for what other machines have."
                     yield Remark(

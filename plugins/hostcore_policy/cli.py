@@ -12,7 +12,6 @@ import click
 
 from hostcore import FileError, HostcoreError, PolicyError, formats
 from hostcore.cli import (
-    Listing,
     Output,
     data_command,
     env_command,
@@ -57,7 +56,7 @@ def show(env: Env) -> Output:
 
     listed = rows(env)
     note = "" if listed[1:] else "No policy is in force."
-    return Listing(listed, ["name", "origin", ("value", as_text)], note=note)
+    return Output(listed, "\n".join(map(as_text, listed)), wrap=True, note=note)
 
 
 @policy.command()

@@ -8,7 +8,9 @@ from hashlib import sha256
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hostcore import PolicyError, Summary
+from hostcore.cli import shortened
 from hostcore.masking import masked_data, scrubbed
+from hostcore.text import one_line
 from hostcore.tree import format_key
 from hostcore_hookspecs.api.required import RequiredText
 from hostcore_hookspecs.policy import PolicyOrigin
@@ -98,10 +100,13 @@ def rows(env: Env) -> list[dict[str, Any]]:
 
 
 def as_text(row: Mapping[str, Any]) -> str:
+    """A row on one line. Only an AGENTS.md is cut."""
     value = row["value"]
     if isinstance(value, dict):
-        return ", ".join(f"{k}: {json.dumps(v, ensure_ascii=False)}" for k, v in value.items())
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        value = ", ".join(f"{k}: {json.dumps(v, ensure_ascii=False)}" for k, v in value.items())
+    text = one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+    parts = (row["name"], text) if row["name"] != "AGENTS.md" else (shortened(text, 60),)
+    return ": ".join(filter(None, (row["origin"], *parts)))
 
 
 def source_names(env: Env) -> list[str]:

@@ -11,7 +11,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hostcore import ExtensionConflict, FileError, Probe, ToolMembers, __version__
+from hostcore import ExtensionConflict, FileError, Probe, ToolMembers, Uses, __version__
 from hostcore.files import CacheFile, read_text, write_atomic
 from hostcore.host_commands import HOST_COMMANDS
 from hostcore_hookspecs.records import DEFAULT_COMMAND
@@ -79,6 +79,7 @@ def custom_tools(env: Env, wait: bool) -> list[dict[str, Any]]:
         for plugin, tool in env.declared("tool")
         if plugin.root == "user" and not tool.secret
         if not env.policy.denial("tool", tool.name, *tool.aliases)
+        if not env.service(Uses).hides("tool", tool.name, aliases=tool.aliases)
     ]
 
 

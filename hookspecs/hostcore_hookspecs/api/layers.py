@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..records import absolute
+from .gateways import gateways
 
 if TYPE_CHECKING:
     from ..records import HostEnv, PluginInfo
@@ -89,7 +90,7 @@ def text_layers(env: HostEnv, kind: str, shared: Sequence[str] = ()) -> Iterator
         if (level := Level.of(plugin)) is not Level.OVERLAY:
             yield TextLayer(plugin.name, content, level=level)
     yield TextLayer("harness", paths.harness / plural, level=Level.PACKAGE)
-    for folder in shared:
+    for folder in () if env in gateways else shared:
         moved = folder == ".claude" and os.environ.get("CLAUDE_CONFIG_DIR")
         if moved and os.path.isdir(own := absolute(moved, home) / plural):
             yield named("CLAUDE_CONFIG_DIR", own)._replace(is_named=False)

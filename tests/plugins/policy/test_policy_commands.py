@@ -103,6 +103,13 @@ def test_show_gives_each_entry_with_its_line(run, policy):
     assert "0123456789" not in str(rows) and "abc123" not in str(rows) and "server" in str(rows)
 
 
+def test_explain_names_the_file_that_locks(sandbox, policy):
+    file = policy("locked: {detect: false}")
+    assert (
+        f"locked by the policy {file}, line 1" in sandbox.run("config", "explain", "detect").stdout
+    )
+
+
 def test_the_digest_follows_what_is_in_force_alone(sandbox, run, policy, system_folder):
     def digest():
         return run("show").data[0]["value"]

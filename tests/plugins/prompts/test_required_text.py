@@ -5,9 +5,10 @@ import pytest
 from hostcore import NotFoundError, PolicyError, Skill, hookimpl
 from hostcore_hookspecs.api.required import RequiredText
 from support.policies import write_policy
-from support.serving import both_revisions, connected
+from support.serving import both_revisions, connected, on_stdio
 from support.texts import PROJECT, plugin, write_skill
 
+OVERLAY = "import hostcore\nhostcore_skills = hostcore.hookimpl(lambda: [])"
 REQUIRED = 'Ours. Be plain.\n\n<skill name="review">\nCheck twice. Be plain.\n</skill>'
 
 
@@ -57,8 +58,7 @@ async def test_it_comes_first_and_no_filter_changes_it(sandbox, system):
 
 
 def test_an_overlays_file_outlasts_the_users_commands(sandbox):
-    source = "import hostcore\nhostcore_skills = hostcore.hookimpl(lambda: [])"
-    sandbox.install("acme", source, overlay=True, files={"AGENTS.md": "Ours."})
+    sandbox.install("acme", OVERLAY, overlay=True, files={"AGENTS.md": "Ours."})
     sandbox.json("config", "set", "system", "")
     assert "Policy depends on prompts" in sandbox.run("plugins", "disable", "prompts").stderr
     assert sandbox.json("system-prompt") == ["Ours."]
@@ -142,3 +142,11 @@ async def test_it_begins_a_clients_instructions(sandbox, system, mode, options):
             async with connected(listener, mode):
                 pass
         assert "'review' is required" in repr(refusal.value)
+
+
+@both_revisions
+async def test_an_overlays_file_reaches_a_client_on_stdio(sandbox, mode):
+    sandbox.install("acme", OVERLAY, overlay=True, files={"AGENTS.md": "Ours."})
+    sandbox.write("user/settings.yaml", "system: ''\nplugins: {prompts: false, mcp: false}")
+    async with on_stdio(sandbox, "--safe", "--exclude", "*", mode=mode) as client:
+        assert client.instructions.startswith("Ours.")
