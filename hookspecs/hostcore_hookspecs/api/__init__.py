@@ -10,10 +10,11 @@ EVENT_NAMES = (
 )
 """The built-ins' events that `Env.EVENT` has before any Env opens."""
 
+_COMMANDS = "connect disconnect install logs policy secrets trust uninstall update"
+_PLUGINS = "activity apps config install policy search secrets telemetry trust uses"
 YIELDED_CLAIMS = {
-    *(("command", name) for name in ("logs", "policy", "secrets", "trust")),
-    *(("plugin", name) for name in ("activity", "config", "policy", "secrets", "telemetry")),
-    *(("plugin", name) for name in ("trust", "uses")),
+    *(("command", name) for name in _COMMANDS.split()),
+    *(("plugin", name) for name in _PLUGINS.split()),
     *(("overview line", name) for name in ("policy", "trust")),
     ("setting", "secrets"),
 }

@@ -1,0 +1,1 @@
+"""Other apps: taking in their MCP servers, and pointing them at hostcore."""

@@ -1,0 +1,1 @@
+"""Skills and plugin folders, installed from a git repository or a local folder."""
