@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import re
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 _PROBE_SECONDS = 2
+_LINGERING_SECONDS = 60
 _TIME_OR_ID = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]+")
 _CLOSING_SECONDS = 3
 _ACKNOWLEDGEMENT_SECONDS = 2
@@ -344,6 +346,8 @@ class Requests:
 
     def __init__(self) -> None:
         self.active: dict[object, ToolContext | None] = {}
+        # When each principal last gave up on a request, at which the server may still be working.
+        self._abandoned: dict[str, float] = {}
 
     @contextmanager
     def tracked(self, context: ToolContext | None) -> Iterator[None]:
@@ -352,9 +356,17 @@ class Requests:
         token = _CURRENT.set(request)
         try:
             yield
+        except (asyncio.CancelledError, NoAnswerError):
+            if context and context.principal:
+                self._abandoned = {**self._lingering(), context.principal.id: time.monotonic()}
+            raise
         finally:
             _CURRENT.reset(token)
             del self.active[request]
+
+    def _lingering(self) -> dict[str, float]:
+        since = time.monotonic() - _LINGERING_SECONDS
+        return {id: moment for id, moment in self._abandoned.items() if moment > since}
 
     def candidates(self) -> list[ToolContext]:
         """Whom a question may be for. Before 2026-07-28, one on a shared stream names nobody."""
@@ -367,7 +379,9 @@ class Requests:
         if not any(caller.on_ask for caller in callers):
             return ElicitResult(action="cancel")
         caller = callers[-1]
-        if not all(_same_user(caller, other) for other in callers):
+        absent = () if _CURRENT.get() in self.active else self._lingering()
+        is_anothers = any(id != (caller.principal and caller.principal.id) for id in absent)
+        if is_anothers or not all(_same_user(caller, other) for other in callers):
             message = "Several callers have requests in flight, and any could be meant. Try again."
             return ErrorData(code=INVALID_REQUEST, message=message)
         if params.mode == "url":

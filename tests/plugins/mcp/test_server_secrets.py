@@ -46,7 +46,7 @@ def guarded(app, keys, seen):
 
 
 async def test_a_secret_is_fetched_only_to_start_the_server_and_is_kept_nowhere(sandbox):
-    vault, copy = Vault(sandbox), sandbox.root / "vault" / "copy"
+    vault, copy = Vault(sandbox), sandbox.write("vault/copy", "")
     script = f'printf %s "$SETTING $0" > {copy}; exec "$@"'
     args = ["-c", script, "${secret:key}", sys.executable, *Fake(sandbox).args]
     server = {"command": "/bin/sh", "args": args, "env": {"SETTING": "is ${secret:key}"}}
