@@ -130,12 +130,16 @@ class Use(Protocol):
         """The last step before the work: `check` if that is not done, any question, and limits."""
 
     def admit_sync(self) -> None:
-        """`admit`, for a member that is not awaited. It refuses where a rule would ask."""
+        """`admit`, for a member that is not awaited.
+
+        It refuses where a rule would ask, unless it runs in a thread for a model or a client.
+        """
 
     async def result(self, value: Any, *, measure: bool = True) -> Any:
         """`value` as the result filters leave it, which is what the caller must be given.
 
-        Without `measure`, the owner sets `size` itself if the use `is_heard`.
+        Without `measure`, the owner sets `size` itself if the use `is_heard`. If `admit` has not
+        been called, this does so.
         """
 
     def result_sync(self, value: Any) -> Any:

@@ -126,14 +126,19 @@ def known() -> tuple[str, ...]:
 
 @lru_cache(maxsize=1)
 def _spellings(_variables: object, *groups: Iterable[str]) -> tuple[str, ...]:
+    found = set[str]().union(*map(_spellings_of, _sure().union(*groups)))
+    return tuple(sorted(found, key=len, reverse=True))
+
+
+@lru_cache(maxsize=4096)
+def _spellings_of(secret: str) -> set[str]:
     from urllib.parse import quote, unquote
 
-    found = _sure().union(*groups)
-    found |= {plain for plain in map(unquote, found) if len(plain) >= UNMISTAKABLE}
-    found |= {quote(secret, "", errors="replace") for secret in found}
+    found = {secret, plain} if len(plain := unquote(secret)) >= UNMISTAKABLE else {secret}
+    found |= {quote(each, "", errors="replace") for each in found}
     for _ in ("a tool's JSON result", "the request that holds it"):
         found |= {json.dumps(s, ensure_ascii=a)[1:-1] for s in found for a in (False, True)}
-    return tuple(sorted(found, key=len, reverse=True))
+    return found
 
 
 def watch(store: Any) -> None:

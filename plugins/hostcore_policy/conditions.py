@@ -60,12 +60,12 @@ class Condition:
     def __init__(self, source: str) -> None:
         cel = _cel("cel")
         try:
-            cel.compile(source)
+            program = cel.compile(source)
         except ValueError as error:
             reason = str(error).partition("<input>:")[2].partition("\n")[0].split(" expecting ")[0]
             raise ValueError(f"it is not valid CEL (at {reason or error})") from None
         text = re.sub(f"(?s){_TEXT_OR_COMMENT}|{_FIELD}", _with_records, source)
-        self._program = program = cel.compile(text)
+        self._program = program = program if text == source else cel.compile(text)
         self.variables = frozenset(program.variables()) & {*_VARIABLES, "_tool", "_server"}
         for name in {*program.variables()} - self.variables - _TYPES - {*re.findall(_BOUND, text)}:
             if not name.startswith("@"):
@@ -90,7 +90,7 @@ class Condition:
         try:
             answer = self._program.execute(scope.context(self))
         except KeyError as error:
-            raise ValueError(f"there is no {error}") from None
+            raise ValueError(f"it reads {error}, which is missing") from None
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # A panic in the library is no Exception.

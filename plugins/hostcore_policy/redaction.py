@@ -31,9 +31,7 @@ def compiled(pattern: str) -> Any:
         regex = re2.compile(f"(?m){pattern}".encode(), options)
     except re2.error as error:
         reason = error.args[0].decode(errors="replace").replace("(?m)", "")
-        raise ValueError(
-            f"RE2, which has no look-around or back-references, says: {reason}"
-        ) from None
+        raise ValueError(f"{reason} (in RE2, with no look-around or back-references)") from None
     if regex.fullmatch(b""):
         raise ValueError("it matches empty text")
     return regex

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from hostcore import Principal, Question, ToolContext
+from hostcore import Principal, Question, ToolContext, threads
 from hostcore.text import one_line
 from hostcore_hookspecs.api.policy import Target, Verdict
 
@@ -138,7 +138,7 @@ class Rules:
             raise asking[0].error(target, "there is nobody to ask")
         question = Question(_question(target, args, asking), {"type": "boolean"})
         try:
-            answer = await person.on_ask(question)
+            answer = await threads.run(person.on_ask, question)
         except Exception as error:
             reason = one_line(str(error) or type(error).__name__).rstrip(".")
             raise asking[0].error(target, f"the question got no answer ({reason})") from None

@@ -19,6 +19,7 @@ from hostcore import (
     HostcoreError,
     McpMembers,
     NotFoundError,
+    PolicyError,
     Prompt,
     PromptArgumentsError,
     PromptMembers,
@@ -494,6 +495,6 @@ def _as_protocol_errors(missing: int = types.INVALID_PARAMS, data: Any = None) -
         code = getattr(error, "code", None) or types.INTERNAL_ERROR
         if isinstance(error, NotFoundError):
             code = missing
-        elif isinstance(error, PromptArgumentsError | ClientCapabilityError):
+        elif isinstance(error, PromptArgumentsError | ClientCapabilityError | PolicyError):
             code = types.INVALID_PARAMS
         raise MCPError(code, encodable(str(error)), data) from error

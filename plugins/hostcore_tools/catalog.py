@@ -410,7 +410,7 @@ class Catalog:
     def _provider(self, selector: str | None) -> str | None:
         if selector is None or not self._providers:
             return None
-        return self._env.connection(selector, remember=False).provider
+        return self._env.connection(selector, remember=False, fetch=False).provider
 
     async def visible(self, context: ToolContext, secret: bool) -> list[Entry]:
         """What the context may call, provider tools last, so that they shadow by name."""

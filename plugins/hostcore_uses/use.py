@@ -241,12 +241,17 @@ class Use:
             self.check()
         if not (self.may_wait and (target := self._target)):
             return
-        if self._asking:
+        if self._asking and self.context.from_model and asyncio._get_running_loop() is None:
+            # In a worker thread of `serve` or an agent, whose own caller does await it.
+            asyncio.run_coroutine_threadsafe(self.admit(), self._path.env.loop).result()
+        elif self._asking:
             raise self._asking[0].error(target, "this kind of request cannot wait for one")
         if (limits := self._path.limits) and not self._is_counted:
             self._release, self._is_counted = limits.admit_sync(target, self.context), True
 
     async def result(self, value: Any, *, measure: bool = True) -> Any:
+        if self.has_rules and self._target is None:  # Its owner has not asked. Better late.
+            await self.admit()
         value = await self._filtered(value) if self._filters else value
         if self.redact and self._kind != "tool":
             value = await threads.in_thread(partial(self.redact, value))
@@ -255,6 +260,8 @@ class Use:
         return self._measured(value) if measure else value
 
     def result_sync(self, value: Any) -> Any:
+        if self.has_rules and self._target is None:
+            self.admit_sync()
         value = self._blocking(self._filtered(value)) if self._filters else value
         return self._measured((self.redact or self._masked)(value))
 
