@@ -9,6 +9,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
+from io import BytesIO
 from typing import Any
 
 import re2  # type: ignore[import-untyped]
@@ -65,6 +66,8 @@ class _Pass:
             return self._text(value)
         if isinstance(value, bytes | bytearray):
             return self._bytes(value)
+        if isinstance(value, BytesIO):
+            return value if (clean := self._bytes(raw := value.getvalue())) is raw else clean
         if isinstance(value, ToolResult):
             return self._result(value)
         if isinstance(value, Mapping):

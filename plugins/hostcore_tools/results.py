@@ -8,13 +8,14 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum
+from io import BytesIO
 from itertools import islice
 from typing import Any
 
 from hostcore import HostcoreError, ToolFailedError, ToolResult
 from hostcore.masking import masked_data
 
-from .iterators import PIECE, IsStopped, drained, is_iterator, is_small, listed, never
+from .iterators import PIECE, SCALARS, IsStopped, drained, is_iterator, is_small, listed, never
 
 _AS_THEY_ARE = frozenset({str, int, bool, type(None)})
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -292,8 +293,17 @@ def redacted_value(redact: Callable[[Any], Any], value: Any, is_stopped: IsStopp
 
 def _with_clean_parts(redact: Callable[[Any], Any], value: Any) -> Any:
     """Before conversion, which would hide bytes in base64."""
-    is_searched_later = isinstance(value, str | ToolResult) or not is_small(value)
-    return value if is_searched_later else redact(value)
+    if isinstance(value, str | ToolResult):
+        return value
+    with _converting():
+        return redact(value) if is_small(value) or _has_bytes(value) else value
+
+
+def _has_bytes(value: Any) -> bool:
+    if not isinstance(value, (dict, list, tuple)):
+        return isinstance(value, (bytes, bytearray, BytesIO))
+    parts = value.values() if isinstance(value, dict) else value
+    return not SCALARS.issuperset(map(type, parts)) and any(map(_has_bytes, parts))
 
 
 def length(result: ToolResult) -> int:

@@ -4,6 +4,7 @@ import json
 import traceback
 from base64 import b64decode, b64encode
 from dataclasses import dataclass
+from io import BytesIO
 
 import pytest
 
@@ -37,6 +38,8 @@ async def test_every_shape_of_result(sandbox, policy, monkeypatch):
         ({KEY: [f"x\n{KEY}", 4111111111111111, 5]}, {MASK: [f"x\n{MASK}", MASK, 5]}),
         (["BEGIN\nx\nEND", "pin 12", "spin 12"], [MASK, MASK, "spin 12"]),
         ([f"\n{KEY}"] * 3000, [f"\n{MASK}"] * 3000),
+        (BytesIO(KEY.encode()), MASK.encode()),
+        ([*range(3000), [KEY.encode()]], [*range(3000), [MASK.encode()]]),
         (Account(KEY), {"key": MASK}),
         (b"\xff " + KEY.encode(), b"\xff " + MASK.encode()),
         (json.dumps([json.dumps([f"\n{KEY}"])]), json.dumps([json.dumps([f"\n{MASK}"])])),
