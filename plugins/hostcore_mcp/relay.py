@@ -214,6 +214,7 @@ class Relay:
             self._make_room(owner := self._person(context))
             server = type(self._server)(self._env, self._server.name, self._server.entry)
             server.withdraw()  # The catalog has the first instance's tools.
+            server.pins.keeps_history = False
             other = self._others[key] = server.relay
             other._roots, other._folders, other._is_private = roots, self._folders, True
             other._owner, other._is_local = owner, self._is_local

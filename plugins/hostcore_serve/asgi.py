@@ -25,7 +25,8 @@ from .authentication import Authentication
 from .calls import DISPATCHED, Refusals
 from .handshakes import Handshakes
 from .identity import IDENTITY, NotAdmittedError, principal_in
-from .listener import HOST, descriptor_limit
+from .listener import descriptor_limit
+from .ports import HOST
 from .probes import Probes
 from .server import CatalogServer
 from .shares import Streams

@@ -18,14 +18,12 @@ import uvicorn
 
 from hostcore_hookspecs.api.process import child_limits
 
-from .ports import HOST, authority, listen_on
+from .ports import authority
 
 if TYPE_CHECKING:
     from hostcore import Env
 
     from .asgi import App
-
-__all__ = ["HOST", "Listener", "descriptor_limit", "listen_on"]
 
 # Longer than clients keep an idle connection, so that no call is sent down a closing one.
 _IDLE_CONNECTION_SECONDS = 620

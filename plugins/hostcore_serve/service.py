@@ -101,17 +101,18 @@ class Servers:
         exclude: Sequence[str] = (),
         stateless: bool = False,
     ) -> Listener:
-        from .listener import Listener, listen_on
+        from .listener import Listener
+        from .ports import listen_on
 
-        if token is None and not has_oidc(self._env):
+        if has_oidc(self._env):
+            token = None
+        elif token is None:
             token = new_token()
         app = self.mcp_app(
             token=token, path=path, safe=safe, include=include, exclude=exclude, stateless=stateless
         )
         try:
-            listener = Listener(
-                self._env, app, listen_on(port), "" if has_oidc(self._env) else token or ""
-            )
+            listener = Listener(self._env, app, listen_on(port), token or "")
         except BaseException:
             await app.close()
             raise

@@ -16,11 +16,13 @@ from starlette.exceptions import HTTPException
 from hostcore import HostcoreError, Principal, ToolContext, hookimpl, tool
 from hostcore_serve.asgi import create_app
 from hostcore_serve.shares import FairTable
+from support import eventually
 from support.activity import written
 from support.forge import doubler
 from support.gateway import URL, gateway, oidc_settings, running_issuer
-from support.mcp_servers import configure, listening
+from support.mcp_servers import Fake, configure, listening
 from support.plugins import plugin
+from support.policies import write_policy
 from support.proxying import Upstream
 from support.serving import (
     bare_client,
@@ -34,6 +36,7 @@ from support.serving import (
     routing,
     text_of,
     tool_names,
+    write_skill,
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore::mcp.shared.exceptions.MCPDeprecationWarning")
@@ -248,6 +251,29 @@ async def test_a_persons_streams_are_counted_and_end_with_the_token(serving, mon
         assert (await stream(server.of("bob"))).status_code == 200
 
 
+@both_revisions
+async def test_two_people_get_different_catalogs(sandbox, serving, monkeypatch, mode):
+    rule = {"id": "staff", "effect": "deny", "when": '!("staff" in principal.groups)'}
+    rules = [{**rule, "tool": "add"}, {**rule, "id": "texts", "kind": ["prompt", "skill"]}]
+    file = write_policy(sandbox.root / "policy.yaml", json.dumps({"rules": rules}))
+    monkeypatch.setenv("HOSTCORE_POLICY", str(file))
+    sandbox.write("user/prompts/hello.md", "Hello.")
+    write_skill(sandbox, "review")
+    template = types.ResourceTemplateReference(uri="skill://{skill}/{+path}")
+    async with serving() as server:
+        for groups in (["staff"], [], ["staff"]):
+            async with connected(server.of("alice", groups=groups), mode) as client:
+                completed = await client.complete(template, {"name": "skill", "value": ""})
+                has = [
+                    "add" in await tool_names(client),
+                    not (await client.call_tool("add", {"a": 1, "b": 2})).is_error,
+                    (await client.list_prompts()).prompts,
+                    (await client.list_resources()).resources,
+                    completed.completion.values,
+                ]
+                assert list(map(bool, has)) == [bool(groups)] * 5
+
+
 async def test_every_record_names_the_person_and_no_reply_is_for_others(sandbox, serving):
     sandbox.write("user/prompts/hello.md", "Hello.")
     async with serving() as server:
@@ -364,3 +390,27 @@ async def test_a_programs_own_scheme(sandbox, caplog):
             assert text_in(await post(client, who)) == "bob"
             refused = await post(client, message("tools/list"))
             assert "resource_metadata" in refused.headers["WWW-Authenticate"]
+
+
+async def test_a_question_that_may_be_for_a_cancelled_call_goes_to_nobody_else(sandbox, serving):
+    configure(sandbox, up=(up := Fake(sandbox, tools=["sleep", "ask"])).entry())
+    asked = []
+
+    async def question_for(person):
+        async def answer(*_):
+            asked.append(person)
+            return types.ElicitResult(action="decline")
+
+        async with connected(server.of(person), elicitation_callback=answer) as client:
+            await client.call_tool("up__ask", {})
+
+    async with serving() as server:
+        await question_for("bob")
+        sleep = message("tools/call", name="up__sleep")
+        sleeping = asyncio.create_task(post(server.of("alice"), sleep))
+        await eventually(lambda: up.count("call sleep"))
+        sleeping.cancel()
+        await eventually(lambda: any(each["name"] == "up__sleep" for each in written(sandbox)))
+        await question_for("bob")
+        await question_for("alice")
+    assert asked == ["bob", "alice"]

@@ -17,6 +17,7 @@ from hostcore import HostcoreError, ToolContext, tool
 from hostcore_hookspecs.api.serve import Identities
 from support import eventually
 from support.gateway import URL, gateway, oidc_settings, private_key, public_jwk, running_issuer
+from support.mcp_servers import listening
 from support.plugins import plugin
 from support.serving import bare_client, message, post, routing
 
@@ -267,8 +268,11 @@ async def test_finding_the_keys(serving, issuer, caplog):
 
 async def test_the_shared_token_is_refused(serving):
     async with serving() as server:
-        listener = await server.env.mcp_serve(token="the-shared-token")
-        assert await seen_as(listener, Authorization="Bearer the-shared-token") == 401
+        assert (await server.env.mcp_serve()).headers == {}
+        async with listening(server.env.mcp_app(token="shared")) as origin:
+            client = server.at("shared")
+            client.url = f"{origin}/mcp"
+            assert await seen_as(client) == 401
 
 
 async def test_behind_a_proxy(sandbox, issuer):
@@ -296,6 +300,13 @@ async def test_settings_that_cannot_work_stop_the_server(sandbox, settings, advi
     async with sandbox.open(settings=settings) as env:
         with pytest.raises(HostcoreError, match=advice):
             await env.mcp_serve()
+
+
+@pytest.mark.parametrize("own", [True, "text", {"port": 1}])
+async def test_a_users_own_serve_setting_changes_nothing(sandbox, own):
+    sandbox.write("user/settings.yaml", json.dumps({"serve": own}))
+    async with sandbox.open(plugins=[plugin(tools=[who])]) as env:
+        assert isinstance(await seen_as(await env.mcp_serve()), list)
 
 
 async def test_a_project_cannot_choose_the_issuer(sandbox, issuer):
