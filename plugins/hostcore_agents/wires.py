@@ -162,6 +162,11 @@ class SignedTransport(httpx2.AsyncBaseTransport):
             extensions=request.extensions,
         )
         response = await self._client.send(signed, stream=True)
+        if response.has_redirect_location:
+            await response.aread()
+            target = str(request.url.join(response.headers["location"]))
+            if origin_of(target) == origin_of(connection.url):  # Any other is refused above.
+                self._env.service(Endpoints).admit_redirect(connection.endpoint, target)
         return await self._masked_response(response) if response.is_error else response
 
     async def _masked_response(self, response: httpx2.Response) -> httpx2.Response:

@@ -15,6 +15,7 @@ from hostcore.tree import merge
 from hostcore_hookspecs.api.addresses import (
     Address,
     UrlPattern,
+    normalise_url,
     parse_url,
     url_pattern,
     url_spellings,
@@ -182,6 +183,13 @@ class ModelRules:
             if not (regex.pattern and regex.match(model)) or _LEAVES_ITS_PATH.search(model):
                 return denial
         return None
+
+    def admit_redirect(self, url: str) -> None:
+        """Raise if `url` lies outside the endpoint, where no endpoint would be allowed."""
+        if not normalise_url(url).startswith(f"{normalise_url(self._endpoint.url)}/"):
+            moved = self._endpoint._replace(url=url.partition("?")[0])
+            if denial := ModelRules(self._env, moved, self._providers).of_endpoint:
+                raise denial.error(f"The address that the endpoint {moved.name!r} redirects to")
 
     def enforce(self, model: str | None = None) -> None:
         """Raise if the whole endpoint is refused, or that model of it."""

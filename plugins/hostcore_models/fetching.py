@@ -9,14 +9,23 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from hostcore import Api, EndpointError, HostcoreError, Model, ModelProtocol, Price, Provider
+from hostcore import (
+    Api,
+    EndpointError,
+    HostcoreError,
+    Model,
+    ModelProtocol,
+    PolicyError,
+    Price,
+    Provider,
+)
 from hostcore.http import is_loopback, origin_of
 from hostcore.text import did_you_mean, one_line
 from hostcore_hookspecs.api.secrets import key_advice
 
+from .admission import ModelRules
 from .endpoints import LONGEST_WAIT_SECONDS, Credential, Endpoint, Failure
 from .http import open_api
-from .providers import Providers
 from .resolution import Resolver
 from .secrets import filled
 from .state import Listing, judged_by_name
@@ -150,25 +159,26 @@ async def _check_key(provider: Provider, protocol: ModelProtocol, api: Api, has_
                 raise
 
 
-async def _fetch_models(providers: Providers, endpoint: Endpoint, check: bool) -> list[Model]:
+async def _fetch_models(resolver: Resolver, endpoint: Endpoint, check: bool) -> list[Model]:
     provider, has_list = endpoint.provider, endpoint.settings.get("list", True)
-    _, protocol = providers.protocol(provider)
+    _, protocol = resolver.providers.protocol(provider)
     headers = endpoint.credential.request_headers(provider, protocol)
+    admit = ModelRules(resolver.env, endpoint, resolver.providers).admit_redirect
     async with open_api(
-        endpoint.url, headers, endpoint.credential, endpoint.timeout, provider.url
+        endpoint.url, headers, endpoint.credential, endpoint.timeout, provider.url, admit
     ) as api:
         if check:
             await _check_key(provider, protocol, api, has_list)
         return _checked_models(list(await protocol.models(api))) if has_list else []
 
 
-async def _fetch_in_time(providers: Providers, endpoint: Endpoint, check: bool) -> list[Model]:
+async def _fetch_in_time(resolver: Resolver, endpoint: Endpoint, check: bool) -> list[Model]:
     """The endpoint's models, or an `EndpointError` whatever went wrong in its protocol's code."""
     seconds = endpoint.timeout * _TIMEOUTS_PER_LIST
     try:
         async with asyncio.timeout(seconds):
-            return await _fetch_models(providers, endpoint, check)
-    except EndpointError:
+            return await _fetch_models(resolver, endpoint, check)
+    except (EndpointError, PolicyError):
         raise
     except TimeoutError:
         raise EndpointError(f"Its list took more than {seconds:g} s. Try again.", "down") from None
@@ -191,7 +201,7 @@ async def fetch_models(
         # Not around a token's refresh, which loses the login if it is cut off halfway.
         async with asyncio.timeout(wait):
             signed = endpoint._replace(credential=credential)
-            return await _fetch_in_time(resolver.providers, signed, check)
+            return await _fetch_in_time(resolver, signed, check)
 
     if not (check or endpoint.settings.get("list", True)):
         return []

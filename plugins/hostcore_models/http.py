@@ -7,7 +7,7 @@ import json
 import math
 import re
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -155,6 +155,7 @@ async def open_api(
     credential: Credential,
     timeout: float = TIMEOUT_SECONDS,
     usual_url: str | None = None,
+    admit_redirect: Callable[[str], None] = lambda _: None,
 ) -> AsyncIterator[HttpApi]:
     """An `Api` for `url`, with a client of its own."""
     try:
@@ -165,7 +166,7 @@ async def open_api(
     except (OSError, ValueError, ImportError) as error:
         raise _client_error(error) from None
     async with client:
-        yield HttpApi(client, url, headers, credential, timeout, usual_url)
+        yield HttpApi(client, url, headers, credential, timeout, usual_url, admit_redirect)
 
 
 @dataclass(repr=False)
@@ -178,6 +179,7 @@ class HttpApi:
     _credential: Credential
     _timeout: float
     _usual_url: str | None
+    _admit_redirect: Callable[[str], None]
 
     async def get(
         self, path: str, params: Mapping[str, Any] | None = None, *, anonymous: bool = False
@@ -274,6 +276,7 @@ class HttpApi:
                     "leaves its origin. If you trust that address, make it the url.",
                     "url",
                 )
+            self._admit_redirect(str(request.url))
         raise EndpointError(f"{url} redirects without end. Check the url.", "url")
 
 

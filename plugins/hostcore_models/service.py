@@ -110,5 +110,9 @@ class EndpointService:
     def api(self, url: str, secret: str | None = None) -> AbstractAsyncContextManager[Api]:
         return open_api(url, {}, Credential(secret))
 
+    def admit_redirect(self, name: str, url: str) -> None:
+        if state := self._catalog.states.get(name):
+            state.deny_rules.admit_redirect(url)
+
     def retry_after(self, headers: Mapping[str, str], body: str) -> float | None:
         return retry_after(headers, body)

@@ -302,5 +302,8 @@ class Endpoints(Protocol):
     def api(self, url: str, secret: str | None = None) -> AbstractAsyncContextManager[Api]:
         """Requests to `url`'s origin, from any event loop. `secret` is only kept out of errors."""
 
+    def admit_redirect(self, name: str, url: str) -> None:
+        """Raise `PolicyError` if the endpoint `name` must not be followed to `url`."""
+
     def retry_after(self, headers: Mapping[str, str], body: str) -> float | None:
         """The seconds that a vendor's error asks to wait. Header names are lower case."""

@@ -168,3 +168,20 @@ async def test_a_model_that_a_rule_denies_is_not_listed(sandbox, rule):
     configure(sandbox, box=written(ENDPOINTS["work"]))
     async with sandbox.open(lazy=True) as env:
         assert list(env.models()) == ["box/small"]
+
+
+async def test_a_redirect_is_judged_too(sandbox, rule, serve):
+    moved = (307, "", {"Location": "/other/v1"})
+    vendor, chat = serve(), serve(OpenAIChat)
+    vendor.script, chat.turns = [moved], [moved]
+    rule(allow_models=["http://localhost:*/v1"])
+    configure(sandbox, lists=vendor, box=chat.endpoint())
+    async with sandbox.open() as env:
+        await env.models_ready()
+        assert "redirects to is not allowed" in env.endpoints()["lists"].error
+        with pytest.raises(PolicyError, match="redirects to"):
+            await (await env.agent_create("box/m")).run("one")
+    assert [r.path for r in (*vendor.requests, *chat.requests)] == [
+        "/v1/models",
+        "/v1/chat/completions",
+    ]
