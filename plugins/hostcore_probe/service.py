@@ -62,8 +62,14 @@ class Snapshots:
             if snapshot is None:
                 snapshot = self._unsaved = await self._captured(skip_network=True, read_only=True)
         core = {name: deepcopy(snapshot[name]) for name in CORE_FIELDS}
-        core["customTools"] = custom_tools(self._env, wait=False)
-        return {**core, "workingDirectory": working_directory(self._env.folder)}
+        return {**core, **self._current()}
+
+    def _current(self) -> dict[str, Any]:
+        """The fields that a stored snapshot may have wrong, as after a change of policy."""
+        return {
+            "customTools": custom_tools(self._env, wait=False),
+            "workingDirectory": working_directory(self._env.folder),
+        }
 
     async def _captured(self, skip_network: bool, read_only: bool = False) -> dict[str, Any]:
         from .capture import capture
@@ -78,9 +84,8 @@ class Snapshots:
         if snapshot is None:
             snapshot = await self._captured(skip_network)
             self._cache.save(snapshot)
-        elif snapshot["workingDirectory"] != (here := working_directory(self._env.folder)):
-            snapshot["workingDirectory"] = here
-            self._cache.save(snapshot)
+        elif snapshot != (current := {**snapshot, **self._current()}):
+            self._cache.save(snapshot := current)
         return {name: snapshot[name] for name in CORE_FIELDS}
 
     def _check_open(self) -> None:

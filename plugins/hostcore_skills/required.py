@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -47,6 +47,13 @@ class OrganisationSkills:
             bodies = {target: library.composer.body(target) or "" for _, target in includes}
             texts.append(library.composer.prefill(text, file, includes, bodies, failed))
         return texts
+
+    def require_whole(self, texts: Iterable[str]) -> None:
+        """Raise if a policy file that any user can give may have kept an include out of `texts`."""
+        if any(origin.listed for _, origin in self._env.policy.entries("deny_skills")):
+            for found in (found for text in texts for found in placeholders(text)):
+                if error := self._library.denied.get(found.name):
+                    raise PolicyError(f"The required text includes {found.text}. {error}")
 
     def required(self) -> Iterator[Skill]:
         """Each required skill. Raises `PolicyError` for one that cannot be had."""

@@ -226,7 +226,9 @@ class ModelAccess:
     def required(self, files: Mapping[Path, str]) -> list[str]:
         skills = OrganisationSkills(self._env)
         sections = list(map(section, skills.required()))
-        return [*skills.prefilled(files, partial(_report, self._env, outcome=_STAYS)), *sections]
+        texts = [*skills.prefilled(files, partial(_report, self._env, outcome=_STAYS)), *sections]
+        skills.require_whole(texts)
+        return texts
 
     def limited(self, context: ToolContext, published: Callable[[str], bool]) -> ToolContext:
         return context.changed(extra={**context.extra, _PUBLISHED: published})

@@ -205,3 +205,11 @@ async def test_a_password_that_breaks_its_url_is_not_quoted(env, elsewhere, file
         env.settings["environment"]["network_url"] = url
         assert "not a URL" in (await env.environment())["network"]["http"]["error"]
         assert "hunter" not in file.read_text()
+
+
+async def test_a_tool_that_a_rule_hides_is_not_named(sandbox, policy, env):
+    sandbox.write("user/tools/new.py", "from hostcore import tool\n@tool\ndef fresh(): ...")
+    assert (await env.environment())["customTools"]
+    policy("rules: [{effect: deny, tool: fresh}]")
+    env.settings_store.reload()
+    assert (await env.environment())["customTools"] == []

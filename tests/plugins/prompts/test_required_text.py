@@ -97,6 +97,13 @@ async def test_a_rule_on_skills_leaves_it_alone(sandbox, system, policy):
         assert (env.system_prompt(), env.skills()) == ([REQUIRED], {})
 
 
+async def test_a_users_own_policy_cannot_drop_an_include(sandbox, system, policy):
+    policy("deny_skills: [style]")
+    async with sandbox.open() as env:
+        with pytest.raises(PolicyError, match=r"required text includes \{\{style"):
+            env.system_prompt()
+
+
 async def test_its_includes_keep_the_skills_plugin_on(sandbox, system):
     (system / "policy.yaml").unlink()
     async with sandbox.open(settings={"plugins": {"skills": False}}) as env:
