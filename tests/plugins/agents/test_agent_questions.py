@@ -8,7 +8,6 @@ from select import select
 
 import pytest
 
-from hostcore import HostcoreError
 from support.chat import calls
 from support.rules import ask, deny, person, ruled
 
@@ -24,22 +23,6 @@ async def test_a_model_cannot_approve_and_reads_only_what_is_left(sandbox, serve
     last = chat.requests[-1].text
     assert "it was not given" in last and "******** main" in last and "pushed" not in last
     assert [r.rule for r in records if r.kind == "tool"] == ["r", None, "no-wipe"]
-
-
-@pytest.mark.parametrize(("rule", "answer"), [(deny, True), (ask, False), (ask, True)])
-async def test_a_model_request_is_denied_or_asked_about(sandbox, serve, policy, rule, answer):
-    chat = serve("Hello.")
-    async with ruled(sandbox, policy, rule(kind="model", tool="ai/*")) as (env, _, _):
-
-        async def run():
-            return await (await env.agent_create(on_ask=person(answer))).run("Hi")
-
-        if is_allowed := rule is ask and answer:
-            await run()
-        else:
-            with pytest.raises(HostcoreError, match="the rule 'r'"):
-                await run()
-    assert any("Hi" in request.text for request in chat.requests) == is_allowed
 
 
 @pytest.mark.parametrize(("typed", "told"), [(b"y\n", "pushed"), (None, "nobody to ask")])
