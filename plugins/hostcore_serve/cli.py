@@ -188,6 +188,7 @@ async def _on_http(
             if log := env.service(ActivityLog, None):
                 log.allow_stdout()
             await ending.until_drain(lambda: sum(drain_times()))
-            if not await server.drain(*drain_times()):
+            delay, seconds = drain_times()
+            if not await server.drain(delay, seconds, lambda: not worker or worker.all_end):
                 env.report("Calls still run after serve.drain_seconds, and are stopped.")
             ending.start()

@@ -9,7 +9,7 @@ import socket
 import sys
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Self, cast
 
@@ -18,7 +18,7 @@ import uvicorn
 
 from hostcore_hookspecs.api.process import child_limits
 
-from .ports import authority
+from .ports import authority, refuse_more
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -220,6 +220,7 @@ class Listener:
         self.url = f"http://{authority(listening)}{app.path}"
         self.token = token
         self._app = app
+        self._listening = listening
         self._server = _Embedded(env, app, listening)
         self._running = env.create_task(self._serve(listening))
 
@@ -234,16 +235,20 @@ class Listener:
     def __repr__(self) -> str:
         return f"<McpListener {self.url}>"
 
-    async def drain(self, delay: float, seconds: float) -> bool:
+    async def drain(self, delay: float, seconds: float, is_last: Callable[[], bool]) -> bool:
         """Close the port after `delay`, and say whether the calls have ended within `seconds`.
 
         No call is refused with a status, since a proxy repeats a POST only if it was never sent.
+        `is_last` says that no other process goes on serving the port.
         """
         state = self._server.server_state
         self._app.probes.is_draining = state.lame_duck = True
         for connection in state.connections:
             connection.retire(_RETIRE_SECONDS)
-        await asyncio.sleep(delay)
+        await asyncio.sleep(delay + _LOOK_SECONDS)
+        if is_last():
+            refuse_more(self._listening)
+            await asyncio.sleep(_LOOK_SECONDS)  # For the handshakes that have begun.
         self._server.port_closing.set()
         await self._server.port_closed.wait()
         began = time.monotonic()

@@ -5,11 +5,16 @@ from __future__ import annotations
 import errno
 import os
 import socket
+import sys
+from contextlib import suppress
 from ipaddress import ip_address
 
 from hostcore import HostcoreError
 
 HOST = "127.0.0.1"
+
+_SO_BINDTOIFINDEX = 62
+_NO_INTERFACE = 2**31 - 1
 
 
 def _bare(host: str) -> str:
@@ -45,6 +50,16 @@ def listen_on(port: int, host: str = HOST) -> socket.socket:
     listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     listening.setblocking(False)
     return listening
+
+
+def refuse_more(listening: socket.socket) -> None:
+    """Have Linux refuse new connections, for all who share a socket, and keep those that wait.
+
+    Closing it would reset any that came since the last `accept`, and lose their requests.
+    """
+    if sys.platform == "linux":
+        with suppress(OSError):  # Before 5.7 it takes privileges.
+            listening.setsockopt(socket.SOL_SOCKET, _SO_BINDTOIFINDEX, _NO_INTERFACE)
 
 
 def authority(listening: socket.socket) -> str:

@@ -31,7 +31,7 @@ class Supervisor:
 
     def __init__(self, listening: socket.socket) -> None:
         self._listening = listening
-        self._workers: set[asyncio.subprocess.Process] = set()
+        self._workers: dict[asyncio.subprocess.Process, socket.socket] = {}
         self._ending = asyncio.Event()
         self._status = 0
         self._serving = 0
@@ -81,15 +81,18 @@ class Supervisor:
             started(None)
             return False
         with link:
-            self._workers.add(worker)
+            self._workers[worker] = link
             if self._ending.is_set():
                 worker.terminate()
-            line = await asyncio.get_running_loop().sock_recv(link, 65_536)
+            try:
+                line = await asyncio.get_running_loop().sock_recv(link, 65_536)
+            except ConnectionError:  # It has ended with something unread.
+                line = b""
             started(line and json.loads(line))
             self._serving += bool(line)
             status = await worker.wait()
             self._serving -= bool(line)
-            self._workers.discard(worker)
+            del self._workers[worker]
         how = f"signal {-status}" if status < 0 else f"status {status}"
         if self._ending.is_set():
             self._status = self._status or int(bool(line and status))
@@ -123,13 +126,18 @@ class Supervisor:
     def _end(self, number: int) -> None:
         self._ending.set()
         self._listening.close()  # First, so that the port closes with the last worker's copy.
-        for worker in self._workers:
+        for worker, link in self._workers.items():
+            with suppress(OSError):
+                link.send(b"!")  # For `Worker.all_end`.
             with suppress(ProcessLookupError):
                 worker.send_signal(number)
 
 
 class Worker:
     """What a worker inherits: the listening socket, and a link that ends with its supervisor."""
+
+    all_end = False
+    """Whether the whole server is ending, and not this worker alone."""
 
     def __init__(self, listening: int, link: int) -> None:
         self.listening, self._link = socket.socket(fileno=listening), socket.socket(fileno=link)
@@ -147,7 +155,8 @@ class Worker:
 
         def watch() -> None:
             with suppress(OSError):
-                self._link.recv(1)
+                while self._link.recv(1):
+                    self.all_end = True
             stop()
 
         threading.Thread(target=watch, name="serve-supervisor", daemon=True).start()

@@ -46,6 +46,19 @@ async def slow():
         await asyncio.sleep(0.02)
     return "finished"
 """
+FORKING = """
+import os, time
+from hostcore import tool
+
+@tool
+def forking():
+    if child := os.fork():
+        return os.waitpid(child, 0)[1]
+    open("began", "w").close()
+    for _ in range(3000):
+        os.path.exists("go") or time.sleep(0.02)
+    os._exit(0)
+"""
 PID, SLOW = (message("tools/call", name=name) for name in ("pid", "slow"))
 
 
@@ -280,9 +293,12 @@ async def test_workers_share_limits_and_metrics_and_are_replaced(sandbox, policy
         assert f"{first.pid} has ended with signal 9" in (await server.child.stderr.read()).decode()
 
 
-async def test_workers_drain(sandbox):
+async def test_workers_drain_alone_or_together(sandbox):
     async with started(sandbox, "--workers", "2") as server:
-        workers = [each.pid for each in psutil.Process(server.child.pid).children()]
+        first, second = (parent := psutil.Process(server.child.pid)).children()
+        first.terminate()
+        await eventually(lambda: len({*parent.children()} - {first, second}) == 1)
+        workers = [each.pid for each in parent.children()]
         reader, writer = await raw_connection(server, raw_request(server, SLOW))
         await eventually((sandbox.project / "began").exists)
         server.child.terminate()
@@ -292,7 +308,19 @@ async def test_workers_drain(sandbox):
         writer.close()
         assert await server.child.wait() == 0
         assert living(workers) == []
-        assert len((await server.child.stderr.read()).splitlines()) == 1
+        _, warning = (await server.child.stderr.read()).splitlines()
+        assert b"status 0, and is replaced" in warning
+
+
+async def test_a_drain_closes_the_port_though_a_fork_holds_it(sandbox):
+    sandbox.write("user/tools/forking.py", FORKING)
+    async with started(sandbox) as server:
+        call = asyncio.create_task(post(server, message("tools/call", name="forking")))
+        await eventually((sandbox.project / "began").exists)
+        server.child.terminate()
+        await until_closed(server)
+        (sandbox.project / "go").touch()
+        assert text(await call) == "0"
 
 
 def test_workers_need_redis_for_limits_and_say_so_once(sandbox, policy):
