@@ -68,6 +68,19 @@ def _project_declares(env: Env) -> bool:
     return os.path.lexists(env.folder / PROJECT_FILE) or _in_project_settings(env)
 
 
+def _has_others(env: Env) -> bool:
+    """Whether there may be servers beside those of the settings."""
+    from hostcore_hookspecs.api.install import installs
+
+    return _project_declares(env) or any(install.servers for install in installs(env))
+
+
+def _installed_servers(env: Env) -> object:
+    from .installed import InstalledServers
+
+    return InstalledServers(env)
+
+
 def _requests(env: Env) -> list[ProjectRequest]:
     return env.service(project_servers).requests() if _project_declares(env) else []
 
@@ -97,7 +110,7 @@ async def _summary(env: Env) -> Summary:
     from hostcore import Summary
 
     names = list(env.settings_store.get("mcp") or ())
-    names += env.service(project_servers).approved() if _project_declares(env) else ()
+    names += env.service(project_servers).approved() if _has_others(env) else ()
     return Summary(names, "none. `hostcore mcp import` finds your other apps' servers.")
 
 
@@ -111,17 +124,19 @@ def _findings(env: Env) -> AsyncIterator[Finding]:
 @static
 def hostcore_extend() -> Extension:
     from hostcore import McpMembers, ToolSource
+    from hostcore_hookspecs.api.install import PluginServers
     from hostcore_hookspecs.api.mcp import McpRecords
 
     methods = [name for name in vars(McpMembers) if name.startswith("mcp_")]
     return Extension(
         services=[
-            ToolSource(server_pool, when_settings=["mcp"], or_when=_project_declares),
+            ToolSource(server_pool, when_settings=["mcp"], or_when=_has_others),
             Service(pin_store),
             Service(project_servers),
             Service(server_names),
             Service(McpMembers, _members, methods=methods),
             Service(McpRecords, _Records),
+            Service(PluginServers, _installed_servers),
             Service(ShutdownHook),
         ],
         events=EVENTS,

@@ -40,8 +40,9 @@ async def add_server(
 ) -> tuple[str, list[str]]:
     """Save a server. Gives what was done, and what the user must do before it can start."""
     notes = _checked(env, name, entry)
-    # A project's approved server is in no layer's data, and gives way to the user's.
-    layers = {layer: old for layer, old in layers_with(env, name).items() if layer != "project"}
+    # A project's or an install's server is in no layer's data, and gives way to the user's.
+    is_setting = name in (env.settings_store.get("mcp") or ())
+    layers = layers_with(env, name) if is_setting else {}
     if layers.get(scope) == entry or (layers and env.settings_store.get(("mcp", name)) == entry):
         return "unchanged", notes
     # Layers merge, so the new server would inherit the other's variables and headers.

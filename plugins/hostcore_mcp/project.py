@@ -19,6 +19,7 @@ from hostcore import FileError, PolicyError, ProjectRequest, SettingsError, is_a
 from hostcore.files import inside, read_text
 from hostcore.text import one_line, secret_names
 from hostcore.tree import format_key
+from hostcore_hookspecs.api.install import installs
 from hostcore_hookspecs.api.trust import Trust
 
 from . import PROJECT_FILE
@@ -45,12 +46,12 @@ class _Declared(NamedTuple):
     notes: Sequence[str] = ()
 
     def request(self) -> ProjectRequest:
-        content = _content(self.entry)
+        content = shown_content(self.entry)
         name = format_key(("mcp", self.name)) if self.name else "mcp"
         return ProjectRequest("server", name, content, self.file, self.refusal, self.notes)
 
 
-def _content(entry: Mapping[str, Any]) -> dict[str, Any]:
+def shown_content(entry: Mapping[str, Any]) -> dict[str, Any]:
     """All of an entry, with its command line in one piece, and the variables that it reads."""
     content = dict(entry)
     if "command" in content:
@@ -62,6 +63,20 @@ def _content(entry: Mapping[str, Any]) -> dict[str, Any]:
     if variables := sorted(set(found) - {"", "project"}):
         content["variables"] = " ".join(f"${{{name}}}" for name in variables)
     return content
+
+
+def check_foreign(env: Env, name: str, entry: dict[str, Any]) -> None:
+    """Raise `SettingsError` unless a server that is not in the settings may be used."""
+    if not (name.strip() and name.isprintable()):
+        raise SettingsError(f"{name!r} cannot name a server. Use one line of visible text.")
+    for _, message in env.settings_store.schema.violations({"mcp": {name: entry}}, ("mcp",)):
+        raise SettingsError(message)
+    check_entry(name, entry)
+    if secret_names(json.dumps(entry)):
+        raise SettingsError(
+            "A project's server cannot use ${secret:NAME}, nor can an installed one. Use a "
+            "variable, or add the server to your own settings."
+        )
 
 
 def _in_project(entry: dict[str, Any]) -> dict[str, Any]:
@@ -81,10 +96,14 @@ def _stamp(file: Path | str) -> object:
 
 
 class ProjectServers:
-    """A private service. `in_use` holds the entries that the pool has now."""
+    """A private service. `in_use` holds the entries that the pool has now, installed ones too.
+
+    `installed` gives the install of each of those.
+    """
 
     def __init__(self, env: Env) -> None:
         self.in_use: dict[str, dict[str, Any]] = {}
+        self.installed: dict[str, str] = {}
         self.declares_any = False
         self._env = env
         self._file = os.path.join(env.folder, PROJECT_FILE)
@@ -101,13 +120,20 @@ class ProjectServers:
         """Something that changes with the settings, and whenever `approved` may."""
         stamps = [stamp := _stamp(self._file), *map(_stamp, self._beside if stamp else ())]
         approvals = self.declares_any and self._trust and self._trust.revision()
-        return self._env.settings_store.revision, stamps, approvals
+        return self._env.settings_store.revision, stamps, approvals, installs(self._env)
 
     def approved(self) -> dict[str, dict[str, Any]]:
         """The entries that may be used, by name. The user is told of the others."""
         env, declared = self._env, list(self._declared())
-        self.declares_any = bool(declared)
         entries = {s.name: s.entry for s in declared if is_approved(env, s.request())}
+        found = {}
+        if with_servers := [install for install in installs(env) if install.servers]:
+            from .installed import InstalledServers
+
+            found = InstalledServers(env).entries(with_servers, entries)
+        self.declares_any = bool(declared or with_servers)
+        self.installed = {name: origin for name, (origin, _) in found.items()}
+        entries |= {name: entry for name, (_, entry) in found.items()}
         if not env.options["auth"]:
             entries = env.settings_store.schema.without_credentials(entries, ("mcp",))
         return entries
@@ -173,17 +199,7 @@ class ProjectServers:
     def _checked(self, server: _Declared) -> _Declared:
         name, entry = server.name, server.entry
         try:
-            if not (name.strip() and name.isprintable()):
-                raise SettingsError(f"{name!r} cannot name a server. Use one line of visible text.")
-            schema = self._env.settings_store.schema
-            for _, message in schema.violations({"mcp": {name: entry}}, ("mcp",)):
-                raise SettingsError(message)
-            check_entry(name, entry)
-            if secret_names(json.dumps(entry)):
-                raise SettingsError(
-                    "A project's server cannot use ${secret:NAME}. Use a variable, or add the "
-                    "server to your own settings."
-                )
+            check_foreign(self._env, name, entry)
         except SettingsError as error:
             return _Declared(name, {}, server.file, str(error))
         return server._replace(entry=_in_project(entry))

@@ -113,8 +113,9 @@ def layers_with(env: Env, name: str) -> dict[str, Any]:
     """What each layer of settings says of a server, the last to count last."""
     found = [(la.name, la.data.get("mcp") or {}) for la in env.settings_store.layers()]
     given = {layer: servers[name] for layer, servers in found if name in servers}
-    own = env.service(project_servers).in_use
-    return given or ({"project": own[name]} if name in own else {})
+    others = env.service(project_servers)
+    origin, own = others.installed.get(name, "project"), others.in_use
+    return given or ({origin: own[name]} if name in own else {})
 
 
 def check_entry(name: str, entry: Mapping[str, Any]) -> None:

@@ -44,7 +44,10 @@ class Definition:
     the folder whose search found it, and `namesake` one from there that took its name.
     """
 
-    __slots__ = ("body_line", "error", "level", "names", "namesake", "previous", "root", "skill")
+    __slots__ = (
+        "body_line", "error", "is_installed", "level", "names", "namesake", "previous", "root",
+        "skill",
+    )  # fmt: skip
 
     def __init__(
         self,
@@ -62,6 +65,7 @@ class Definition:
         self.previous: Definition | None = None
         self.namesake: Definition | None = None
         self.root: str | None = None
+        self.is_installed = False
 
     @property
     def place(self) -> Path | str:
@@ -194,7 +198,7 @@ class Scan:
                 reason = f"holds over {MAX_ROOT_CHARACTERS:,} characters of skills. Remove some."
                 self.problems.append(SkillError(root, f"{reason} The rest were not read."))
                 return
-            definition.root, is_silent = root, False
+            definition.root, definition.is_installed, is_silent = root, layer.is_installed, False
             yield definition
         if is_silent and problems == len(self.problems) and not self._has_repeats:
             from .empty import why_empty

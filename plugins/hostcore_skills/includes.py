@@ -65,6 +65,7 @@ class Includes:
     def directories(self, definition: Definition) -> tuple[Path, ...]:
         """A skill's folders in layer order. Replacing a hidden skill does not open its files."""
         chain = [each for each in definition.chain() if each.level <= definition.level]
+        chain = [each for each in chain if each is definition or not each.is_installed]
         if definition.level is Level.PROJECT:
             own = [each for each in chain if each.level is Level.PROJECT]
             other = next((each for each in chain if each.level < Level.PROJECT), None)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ..records import absolute
 from .gateways import gateways
+from .install import installs
 
 if TYPE_CHECKING:
     from ..records import HostEnv, PluginInfo
@@ -42,6 +43,7 @@ class TextLayer(NamedTuple):
     """A folder or a plugin's record. A folder's links may not leave `within`, if that is set.
 
     `is_named` if a setting, variable or option names the folder, which should so hold something.
+    `is_installed` if it is an install's, whose files no other skill inherits.
     """
 
     source: str
@@ -49,6 +51,7 @@ class TextLayer(NamedTuple):
     within: Path | None = None
     level: Level = Level.USER
     is_named: bool = False
+    is_installed: bool = False
 
 
 def organisation_layers(env: HostEnv, kind: str) -> Iterator[TextLayer]:
@@ -79,6 +82,10 @@ def text_layers(env: HostEnv, kind: str, shared: Sequence[str] = ()) -> Iterator
         return TextLayer(source, folder, is_named=True)
 
     chosen = env.options[f"{kind}_dirs"]
+    # First, so that an install takes no name from anybody.
+    for install in reversed(installs(env)) if chosen is None else ():
+        for own in install.folders[kind]:
+            yield TextLayer(install.name, own, install.root, Level.PACKAGE, is_installed=True)
     if chosen is None or (kind == "skill" and env.policy.entries("required_skills")):
         yield from organisation_layers(env, kind)
     if chosen is not None:
