@@ -257,6 +257,8 @@ class Boot:
         """Load the other plugins and all settings. `failed` names plugins to leave out."""
         registry = self.registry
         if check_values:
+            for source in self.policies.sources:  # First, since this names the file.
+                self.settings.check_locks(source)
             self.settings.check_values()
         for plugin in registry.active():
             if plugin.key in failed:
@@ -308,12 +310,12 @@ class Boot:
         if not self.policies.reload():
             return
         self.settings.take_locks()
+        self.policy_listeners.notify("changed", {})
         for error in self.policies.errors:
             if str(error) not in before:
                 log.warning("%s The last good rules hold.", error)
         for problem in self._missing_plugins(self._required_plugins()):
             log.warning("%s Then restart this program.", problem)
-        self.policy_listeners.notify("changed", {})
 
     def completed(self, options: Mapping[str, Any]) -> dict[str, Any]:
         """`options` with the plugins' defaults. Anything that nobody declared is a `TypeError`."""

@@ -61,8 +61,8 @@ class Policies:
             if isinstance(given, Path):
                 self._overlay_files.append(PolicyOrigin(name, given))
             else:
-                fields = {k: v for k, v in vars(given).items() if v not in (None, (), [], {})}
-                fields |= {k: v for k, v in vars(given).items() if "allow_" in k and v is not None}
+                unset = vars(Policy())
+                fields = {name: v for name, v in vars(given).items() if v != unset[name]}
                 source = PolicySource(given, PolicyOrigin(name))
                 self._fixed.append(policy_files.validated(fields, source, checked))
         listed = policy_files.listed_files() if system else ()
@@ -131,14 +131,16 @@ class Policies:
         locks: list[Lock] = []
         conflicts = []
         for lock in wanted:
-            rivals = (k for k in locks if related(k.path, lock.path))
-            differing = (k for k in rivals if k.path != lock.path or not same(k.value, lock.value))
+            rivals = [k for k in locks if related(_key(k), _key(lock))]
+            differing = (
+                k for k in rivals if _key(k) != _key(lock) or not same(k.value, lock.value)
+            )
             if other := next(differing, None):
                 both = f"{other.origin.subject} and {lock.origin}"
                 fault = f"lock {format_key(lock.path)} to different values. Make them agree."
                 conflicts.append(PolicyError(f"{both} {fault}"))
-            else:
-                locks.append(lock)
+            elif all(k.origin.listed == lock.origin.listed for k in rivals):
+                locks.append(lock)  # A user's repeat would pass the organisation's off as a user's.
         return locks, conflicts
 
     def read(self, file: str | os.PathLike[str]) -> PolicySource:
@@ -214,6 +216,11 @@ def locks_of(source: PolicySource) -> Iterator[Lock]:
                     *steps,
                 )
             yield Lock(path, leaf, source.at(*steps))
+
+
+def _key(lock: Lock) -> KeyPath:
+    """What a lock is on, however it spells a plugin's name."""
+    return tuple(map(normalise, lock.path)) if lock.path[0] == "plugins" else lock.path
 
 
 def _entries(sources: Iterable[PolicySource], field: str) -> Iterator[tuple[Any, PolicyOrigin]]:

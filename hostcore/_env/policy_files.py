@@ -1,6 +1,7 @@
 """Policy files: finding them, checking who may write them, and reading them."""
 
 import os
+import re
 import stat
 import sys
 from collections.abc import Iterator, Mapping
@@ -95,6 +96,9 @@ def text_of(file: Path) -> str:
 def parsed(text: str, origin: PolicyOrigin, checked: Memo) -> PolicySource:
     """A policy file's content. Raises if it is malformed."""
     file = str(origin.file)
+    if found := re.search(r"(?m)^[^#\n]*?\bwhen:\s+!\s", text):
+        fault = "has a `when` that starts with !, which YAML would drop. Quote all of it."
+        raise FileError(file, fault, text.count("\n", 0, found.start()) + 1)
     data = _as_written(formats.parse_mapping(text, file, numerals=True), SCHEMA)
     return validated(data, PolicySource(Policy(), origin, formats.lines_of(text, file)), checked)
 

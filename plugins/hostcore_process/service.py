@@ -204,7 +204,8 @@ class VariableRules:
     def _configured(self, name: str) -> list[str]:
         """Every layer's names, so that no list shortens another; or the locked list alone."""
         key, store = ("child_env", name), self._env.settings_store
-        if self._env.policy.locks_on(key):
+        # Any user can list a policy file, so its lock must not unblock a variable.
+        if any(name != "block" or not k.origin.listed for k in self._env.policy.locks_on(key)):
             return list(store.get(key) or ())
         lists = (origin.value for origin in store.explain(key) if not origin.ignored)
         return [item for names in lists if isinstance(names, list) for item in map(str, names)]

@@ -82,6 +82,8 @@ WRONG = [
     ("rules:\n- effect: deny\n- effect: allow", r"line 3: rules\[1\]\.effect is wrong"),
     ("rules:\n- effect: deny\n  tools: a", "line 3: the key 'tools' is unknown"),
     ("rules:\n- effect: deny\n  when:", r"rules\[0\]\.when is wrong"),
+    ("rules:\n- effect: deny\n  when: ! has(args.a)", "line 3: .*YAML would drop"),
+    ("locked: {plugins: true}", "line 1: plugins is wrong"),
     ("rules: [{tool: a}]", "'effect' is a required"),
     ("locked:\n  detect: 7", "line 2: detect is wrong"),
     ("locked: {a: {}}", "empty mapping"),
@@ -235,6 +237,21 @@ async def test_a_users_lock_cannot_keep_out_the_organisations(sandbox, system_fo
         assert len(env.problems) == 2
     with pytest.raises(PolicyError, match="lock team to different values"):
         await sandbox.open()
+
+
+async def test_a_users_lock_cannot_respell_a_plugin(sandbox, system_folder, policy):
+    write_policy(system_folder / "policy.yaml", "locked: {plugins.my-own: false}")
+    sandbox.write("user/plugins/my_own.py", bundle())
+    policy("locked: {plugins.My_Own: true}")
+    with pytest.raises(PolicyError, match="to different values"):
+        await sandbox.open()
+
+
+async def test_a_users_lock_unblocks_no_variable(sandbox, system_folder, policy):
+    write_policy(system_folder / "settings.yaml", "child_env: {block: [CORP_PIN]}")
+    policy("locked: {child_env.block: [OTHER]}")
+    async with sandbox.open() as env:
+        assert env.is_blocked("CORP_PIN") and env.is_blocked("OTHER")
 
 
 async def test_a_required_overlay_must_be_installed(sandbox, policy):

@@ -110,9 +110,10 @@ async def test_nor_does_a_plugin_that_takes_its_name(sandbox, policy):
     assert outcomes(written(sandbox)) == [("search", "ok", None)]
 
 
-async def test_nor_does_a_policy_of_the_users_own(sandbox, policy, system_folder):
-    write_policy(system_folder / "policy.yaml", locks(required=True))
-    policy(locks(enabled=False, file="/dev/null"))
+@pytest.mark.parametrize(("ours", "enabled"), [("required", False), ("enabled", True)])
+async def test_nor_does_a_policy_of_the_users_own(sandbox, policy, system_folder, ours, enabled):
+    write_policy(system_folder / "policy.yaml", locks(**{ours: True}))
+    policy(locks(enabled=enabled, file="/dev/null"))
     async with sandbox.open() as env:
         env.tool_add("one", lambda: 1)
         await env.tool_call("one", {})
