@@ -29,6 +29,7 @@ from hostcore import (
     ToolTimeoutError,
     schemas,
 )
+from hostcore.masking import masked_data
 
 from .database import Database
 from .definitions import TemplateFiller, UnresolvedError, arguments_schema, compiled, step_id
@@ -146,10 +147,12 @@ class Steps:
         except _REFUSALS:
             call = self._recorded  # It is refused too, but only a call reaches the activity log.
         result = await call(name, args)
-        if result.structured is not None or not result.content:
-            return result.structured
-        only_text = all(block.get("type") == "text" for block in result.content)
-        return result.text if only_text else [dict(block) for block in result.content]
+        value = result.structured
+        if value is None and result.content:
+            only_text = all(block.get("type") == "text" for block in result.content)
+            value = result.text if only_text else [dict(block) for block in result.content]
+        # A model can write the steps, which could spell a credential in a way that no mask knows.
+        return masked_data(value) if self._context.from_model else value
 
     async def _recorded(self, name: str, args: Any) -> Any:
         effect = new_effect(*self._caller, name, *ids_of(self._context))
