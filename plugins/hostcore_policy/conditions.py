@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import marshal
 import os
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache, partial
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
@@ -24,11 +27,12 @@ _STANDARD = """size contains startsWith endsWith matches string bytes double int
     getMinutes getSeconds getMilliseconds"""
 _FIELDS = {"tool": ("name", "safe"), "server": ("name", "url", "command")}
 _TEXT_OR_COMMENT = (
-    r"""\b[rR](?:"{3}.*?"{3}|'{3}.*?'{3}|"[^"]*"|'[^']*')"""
+    r"""\b[bB]?[rR](?:"{3}.*?"{3}|'{3}.*?'{3}|"[^"]*"|'[^']*')"""
     r"""|(?P<quote>"{3}|'{3}|["'])(?:\\.|[^\\])*?(?P=quote)|//[^\n]*"""
 )
 _FIELD = r"(?<![\w.])(?P<owner>tool|server|principal)\.(?P<field>\w++)(?!\s*\()"
 _BOUND = r"\.\s*(?:all|exists|exists_one|existsOne|map|filter)\(\s*(\w+)"
+_LONGEST_REMEMBERED = 1000
 
 _importing = threading.Lock()
 
@@ -54,6 +58,12 @@ def _with_records(found: re.Match[str]) -> str:
     return f"_{found[0]}" if owner in _FIELDS else found[0]
 
 
+def _fields_read(name: str, text: str) -> set[str] | None:
+    """The only fields of a variable that an expression reads; None if it may read more."""
+    fields = {*re.findall(rf"\b{name}\b(?:\.(\w++)(?!\s*[(/]))?", text)}
+    return fields if name in ("args", "principal") and all(fields) else None
+
+
 class Condition:
     """One compiled `when`. Raises `ValueError`, which says why, if it could never be evaluated."""
 
@@ -64,83 +74,104 @@ class Condition:
         except ValueError as error:
             reason = str(error).partition("<input>:")[2].partition("\n")[0].split(" expecting ")[0]
             raise ValueError(f"it is not valid CEL (at {reason or error})") from None
-        text = re.sub(f"(?s){_TEXT_OR_COMMENT}|{_FIELD}", _with_records, source)
-        self._program = program = program if text == source else cel.compile(text)
-        self.variables = frozenset(program.variables()) & {*_VARIABLES, "_tool", "_server"}
-        for name in {*program.variables()} - self.variables - _TYPES - {*re.findall(_BOUND, text)}:
+        bound = {*re.findall(_BOUND, re.sub(f"(?s){_TEXT_OR_COMMENT}", "", source))}
+        for name in bound.intersection(_VARIABLES):
+            raise ValueError(f"{name!r} is taken, so the loop's variable needs another name")
+        self.text = text = re.sub(f"(?s){_TEXT_OR_COMMENT}|{_FIELD}", _with_records, source)
+        self.program = program = program if text == source else cel.compile(text)
+        self.variables = {*program.variables()} & {*_VARIABLES, "_tool", "_server"}
+        for name in {*program.variables()} - self.variables - _TYPES - bound:
             if not name.startswith("@"):
                 hint = did_you_mean(name, _VARIABLES).rstrip("?").lower().replace(" did", "; did")
                 raise ValueError(f"there is no variable {name!r}{hint}")
-        self.functions: dict[str, Callable[..., Any] | None] = {}
-        for name in {*filter(str.isidentifier, program.functions())} - {*_STANDARD.split()}:
-            if name != "within" and name not in _cel("stdlib").STDLIB_FUNCTIONS:
+        self.functions = {*filter(str.isidentifier, program.functions())} - {*_STANDARD.split()}
+        for name in self.functions - {"within"}:
+            if name not in _cel("stdlib").STDLIB_FUNCTIONS:
                 raise ValueError(f"there is no function {name!r}")
-            self.functions[name] = (
-                None if name == "within" else _cel("stdlib").STDLIB_FUNCTIONS[name]
-            )
-
-    @staticmethod
-    def scope(
-        target: Target, args: Mapping[str, Any] | None, principal: Principal, project: str
-    ) -> Scope:
-        return Scope(target, args, principal, project)
-
-    def holds(self, scope: Scope) -> bool:
-        """Raises `ValueError`, which says why, if the answer is not true or false."""
-        try:
-            answer = self._program.execute(scope.context(self))
-        except KeyError as error:
-            raise ValueError(f"it reads {error}, which is missing") from None
-        except (KeyboardInterrupt, SystemExit):
-            raise
-        except BaseException as error:  # A panic in the library is no Exception.
-            raise ValueError(one_line(str(error)).split(". ")[0].rstrip(".")[:200]) from None
-        if not isinstance(answer, bool):
-            raise ValueError("its value is not true or false")
-        return answer
 
 
 condition = lru_cache(4096)(Condition)
 
 
-class Scope:
-    """The variables of one use. Only those that a condition names are converted, and only once."""
+class Conditions:
+    """The conditions that bear on one thing, evaluated together."""
 
-    def __init__(
-        self, target: Target, args: Mapping[str, Any] | None, principal: Principal, project: str
-    ) -> None:
-        self._target = target
-        self._args = args
-        self._principal = principal
+    def __init__(self, conditions: tuple[Condition, ...], project: str) -> None:
+        self._cel = _cel("cel")
+        self._conditions = conditions
         self._project = project
-        self._contexts: dict[Iterable[str], Any] = {}
+        # False only if each is, and in one call of the library.
+        text = "||".join(f"({each.text}\n)" for each in conditions)
+        self._any = self._cel.compile(text)
+        variables = {name for each in conditions for name in each.variables}
+        self._reads = {name: _fields_read(name, text) for name in variables}
+        self._functions = {
+            name: _cel("stdlib").STDLIB_FUNCTIONS.get(name) or partial(within, project)
+            for each in conditions
+            for name in each.functions
+        }
+        self._false_for: deque[bytes] = deque(maxlen=32)
 
-    def context(self, condition: Condition) -> Any:
-        if (context := self._contexts.get(names := condition.variables)) is None:
-            values = {name: self._value(name) for name in names}
-            context = self._contexts[names] = sys.modules["cel.cel"].Context(values)
-        for name, function in condition.functions.items():
-            context.add_function(name, function or partial(within, self._project))
-        return context
+    def outcomes(
+        self, target: Target, args: Mapping[str, Any] | None, principal: Principal
+    ) -> Mapping[Condition, bool | str]:
+        """For each, its answer or why it has none. Empty if all are false."""
+        values, key = {}, None
+        for name, fields in self._reads.items():  # The library copies all that it is given.
+            value: Any = _variable(name, target, args, principal, self._project)
+            values[name] = {f: value[f] for f in fields if f in value} if fields else value
+        if "within" not in self._functions:  # Its answer depends on the disk.
+            with suppress(ValueError):
+                key = marshal.dumps(values, 2)  # Unlike equality, it tells 1 from 1.0 and true.
+        if key in self._false_for:
+            return {}
+        try:
+            context = self._cel.Context(values, self._functions)
+        except Exception as error:
+            return dict.fromkeys(self._conditions, _reason(error))
+        if _outcome(self._any, context) is not False:
+            return {each: _outcome(each.program, context) for each in self._conditions}
+        if key and len(key) <= _LONGEST_REMEMBERED:
+            self._false_for.append(key)
+        return {}
 
-    def _value(self, name: str) -> Any:
-        target, server = self._target, self._target.server
-        match name:
-            case "args":
-                return self._args
-            case "principal":
-                id, groups, claims = self._principal
-                return {"id": id, "groups": list(groups), "claims": dict(claims)}
-            case "tool":
-                return target.name
-            case "server":
-                return server.name if server else ""
-            case "_tool":
-                return {"name": target.name, "safe": target.safe}
-            case "_server":
-                called, url, command = server[:3] if server else ("", "", ())
-                return {"name": called, "url": url or "", "command": list(command or ())}
-        return self._project
+
+together = lru_cache(1024)(Conditions)
+
+
+def _outcome(program: Any, context: Any) -> bool | str:
+    try:
+        answer = program.execute(context)
+    except KeyError as error:
+        return f"it reads {error}, which is missing"
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # A panic in the library is no Exception.
+        return _reason(error)
+    return answer if isinstance(answer, bool) else "its value is not true or false"
+
+
+def _reason(error: BaseException) -> str:
+    return one_line(str(error)).split(". ")[0].rstrip(".")[:200] or type(error).__name__
+
+
+def _variable(name: str, target: Target, args: object, principal: Principal, project: str) -> Any:
+    match name:
+        case "args":
+            return args
+        case "principal":
+            id, groups, claims = principal
+            return {"id": id, "groups": list(groups), "claims": dict(claims)}
+        case "tool":
+            return target.name
+        case "server":
+            return target.server.name if target.server else ""
+        case "_tool":
+            return {"name": target.name, "safe": target.safe}
+        case "_server":
+            called, url, command = target.server[:3] if target.server else ("", "", ())
+            return {"name": called, "url": url or "", "command": list(command or ())}
+    return project
 
 
 def within(project: str, path: str, folder: str) -> bool:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
     from hostcore import Env
     from hostcore_hookspecs.policy import PolicyOrigin, PolicySource
 
-    from .conditions import Condition
+    from .conditions import Condition, Conditions
 
 _LONGEST_CACHED_NAME = 500
 _LONGEST_VALUE = 2000
@@ -60,12 +61,51 @@ def check(source: PolicySource) -> None:
             raise source.error(fault, "redact", number) from None
 
 
+class _Selection:
+    """The rules whose globs match one thing, under one of its names."""
+
+    def __init__(self, target: Target, rules: list[Rule], project: str) -> None:
+        self._target = target
+        self._rules = rules
+        self._certain = [rule.verdict for rule in rules if not rule.when]
+        self._conditions: Conditions | None = None
+        if conditions := tuple(rule.when for rule in rules if rule.when):
+            from .conditions import together
+
+            self._conditions = together(conditions, project)
+
+    def verdicts(self, args: Mapping[str, Any] | None, principal: Principal) -> list[Verdict]:
+        """Those of all the rules that apply."""
+        outcomes = self._conditions and self._conditions.outcomes(self._target, args, principal)
+        if not outcomes:
+            return self._certain
+        found = []
+        for rule in self._rules:
+            if isinstance(outcome := outcomes[rule.when] if rule.when else True, str):
+                found.append(rule.verdict._replace(effect="deny", failure=outcome))
+            elif outcome:
+                found.append(rule.verdict)
+        return found
+
+
+def _renamed(target: Target, rules: list[Rule]) -> Iterator[tuple[Target, list[Rule]]]:
+    """A server's thing under each other name of the server, with the rules that quote that name."""
+    if server := target.server:
+        own = target.name.removeprefix(f"{server.name}__")
+        for alias in server.aliases:
+            quotes = re.compile(rf"""["'^]{re.escape(alias)}(__|["'$])""").search
+            name = target.name if own == target.name else f"{alias}__{own}"
+            renamed = target._replace(name=name, server=server._replace(name=alias))
+            yield renamed, [rule for rule in rules if rule.when and quotes(rule.when.text)]
+
+
 class _Compiled:
     """The rules and patterns of one revision of the policy."""
 
     def __init__(self, env: Env) -> None:
         self.revision = env.policy.revision
         self.rules = [Rule(*pair) for pair in env.policy.entries("rules")]
+        self._project = str(env.folder)
         self.remembered = lru_cache(16384)(self.selected)
         self.redact: Callable[[Any], Any] | None = None
         if patterns := [pattern for pattern, _ in env.policy.entries("redact")]:
@@ -73,8 +113,10 @@ class _Compiled:
 
             self.redact = Redaction(patterns)
 
-    def selected(self, target: Target) -> tuple[Rule, ...]:
-        return tuple(rule for rule in self.rules if rule.selects(target))
+    def selected(self, target: Target, for_list: bool) -> list[_Selection]:
+        rules = [r for r in self.rules if not (for_list and r.mentions_args) and r.selects(target)]
+        names = (target, rules), *_renamed(target, rules)
+        return [_Selection(named, own, self._project) for named, own in names if own]
 
 
 class Rules:
@@ -83,7 +125,6 @@ class Rules:
     def __init__(self, env: Env) -> None:
         self._env = env
         self._policy = env.policy
-        self._project = str(env.folder)
         self._compiled = _Compiled(env)
 
     def _current(self) -> _Compiled:
@@ -101,30 +142,21 @@ class Rules:
     def verdicts(
         self, target: Target, args: Mapping[str, Any] | None, principal: Principal
     ) -> Sequence[Verdict]:
-        compiled = self._current()
+        compiled, for_list = self._current(), args is None
         try:
             is_short = len(target.name) <= _LONGEST_CACHED_NAME
-            rules = (compiled.remembered if is_short else compiled.selected)(target)
+            selections = (compiled.remembered if is_short else compiled.selected)(target, for_list)
         except TypeError:  # It has a list, which is no key.
-            rules = compiled.selected(target)
-        if not rules:
-            return ()
-        if args is not None:
+            selections = compiled.selected(target, for_list)
+        if args is not None and selections:
             args = {**args, "uri": target.name} if target.kind == "resource" else dict(args)
-        asking, scope = [], None
-        for rule in rules:
-            if rule.when:
-                if args is None and rule.mentions_args:
-                    continue
-                scope = scope or rule.when.scope(target, args, principal, self._project)
-                try:
-                    if not rule.when.holds(scope):
-                        continue
-                except ValueError as error:
-                    return [rule.verdict._replace(effect="deny", failure=str(error))]
-            if rule.verdict.effect == "deny":
-                return [rule.verdict]
-            asking.append(rule.verdict)
+        asking = []
+        for selection in selections:
+            for verdict in selection.verdicts(args, principal):
+                if verdict.effect == "deny":
+                    return [verdict]
+                if verdict not in asking:
+                    asking.append(verdict)
         return asking
 
     async def approve(

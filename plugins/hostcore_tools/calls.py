@@ -153,6 +153,11 @@ class Calls:
                 continue
             try:
                 entry.validator.check(args)
+                if not entry.is_ready:
+                    if use.has_rules and (denial := self._uses.denial(entry.target, context)):
+                        raise denial
+                    await self._load(entry, context, clock)
+                values = args if tool.sandbox else entry.binder.converted(args)
             except ToolArgumentsError:
                 # Or the error would show the schema of a tool that is hidden from this caller.
                 if use.has_rules and (denial := self._uses.denial(entry.target, context)):
@@ -161,11 +166,11 @@ class Calls:
                     raise ToolOutdatedError(name) from None
                 raise
             if use.has_rules:
-                use.check(entry.defaults.filled(args), entry.target.aliases, tool.safe)
-            if not entry.is_ready:
-                await self._load(entry, context, clock)
+                seen = entry.defaults.filled(args)
+                if not tool.sandbox:
+                    seen = entry.binder.as_received(seen, args, values)
+                use.check(seen, entry.target.aliases, tool.safe)
             check_output = entry.output_check  # Compiled first: a bad one must cost no call.
-            values = args if tool.sandbox else entry.binder.converted(args)
             if tool.storage or tool.needs_session:
                 use.rule = "needs a session"
                 check_session(context.session_id, name)

@@ -6,8 +6,11 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Mapping
+from enum import Enum
 from functools import partial
 from inspect import Parameter as Kinds
+from itertools import repeat
+from pathlib import PurePath
 from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 
@@ -56,6 +59,7 @@ def documented(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
 EMPTY = inspect.Parameter.empty
 _NONE = type(None)
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", _NONE: "null"}
+_PLAIN_DEFAULTS = (str, int, float, bool)
 _PLAIN_NAMES = {kind.__name__: kind for kind in (str, int, float, bool, ToolContext)}
 _is_portable = re.compile(r"[A-Za-z0-9_]{1,64}").fullmatch
 
@@ -236,6 +240,7 @@ class Binder:
         rest = next((p.name for p in given if p.kind is Kinds.VAR_KEYWORD), None)
         self._convert_rest = self._converters.pop(rest) if rest else None
         self._fields = {p.name: p.field for p in given if p.field}
+        self._defaults = {p.name: p.default for p in given if type(p.default) in _PLAIN_DEFAULTS}
         self._positional = [p for p in found if p.kind is Kinds.POSITIONAL_ONLY]
 
     def converted(self, args: dict[str, Any]) -> dict[str, Any]:
@@ -257,6 +262,16 @@ class Binder:
                 values[name] = self._fields[name].get_default(call_default_factory=True)
         return values
 
+    def as_received(
+        self, filled: dict[str, Any], args: dict[str, Any], values: dict[str, Any]
+    ) -> dict[str, Any]:
+        """For rules: `args` with the schema's defaults, corrected to what the function gets."""
+        seen = filled.copy()
+        for name, value in {**self._defaults, **values}.items():
+            if value is not args.get(name):
+                seen[name] = _as_data(value, seen.get(name))
+        return seen
+
     def bound(self, values: dict[str, Any], context: ToolContext) -> Callable[[], Any]:
         if self._raw:
             return partial(self._function, values, context)
@@ -266,6 +281,22 @@ class Binder:
             return partial(self._function, **values)
         leading = [values.pop(p.name, p.default) for p in self._positional]
         return partial(self._function, *leading, **values)
+
+
+def _as_data(value: Any, sent: Any) -> Any:
+    """A converted value as JSON data. A part with no plain form, such as a date, is as `sent`."""
+    value = value.value if isinstance(value, Enum) else value
+    if isinstance(value, _PLAIN_DEFAULTS):
+        return value
+    if isinstance(value, PurePath):
+        return str(value)
+    if isinstance(value, list | tuple | set | frozenset) and not isinstance(sent, dict):
+        is_paired = isinstance(sent, list | tuple) and len(sent) == len(value)
+        return list(map(_as_data, value, sent if is_paired else repeat(None)))
+    if isinstance(sent, dict):
+        fields = value if isinstance(value, dict) else getattr(value, "__dict__", {})
+        return {key: _as_data(fields.get(key), item) for key, item in sent.items()}
+    return value if sent is None and type(value) is dict else sent
 
 
 def _conversion_faults(name: str, error: Exception) -> list[str]:

@@ -17,8 +17,8 @@ async def main():
         env.tool_add("add", add)
         await env.tool_call("add", {{"a": 1}}, as_result={converted})
         started = time.perf_counter()
-        for _ in range({calls}):
-            await env.tool_call("add", {{"a": 1}}, as_result={converted})
+        for n in range({calls}):
+            await env.tool_call("add", {{"a": {a}}}, as_result={converted})
         print(time.perf_counter() - started)
 
 asyncio.run(main())
@@ -29,7 +29,9 @@ ROWS = "[{'id': n, 'text': 'Some words.\\n' * 7} for n in range(10_000)]"
 
 def rules(count, tool):
     entry = {"effect": "deny", "tool": tool, "when": 'args.a == -N && !("x" in principal.groups)'}
-    return {"rules": [{k: v.replace("N", str(n)) for k, v in entry.items()} for n in range(count)]}
+    return {
+        "rules": [{k: v.replace("N", str(n + 1)) for k, v in entry.items()} for n in range(count)]
+    }
 
 
 def run(bench):
@@ -46,8 +48,9 @@ def run(bench):
 
         return side
 
-    def calls(work, policy, result="2", calls=20_000, converted=False):
-        program = bench.python(PROGRAM.format(result=result, calls=calls, converted=converted))
+    def calls(work, policy, result="2", calls=20_000, converted=False, a="1"):
+        source = PROGRAM.format(result=result, calls=calls, converted=converted, a=a)
+        program = bench.python(source)
         sides = under(policy, program), program
         bench.compare(work, *sides, against="no policy", per=calls, self_timed=True)
 
@@ -55,6 +58,7 @@ def run(bench):
     calls("`tool_call`, 100 rules for other tools", rules(100, "*otherN*"))
     calls("`tool_call`, 1 rule whose `when` is false", rules(1, "add"))
     calls("`tool_call`, 100 rules whose `when` is false", rules(100, "add"))
+    calls("`tool_call`, the same, with a new value each time", rules(100, "add"), a="n")
     calls("`tool_call`, 2 patterns to redact", redact, "'Some words.'", converted=True)
     calls("`tool_call`, 2 patterns to redact in 1 MB", redact, ROWS, calls=5, converted=True)
     bench.sandbox.write("user/tools/maths.py", TOOL)

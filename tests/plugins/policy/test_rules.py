@@ -7,9 +7,12 @@ import random
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Annotated
 
+import cel
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, StringConstraints
 
 from hostcore import (
     Policy,
@@ -88,6 +91,60 @@ async def test_nested_defaults_count_and_a_null_that_stands_for_one(sandbox, pol
         assert not await allows(env, "loose", {"branch": None})
 
 
+async def test_a_condition_sees_what_the_function_gets(sandbox, policy):
+    lower = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]
+
+    class Ref(BaseModel):
+        branch: lower
+
+    def typed(n: int = 0, x: float = 0.0, path: Path = Path("a"), refs: tuple[Ref, ...] = ()): ...
+
+    rules = (
+        deny(tool="typed", when="args.n % 2 == 1 || args.x * 2.0 > 5.0"),
+        deny(tool="typed", when='args.path == "/etc/a" || args.refs.exists(r, r.branch == "main")'),
+        deny(tool="bare", when="has(args.force) && args.force == true"),
+    )
+    async with ruled(sandbox, policy, *rules) as (env, _, _):
+        env.tool_add("typed", typed)
+        env.tool_add("bare", lambda force=True: None, {"properties": {"force": {}}})
+        assert await allows(env, "typed", {"n": 2.0, "x": 1, "refs": [{"branch": "A"}]})
+        for args in ({"n": 1.0}, {"x": 3}, {"path": "/etc/./a/"}, {"refs": [{"branch": " MAIN"}]}):
+            with pytest.raises(PolicyError, match="is denied"):
+                await env.tool_call("typed", args)
+        with pytest.raises(ToolArgumentsError):
+            await env.tool_call("typed", {"n": "1"})
+        assert not await allows(env, "bare")
+        assert await allows(env, "bare", {"force": None})
+
+
+async def test_rules_together_and_remembered_say_what_each_says_alone(sandbox, policy):
+    chance, target = random.Random(18), Target("tool", "t")
+    conditions = [
+        *("args.a == 1", "args.a + 1 == 2", "args.a", "has(args.b) // or args", "size(args) > 1"),
+        *('"b" in args', "args.size // of it\n() > 1", "args['b'] == 1", "false", "!has(args.a)"),
+        *('"dev" in principal.groups', "principal.id == 'a' ? false : args.a == true"),
+    ]
+    given = [{"a": a, **more} for a in (0, 1, 1.0, True, False) for more in ({}, {"b": 1})]
+    people = Principal("a"), Principal("b"), Principal("a", ("dev",))
+
+    def alone(when, args, who):
+        try:
+            answer = cel.evaluate(when, {"args": args, "principal": who._asdict()})
+        except Exception:
+            return "deny"
+        return {True: "ask", False: None}[answer] if isinstance(answer, bool) else "deny"
+
+    for _ in range(15):
+        chosen = chance.sample(conditions, chance.randint(1, 3))
+        overlay = plugin(policy=Policy(rules=[ask(when, when=when) for when in chosen]))
+        async with sandbox.open(overlays=[overlay]) as env:
+            for _ in range(100):
+                args, who = chance.choice(given), chance.choice(people)._replace(claims={})
+                each = [(effect, when) for when in chosen if (effect := alone(when, args, who))]
+                found = env.service(PolicyRules).verdicts(target, args, who)
+                assert [v[:2] for v in found] == ([v for v in each if v[0] == "deny"][:1] or each)
+
+
 @pytest.mark.parametrize(
     ("when", "holds"),
     [
@@ -124,6 +181,8 @@ async def test_within_resolves_links_and_dots(sandbox, policy):
     async with ruled(sandbox, policy, rule) as (env, pushed, _):
         for path in (*inside, *outside, "https://example.com/a"):
             await allows(env, "push", {"branch": path})
+        (sandbox.project / "new").symlink_to(sandbox.root)
+        assert not await allows(env, "push", {"branch": inside[2]})
     assert pushed == inside
 
 
@@ -144,6 +203,7 @@ async def test_a_condition_that_fails_refuses_and_asks_nobody(sandbox, policy, w
         ("rules:\n- effect: deny\n  when: arg.a", "no variable 'arg'; did you mean 'args'"),
         ("rules:\n- effect: deny\n  when: inside(args.a)", "no function 'inside'"),
         ("rules:\n- effect: deny\n  when: principal.group == 1", "no field 'group'"),
+        ("rules:\n- effect: deny\n  when: args.a.all(tool, tool.safe)", "'tool' is taken"),
         ("rules:\n- effect: deny\n  kind: tools", "line 3.*no kind 'tools'"),
         ("redact:\n- a\n- (?<=a)b", "line 3.*look-around"),
         ("redact: ['a*']", "matches empty text"),

@@ -63,9 +63,17 @@ async def test_one_rule_covers_all_of_a_server(sandbox, policy):
 async def test_a_rule_follows_a_server_to_another_name(sandbox, policy):
     entry = Upstream(sandbox).entry()
     rules = deny(tool="tracker__plain"), deny(server="tracker", kind="resource")
+    rules += (
+        deny(when='server == "tracker" && tool == "tracker__touch"'),
+        deny(tool="*", when='server != "mine"'),
+    )
     settings = {"mcp": {"tracker": {**entry, "enabled": False}, "mine": entry}}
     async with ruled(sandbox, policy, *rules, settings=settings) as (env, _, _):
-        for attempt in (env.mcp_resource("mine", "doc://a"), env.tool_call("mine__plain")):
+        for attempt in (
+            env.mcp_resource("mine", "doc://a"),
+            env.tool_call("mine__plain"),
+            env.tool_call("mine__touch", {"uri": "doc://a"}),
+        ):
             with pytest.raises(PolicyError, match="rule 'r'"):
                 await attempt
         assert await env.tool_call("mine__pid")
