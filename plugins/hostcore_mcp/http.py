@@ -21,6 +21,7 @@ from hostcore_hookspecs.api.addresses import normalise_url
 from . import http_client, oauth
 from .connection import Connection, described
 from .errors import LOST_SESSION, NoAnswerError
+from .grants import Grant
 from .launch import Launch, shown_origin
 from .settings import transport_of
 
@@ -55,7 +56,9 @@ class HttpTransport:
         self._where = f"The MCP server {launch.name!r} at {shown_origin(launch.url)}"
         self._tokens = tokens
         try:
-            self._auth = oauth.user_auth(launch, tokens) if launch.uses_oauth else None
+            self._grant = Grant(launch, tokens) if "grant" in launch.oauth else None
+            login = oauth.user_auth(launch, tokens) if launch.uses_oauth else None
+            self._auth = self._grant.auth if self._grant else login
         except HostcoreError:
             raise
         except Exception as error:  # The SDK is stricter about addresses than `urlsplit`.
@@ -71,7 +74,7 @@ class HttpTransport:
 
     def _client(self, *_: Any, **__: Any) -> httpx2.AsyncClient:
         # Each request has a deadline of its own, and a stream may rightly be silent for hours.
-        return http_client.signed_client_for(
+        client = http_client.signed_client_for(
             self._launch,
             self._judge_redirect,
             self._note_status,
@@ -80,6 +83,9 @@ class HttpTransport:
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
         )
+        if self._grant:
+            client.event_hooks["request"].append(self._grant.check)
+        return client
 
     async def _judge_redirect(self, response: httpx2.Response) -> None:
         """Keep the SDK from following the server to an address that policy does not allow."""
@@ -194,6 +200,8 @@ class HttpTransport:
         launch, where, cause = self._launch, self._where, error.__cause__ or error
         if isinstance(cause, HostcoreError):  # A secret could not be renewed.
             return cause
+        if isinstance(error, OAuthError) and self._grant:
+            return await self._grant.explained(error)
         if isinstance(error, OAuthError):
             return await oauth.explained(error, launch, self._tokens)
         # The SDK passes on only the words of httpx2's error for an event.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
@@ -34,7 +34,21 @@ class Instructions:
     async def text(
         self, wanted: Callable[[str, Sequence[str]], bool] | None, context: ToolContext | None
     ) -> str:
-        servers = [*filter(_may_start, self._env.service(server_pool).current().values())]
+        with ExitStack() as held:
+            servers = []
+            for server in list(self._env.service(server_pool).current().values()):
+                with suppress(HostcoreError):  # The settings or the policy do not let it start.
+                    held.enter_context((instance := server.of(context)).in_use)
+                    if instance.supervisor.live or instance.load_cache():
+                        servers.append(instance)
+            return await self._text(servers, wanted, context)
+
+    async def _text(
+        self,
+        servers: list[ManagedServer],
+        wanted: Callable[[str, Sequence[str]], bool] | None,
+        context: ToolContext | None,
+    ) -> str:
         unknown = (s for s in servers if s.cache.listing.tools is None)
         for task, deadline in [self._start(s) for s in unknown if not s.cache.listing.failure]:
             if (left := deadline - time.monotonic()) > 0:
@@ -50,7 +64,7 @@ class Instructions:
         """The first start of a server, and the time after which nobody waits for it."""
 
         async def start() -> None:
-            with suppress(HostcoreError):  # A listing of tools reports it.
+            with suppress(HostcoreError), server.in_use:  # A listing of tools reports it.
                 await server.tools()
 
         if server not in self._starts:
@@ -76,10 +90,3 @@ class Instructions:
             f"# Instructions of the MCP server {server.name}\n\nThey are for its own tools and "
             f"prompts, whose names here start with `{server.prefix}__`.\n\n{text}"
         )
-
-
-def _may_start(server: ManagedServer) -> bool:
-    """Whether the settings and the policy allow it. If so, its cache has been loaded."""
-    with suppress(HostcoreError):
-        return bool(server.supervisor.live or server.load_cache())
-    return False

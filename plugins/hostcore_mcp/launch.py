@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from hostcore import ChildProcess, Env
 
     from .logs import ServerLog
+    from .people import Person
 
 MASK = "***"
 # Masking every short value, such as `info`, would leave no message readable.
@@ -89,16 +90,25 @@ class Launch(Target):
     """
 
     def __init__(
-        self, env: Env, name: str, entry: Mapping[str, Any], secrets: Mapping[str, str] = {}
+        self,
+        env: Env,
+        name: str,
+        entry: Mapping[str, Any],
+        secrets: Mapping[str, str] = {},
+        person: Person | None = None,
     ) -> None:
         env.policy.enforce("mcp", name)
         check_entry(name, entry)
         self.aliases: tuple[str, ...] = ()
+        is_governed = False
         if env.policy.sources:
-            self._admit(env, name, entry, secrets)
-        else:
-            super().__init__(env, name, entry, secrets)
-            self._check()
+            from . import admission
+
+            is_governed = admission.is_governed(env, name)
+        super().__init__(env, name, entry, secrets, is_governed, person)
+        self._check()
+        if env.policy.sources:
+            self._admit(env, name, entry)
 
     def _check(self) -> None:
         if self.cwd and not (os.path.isabs(self.cwd) or self.cwd.startswith("${secret:")):
@@ -108,13 +118,9 @@ class Launch(Target):
         if "url" in self.entry and not (self.is_hidden or parse_url(self.url)):
             raise SettingsError(f"{self.key}.url is not an http or https address. Correct it.")
 
-    def _admit(
-        self, env: Env, name: str, entry: Mapping[str, Any], secrets: Mapping[str, str]
-    ) -> None:
-        from .admission import admit, is_governed
+    def _admit(self, env: Env, name: str, entry: Mapping[str, Any]) -> None:
+        from .admission import admit
 
-        super().__init__(env, name, entry, secrets, is_governed(env, name))
-        self._check()
         self.aliases = env.service(server_names).other_than(self)
         try:
             admit(env, self)
@@ -128,9 +134,9 @@ class Launch(Target):
             self.cwd = ""
             admit(env, self)
 
-    def again(self) -> Launch:
-        """This launch as the policy and the other settings have it now."""
-        return Launch(self.env, self.name, self.entry, self.secrets)
+    def again(self, person: Person | None = None) -> Launch:
+        """This launch as the policy and the other settings have it now, or for a `person`."""
+        return Launch(self.env, self.name, self.entry, self.secrets, person or self.person)
 
     def needs_restart_after(self, before: Launch) -> bool:
         """Whether a program that was started as `before` has what policy now keeps from it."""
@@ -144,11 +150,14 @@ class Launch(Target):
         if not self.secrets:
             return self
         service, values = secrets_of(self.env), {}
+        principal = self.person.principal if self.person else None
         for name, held in self.secrets.items():
             if refused:
-                service.forget(secret_placeholder(name), refused=held)
-            values[name] = await service.fill(secret_placeholder(name), self.key)
-        return self if values == self.secrets else Launch(self.env, self.name, self.entry, values)
+                service.forget(secret_placeholder(name), principal, held)
+            values[name] = await service.fill(secret_placeholder(name), self.key, principal)
+        if values == self.secrets:
+            return self
+        return Launch(self.env, self.name, self.entry, values, self.person)
 
     def admit_redirect(self, url: str) -> None:
         """Raise `PolicyError` if the server must not be followed to `url`."""
@@ -174,6 +183,7 @@ class Launch(Target):
     def uses_oauth(self) -> bool:
         """False for a program, and for a server that is given a credential of another kind."""
         has_own = "authorization" in map(str.lower, self.headers) or "@" in urlsplit(self.url)[1]
+        has_own = has_own or "grant" in self.oauth
         return bool(self.url) and self.entry.get("oauth") is not False and not has_own
 
     def fingerprint(self) -> str:

@@ -51,8 +51,9 @@ class Members:
 
     async def mcp_connect(self, name: str) -> McpServer:
         server = self._servers.named(name)
-        server.supervisor.reset_backoff()
-        await server.refresh()
+        with (server := server.of(None)).in_use:
+            server.supervisor.reset_backoff()
+            await server.refresh()
         return server.status()
 
     async def _ask(
@@ -62,12 +63,13 @@ class Members:
         context: ToolContext | None = None,
         sent: object = None,
     ) -> _T:
-        await server.supervisor.connection()  # First, so that it boots while the SDK is imported.
-        from .connection import check_sendable
+        with (server := server.of(context)).in_use:
+            await server.supervisor.connection()  # First, to boot while the SDK is imported.
+            from .connection import check_sendable
 
-        check_sendable(sent)
-        seconds = server.entry.get("timeout", REQUEST_SECONDS)
-        return await server.relay.request(send, seconds, context)
+            check_sendable(sent)
+            seconds = server.entry.get("timeout", REQUEST_SECONDS)
+            return await server.relay.request(send, seconds, context)
 
     async def _listed(
         self, name: str | None, capability: str, kind: str, context: ToolContext | None
@@ -84,10 +86,10 @@ class Members:
             return [i for i in items if not self._uses.hides(use_kind, i[key], context, record)]
 
         if name is None:
-            return await self._servers.from_each(of)
-        server = self._servers.named(name)
-        await server.supervisor.connection()  # Asked for by name, it is waited for.
-        return await of(server)
+            return await self._servers.from_each(of, context)
+        with (server := self._servers.named(name).of(context)).in_use:
+            await server.supervisor.connection()  # Asked for by name, it is waited for.
+            return await of(server)
 
     async def mcp_prompts(
         self, server: str | None = None, context: ToolContext | None = None
@@ -122,7 +124,7 @@ class Members:
                 )
             except McpError as error:
                 if error.code is not None:
-                    await self._check_prompt_request(server, name, given, error)
+                    await self._check_prompt_request(server, name, given, error, use.context)
                 raise
             from .connection import plain
 
@@ -134,11 +136,16 @@ class Members:
             return shown
 
     async def _check_prompt_request(
-        self, server: ManagedServer, name: str, given: dict[str, str], error: McpError
+        self,
+        server: ManagedServer,
+        name: str,
+        given: dict[str, str],
+        error: McpError,
+        context: ToolContext,
     ) -> None:
         """Raise a refusal if the request caused the server's `error`. Not every code says so."""
-        listed = next((p for p in await self.mcp_prompts(server.name) if p["name"] == name), None)
-        if not listed:
+        prompts = await self.mcp_prompts(server.name, context)
+        if not (listed := next((p for p in prompts if p["name"] == name), None)):
             raise _unknown_prompt(name) from None
         required = {each["name"] for each in listed.get("arguments", ()) if each.get("required")}
         if error.code == INVALID_PARAMS or required - given.keys():
@@ -187,8 +194,6 @@ class Members:
             asked = self._servers.named(server)
             use.server = asked.record()
             await use.admit()
-            await asked.supervisor.connection()
-            from .connection import check_sendable
 
             def unless_denied(updated: str) -> None:  # The policy may have changed since.
                 hidden = partial(
@@ -197,9 +202,13 @@ class Members:
                 if not (hidden(uri) or hidden(updated)):
                     on_update(updated)
 
-            check_sendable(uri)
-            instance = await asked.relay.instance(use.context)
-            return await instance.subscriptions.add(uri, unless_denied)
+            with (asked := asked.of(use.context)).in_use:
+                await asked.supervisor.connection()
+                from .connection import check_sendable
+
+                check_sendable(uri)
+                instance = await asked.relay.instance(use.context)
+                return await instance.subscriptions.add(uri, unless_denied)
 
     async def mcp_instructions(
         self,
@@ -219,17 +228,19 @@ class Members:
         ref: Mapping[str, str],
         argument: Mapping[str, str],
         given: Mapping[str, str] | None = None,
+        context: ToolContext | None = None,
     ) -> dict[str, Any]:
         from mcp_types import PromptReference, ResourceTemplateReference
 
         from .connection import plain
 
         asked = self._servers.named(server)
-        hidden = partial(self._uses.hides, server=asked.record())
+        hidden = partial(self._uses.hides, context=context, server=asked.record())
         name = f"{asked.prefix}__{ref.get('name', '').removeprefix(f'{asked.prefix}__')}"
         is_denied = hidden("resource", ref["uri"]) if "uri" in ref else hidden("prompt", name)
-        if is_denied or "completions" not in (await asked.supervisor.connection()).capabilities:
-            return {"values": []}
+        with (own := asked.of(context)).in_use:
+            if is_denied or "completions" not in (await own.supervisor.connection()).capabilities:
+                return {"values": []}
         target = (
             ResourceTemplateReference(uri=ref["uri"])
             if "uri" in ref
@@ -238,7 +249,7 @@ class Members:
         known = dict(given) if given else None
         sent = [dict(ref), dict(argument), known]
         answer = await self._ask(
-            asked, lambda c: c.complete(target, dict(argument), known), None, sent
+            asked, lambda c: c.complete(target, dict(argument), known), context, sent
         )
         completion = plain(answer.completion)
         if "uri" in ref:  # A value would name a resource that is hidden.

@@ -126,12 +126,18 @@ async def explained(error: OAuthError, launch: Launch, tokens: TokenStore) -> Ho
             f"redirecting to http://127.0.0.1:PORT/callback, and set client_id, issuer and "
             f"redirect_uri under {launch.key}.oauth."
         )
-    # The SDK's advice is about its own classes, which no user of hostcore can reach.
+    return McpError(
+        launch.masked(f"{subject} could not be authorised: {reason_of(error, launch)}.")
+    )
+
+
+def reason_of(error: OAuthError, launch: Launch) -> str:
+    """The SDK's words less its advice, which is about classes that no user can reach."""
     sentences = one_line(str(error)).rstrip(".").split(". ")
     reason = ". ".join(sentence for sentence in sentences if "ServerSettings" not in sentence)
     if error.reason == "insecure_server_url":
         reason += f". Use an https address in {launch.key}.url"
-    return McpError(launch.masked(f"{subject} could not be authorised: {reason}."))
+    return reason
 
 
 class RedactedStore:

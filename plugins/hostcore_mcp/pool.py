@@ -7,10 +7,13 @@ import os
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from hostcore import HostcoreError, NotFoundError, PolicyError
+from hostcore import HostcoreError, NotFoundError, PolicyError, Uses
 from hostcore.text import did_you_mean
+from hostcore_hookspecs.api.gateways import gateways
+from hostcore_hookspecs.api.policy import SHOW_DENIED
 
 from . import EVENTS, OPENED_WITH, project_servers
+from .people import is_personal
 from .server import ManagedServer
 from .settings import LAUNCH_KEYS, entries_in
 
@@ -73,7 +76,9 @@ class ServerPool:
         self._servers = after = {}
         for name, entry in entries.items():
             old = before.get(name)
-            is_kept = old and _same_launch(old.entry, entry) and not (is_judged and old.rejudge())
+            is_alike = old and old.is_personal == is_personal(env, entry)
+            is_alike = old and is_alike and _same_launch(old.entry, entry)
+            is_kept = old and is_alike and not (is_judged and old.rejudge())
             after[name] = before[name] if is_kept else ManagedServer(env, name, entry)
         for name, server in before.items():
             if after.get(name) is server:
@@ -87,8 +92,9 @@ class ServerPool:
         for name, server in after.items():
             if before.get(name) is not server and server.enabled and not server.is_refused:
                 EVENTS.added(env, "mcp_server", server.status())
-                if self.is_watched:
-                    env.create_task(self._ask_or_report(server, ManagedServer.tools))
+                if self.is_watched and not (server.is_personal and env in gateways):
+                    own = env.service(Uses).plain
+                    env.create_task(self._ask_or_report(server, ManagedServer.tools, own))
 
     def named(self, name: str) -> ManagedServer:
         if server := self.current().get(name):
@@ -112,17 +118,27 @@ class ServerPool:
         usable = (server for server in self.current().values() if server.enabled)
         return next((server for server in usable if found and server.prefix == prefix), None)
 
-    async def from_each(self, ask: Callable[[ManagedServer], Awaitable[Iterable[_T]]]) -> list[_T]:
+    async def from_each(
+        self, ask: Callable[[ManagedServer], Awaitable[Iterable[_T]]], context: ToolContext | None
+    ) -> list[_T]:
         """Ask all servers at once. One that fails is reported, and costs only its own answer."""
         usable = [server for server in self.current().values() if server.enabled]
-        answers = await asyncio.gather(*(self._ask_or_report(server, ask) for server in usable))
+        # A gateway's own look at its catalog is for nobody.
+        if self._env in gateways and context and SHOW_DENIED in context.extra:
+            if context.principal is self._env.service(Uses).plain.principal:
+                usable = [server for server in usable if not server.is_personal]
+        answers = await asyncio.gather(*(self._ask_or_report(s, ask, context) for s in usable))
         return [item for answer in answers for item in answer]
 
     async def _ask_or_report(
-        self, server: ManagedServer, ask: Callable[[ManagedServer], Awaitable[Iterable[_T]]]
+        self,
+        server: ManagedServer,
+        ask: Callable[[ManagedServer], Awaitable[Iterable[_T]]],
+        context: ToolContext | None,
     ) -> Iterable[_T]:
         try:
-            return await ask(server)
+            with (instance := server.of(context)).in_use:
+                return await ask(instance)
         except HostcoreError as error:
             if not (isinstance(error, PolicyError) or self._env.closed):
                 self._env.report(str(error))
@@ -130,20 +146,22 @@ class ServerPool:
 
     async def list_tools(self, context: ToolContext) -> list[Tool]:
         self.is_watched = True
-        return await self.from_each(ManagedServer.tools)
+        return await self.from_each(ManagedServer.tools, context)
 
     async def find_tool(self, name: str, context: ToolContext) -> Tool | None:
         if not (server := self.owner(name)):
             return None
         try:
-            return await server.find(name)
+            with (instance := server.of(context)).in_use:
+                return await instance.find(name)
         except HostcoreError as error:
             vars(error)["server"] = server.record()  # For the activity record.
             raise
 
     async def recheck_tool(self, name: str) -> None:
         if server := self.owner(name):
-            await server.recheck()
+            with (instance := server.of(None)).in_use:
+                await instance.recheck()
 
     async def close(self) -> None:
         if self._poll:

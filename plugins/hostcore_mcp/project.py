@@ -25,6 +25,7 @@ from hostcore_hookspecs.api.trust import Trust
 from . import PROJECT_FILE
 from .loose import spelling
 from .names import prefix
+from .people import names_people
 from .settings import check_entry, entries_in
 
 if TYPE_CHECKING:
@@ -76,6 +77,11 @@ def check_foreign(env: Env, name: str, entry: dict[str, Any]) -> None:
         raise SettingsError(
             "A project's server cannot use ${secret:NAME}, nor can an installed one. Use a "
             "variable, or add the server to your own settings."
+        )
+    if names_people(entry):
+        raise SettingsError(
+            "A project's server cannot use ${principal.id} and the like, or oauth.grant, nor can "
+            "an installed one. Add the server to your own settings."
         )
 
 

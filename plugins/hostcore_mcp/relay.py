@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
-from hostcore import HostcoreError, McpError, Uses
+from hostcore import HostcoreError, Uses
 from hostcore.http import is_loopback
 
 from . import server_pool
@@ -38,9 +38,6 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 Roots: TypeAlias = Sequence[Mapping[str, Any]]
 
-MAX_INSTANCES = 32
-MAX_INSTANCES_EACH = 4
-IDLE_SECONDS = 1800
 # A server takes in its roots after it has read them, and says nothing when it is done.
 _SETTLE_SECONDS = 0.05
 _ASK_AGAIN_SECONDS = 1
@@ -86,7 +83,7 @@ def _is_within(root: Mapping[str, Any], folders: list[Path]) -> bool:
 
 
 class Relay:
-    """One instance of a server, and the further ones that it has started for other clients."""
+    """One instance of a server, and the choice of a further one for a client that differs."""
 
     def __init__(self, env: Env, server: ManagedServer) -> None:
         self.subscriptions = Subscriptions(env, server)
@@ -94,22 +91,16 @@ class Relay:
         self._server = server
         self._folders: list[Path] = []
         self._is_local = True
-        self._owner: str | None = None  # The signed-in person that a further instance is for.
         self._keeps_roots = False  # It has asked for roots that hold for its whole connection.
         self._is_told = False  # It has been given roots, so it takes no other caller's.
         self._is_private = False  # It is a further instance.
-        self._is_closed = False
         self._roots: Roots | None = None  # A client's, if this instance does not have the Env's.
         self._answering, self._changing = asyncio.Lock(), asyncio.Lock()
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._asked_alone = asyncio.Event()  # Outside any call, and so to keep the answer.
-        self._settled_at = self._used_at = 0.0
+        self._settled_at = 0.0
         self._callers: Callable[[], list[ToolContext]] = list
-        self._requests = 0
         self._users: set[str | None] = set()  # Two of the sessions that have used it.
-        self._others: dict[str, Relay] = {}
-        self._retired: set[Relay] = set()
-        self._sweep: asyncio.TimerHandle | None = None
 
     async def request(
         self,
@@ -126,18 +117,15 @@ class Relay:
         # Their calls share an instance, so only by taking turns is it clear whom it samples for.
         takes_turn = is_sessionless and context and context.session_id  # A list has no id.
         async with self._turns.setdefault(key, asyncio.Lock()) if takes_turn else nullcontext():
-            relay, shared = await self.instance(context), self._others.get(key)
-            relay._requests += 1
+            relay, shared = await self.instance(context), self._server.instances.get(key)
             try:
-                return await relay._server.request(send, seconds, context)
+                with relay._server.in_use:
+                    return await relay._server.request(send, seconds, context)
             except (asyncio.CancelledError, NoAnswerError):
                 # The work may go on, and its sampling requests would reach the next caller.
                 if shared and is_sessionless:
-                    self._retire(key, shared)
+                    self._server.instances.retire(shared)
                 raise
-            finally:
-                relay._requests -= 1
-                relay._used_at = time.monotonic()
 
     async def instance(self, context: ToolContext | None) -> Relay:
         """The instance that has the caller's roots, and samples for no other session."""
@@ -208,78 +196,14 @@ class Relay:
     async def _other(
         self, key: str, roots: Roots | None, context: ToolContext | None = None
     ) -> Relay:
-        if self._is_closed:
-            raise McpError(f"The MCP server {self._server.name!r} was stopped.")
-        if key not in self._others:
-            self._make_room(owner := self._person(context))
-            server = type(self._server)(self._env, self._server.name, self._server.entry)
-            server.withdraw()  # The catalog has the first instance's tools.
-            server.pins.keeps_history = False
-            other = self._others[key] = server.relay
+        server = self._server.instances.of(key, self._person(context))
+        if not (other := server.relay)._is_private:
             other._roots, other._folders, other._is_private = roots, self._folders, True
-            other._owner, other._is_local = owner, self._is_local
+            other._is_local = self._is_local
             other._keeps_roots = other._is_told = self._keeps_roots
-            self._sweep = self._sweep or self._env.loop.call_later(60, self._stop_idle)
-        other = self._others[key]
-        other._server.entry, other._used_at = self._server.entry, time.monotonic()
-        other._requests += 1
-        try:
-            await other._server.supervisor.connection()
-        finally:
-            other._requests -= 1
+        with server.in_use:
+            await server.supervisor.connection()
         return other
-
-    @property
-    def _is_idle(self) -> bool:
-        is_used = self._requests or self.subscriptions.any
-        return not is_used and all(other._is_idle for other in self._others.values())
-
-    @property
-    def _last_use(self) -> float:
-        return max([self._used_at, *(other._last_use for other in self._others.values())])
-
-    def _make_room(self, owner: str | None) -> None:
-        """A person who has their share of instances gives up one of their own."""
-        rivals = {key: other for key, other in self._others.items() if other._owner == owner}
-        if not (owner and len(rivals) >= MAX_INSTANCES_EACH):
-            if len(rivals := self._others) < MAX_INSTANCES:
-                return
-        if not (idle := [key for key, other in rivals.items() if other._is_idle]):
-            raise McpError(
-                f"The MCP server {self._server.name!r} is busy for {len(rivals)} other clients, "
-                "each with its own roots or sampling. Try again later."
-            )
-        oldest = min(idle, key=lambda key: self._others[key]._last_use)
-        self._retire(oldest, self._others[oldest])
-
-    def _stop_idle(self) -> None:
-        for key, other in list(self._others.items()):
-            if other._is_idle and other._last_use < time.monotonic() - IDLE_SECONDS:
-                self._retire(key, other)
-        self._sweep = self._env.loop.call_later(60, self._stop_idle) if self._others else None
-
-    def _retire(self, key: str, other: Relay) -> None:
-        """Give an instance no more requests, and stop it once it is idle."""
-
-        async def stop() -> None:
-            while not other._is_idle:
-                await asyncio.sleep(1)
-            await other._server.close()
-            self._retired.discard(other)
-
-        if self._others.get(key) is other and not self._env.closed:
-            self._retired.add(self._others.pop(key))
-            self._env.create_task(stop())
-
-    async def stop_others(self, *, for_good: bool = False) -> None:
-        self._is_closed |= for_good
-        if for_good:
-            self.subscriptions.close()
-        if self._sweep:
-            self._sweep.cancel()
-        others = [*self._others.values(), *self._retired]
-        self._others, self._retired, self._sweep = {}, set(), None
-        await asyncio.gather(*(other._server.close() for other in others))
 
     async def _default_roots(self) -> Roots:
         ask = self._env.service(server_pool).ask_roots
@@ -303,8 +227,8 @@ class Relay:
         """Have the instances that keep the Env's roots take them anew."""
         if self._keeps_roots and self._roots is None:
             await self._tell_again()
-        for other in list(self._others.values()):
-            await other.roots_changed()
+        for other in self._server.instances:
+            await other.relay.roots_changed()
 
     async def _tell_again(self) -> None:
         """Tell the server that its roots have changed. One that pays no heed is restarted."""

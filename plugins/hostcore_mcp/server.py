@@ -28,6 +28,7 @@ from hostcore import (
     ToolMembers,
     ToolNotFoundError,
     ToolTimeoutError,
+    Uses,
 )
 from hostcore_hookspecs.api.mcp import McpState
 from hostcore_hookspecs.api.tools import ToolOutdatedError
@@ -40,9 +41,11 @@ from .errors import (
     NoAnswerError,
     SessionLostError,
 )
+from .instances import Instances, InUse
 from .launch import Launch, target_of
 from .names import prefix
 from .outputs import OutputChecks
+from .people import Person, grant_of, is_personal, key_of
 from .pins import ServerPins
 from .relay import Relay, meta_of
 from .settings import START_SECONDS, layers_with, transport_of
@@ -74,9 +77,21 @@ _STEADY_SECONDS = 60
 
 
 class ManagedServer:
-    """A server that the settings name, whether or not it is running."""
+    """A server that the settings name, whether or not it is running, or a further instance of it.
 
-    def __init__(self, env: Env, name: str, entry: dict[str, Any]) -> None:
+    One that `is_personal` is itself the system user's. `of` gives anybody else an instance, with a
+    connection, lists and failures of its own, which reach neither the disk nor the Env's events.
+    """
+
+    def __init__(
+        self, env: Env, name: str, entry: dict[str, Any], parent: ManagedServer | None = None
+    ) -> None:
+        self._parent = parent
+        self.is_personal = not parent and is_personal(env, entry)
+        own = env.service(Uses).plain.principal if self.is_personal else None
+        self.person = Person(own) if own else None
+        self.instances = Instances(env, self)
+        self.in_use = InUse()
         self.name = name
         self.prefix = prefix(name)
         self.entry = entry
@@ -95,6 +110,48 @@ class ManagedServer:
         self._outputs = OutputChecks()
         self._errors_in_a_row: list[McpError] = []
         self.is_refused = bool(env.policy.sources and self.refusal())
+
+    def of(self, context: ToolContext | None) -> ManagedServer:
+        """The caller's instance. Enter its `in_use` before any wait, or it may be stopped."""
+        if not (self.is_personal and self.person and self.enabled) or self.is_refused:
+            return self
+        from hostcore_hookspecs.api.serve import Identities
+
+        principal = self._env.service(Uses).context(context).principal
+        assert principal
+        people = self._env.service(Identities, None)
+        is_signed_in = bool(people and people.is_authenticated(principal))
+        if not is_signed_in and principal == self.person.principal:
+            return self
+        token = people.subject_token(principal) if people and self._exchanges else None
+        key = f"{is_signed_in} {bool(token)} {key_of(principal, self.entry)}"
+        instance = self.instances.of(key, principal.id, Person(principal))
+        assert instance.person
+        instance.person.principal, instance.person.token = principal, token
+        return instance
+
+    def another(self, person: Person | None) -> ManagedServer:
+        """A further instance: for a `person`, or else for a client, with this one's tools."""
+        other = ManagedServer(self._env, self.name, self.entry, self)
+        other.person, other.pins.keeps_history = person or self.person, False
+        other.cache.stop_saving()
+        other._is_withdrawn = person is None
+        return other
+
+    @property
+    def _exchanges(self) -> bool:
+        return grant_of(self.entry) == "token_exchange"
+
+    @property
+    def _is_anothers(self) -> bool:
+        """Whether it is used as somebody other than the system's user."""
+        parent = self._parent
+        return bool(parent and (self.person is not parent.person or parent._is_anothers))
+
+    @property
+    def is_idle(self) -> bool:
+        is_used = self.in_use.count or self.relay.subscriptions.any
+        return not is_used and all(other.is_idle for other in self.instances)
 
     @property
     def start_seconds(self) -> float:
@@ -130,11 +187,15 @@ class ManagedServer:
             except HostcoreError:
                 return True
             self._publish(self.cache.listing.tools)
+        for other in filter(ManagedServer.rejudge, self.instances):
+            self.instances.retire(other)
         return False
 
     async def prepare(self) -> Launch:
         """The launch with which to start it now, with its secrets."""
-        self._loaded = launch = await self.load_cache().with_secrets()
+        launch = self.load_cache()
+        launch = launch.again(self.person) if self.person else launch
+        self._loaded = launch = await launch.with_secrets()
         return launch
 
     def record(self) -> Server:
@@ -147,6 +208,10 @@ class ManagedServer:
     def tokens(self) -> TokenStore:
         from .tokens import TokenStore
 
+        if parent := self._parent:
+            given = {key: self.entry.get(key) for key in ("url", "oauth")}
+            if self.person is parent.person or not is_personal(self._env, given):
+                return parent.tokens
         return TokenStore(self._env, self.name, self.entry.get("url", ""))
 
     def _logged_in(self) -> bool:
@@ -155,7 +220,8 @@ class ManagedServer:
     def load_cache(self) -> Launch:
         """Load what any process has cached for the server as it is configured now."""
         self._loaded = launch = self.launch()
-        self.cache.load(f"{launch.fingerprint()}-{self._logged_in()}{self.pins.stamp(launch)}")
+        who = key_of(self.person.principal, self.entry) if self.person else ""
+        self.cache.load(f"{launch.fingerprint()}-{self._logged_in()}{self.pins.stamp(launch)}{who}")
         return launch
 
     def _is_fresh(self, is_idle: bool = False) -> bool:
@@ -164,6 +230,14 @@ class ManagedServer:
     def _publish(self, declarations: list[Declaration] | None) -> None:
         shown = [] if self._is_withdrawn else self.pins.admitted(declarations, self._loaded)
         server = self._loaded.record if shown and self._loaded else Server(self.name)
+        if self._parent and not self._is_withdrawn:
+            before, self._toolset = (
+                self._toolset,
+                self._parent._toolset.shared(shown, self.entry, server),
+            )
+            if before.tools and before.declarations != self._toolset.declarations:
+                self._tell("notifications/tools/list_changed", {})
+            return
         added, removed = self._toolset.update(shown, self.entry, server)
         if (added or removed) and not self._env.closed:
             if catalog := self._env.service(ToolMembers, None):
@@ -238,6 +312,9 @@ class ManagedServer:
     async def read_list(self, connection: Connection, seconds: float | None = None) -> None:
         connection = await self.relay.for_catalog(connection)
         await self.cache.refresh(connection, seconds or self.start_seconds)
+        if self._parent and (tools := self.cache.listing.tools):
+            tools = self._parent._toolset.interned(tools)
+            self.cache.listing = self.cache.listing._replace(tools=tools)
         self._report(self.cache.listing.notes)
         before = self._toolset.tools
         self._publish(self.cache.listing.tools)
@@ -294,8 +371,17 @@ class ManagedServer:
                 self._followed = connection
                 self._env.create_task(self._follow_change(connection))
         self.relay.notified(method, params)
+        self._tell(method, params)
+
+    def _tell(self, method: str, params: dict[str, Any]) -> None:
+        """Emit a notice. Of a person's instance, the Env hears only that a list has changed."""
         payload = {"server": self.name, "method": method, "params": params}
-        EVENTS.emit(self._env, "MCP_NOTIFIED", payload)
+        if self.person and self._is_anothers:
+            if not method.endswith("/list_changed"):
+                return
+            payload |= {"params": {}, "person": self.person.principal.id}
+        if not self._env.closed:
+            EVENTS.emit(self._env, "MCP_NOTIFIED", payload)
 
     async def _follow_change(self, connection: Connection) -> None:
         """Read the list after the last notice of a burst."""
@@ -363,6 +449,12 @@ class ManagedServer:
         self, name: str, declaration: Declaration, args: dict[str, Any], context: ToolContext
     ) -> ToolResult:
         """The function of every tool. The catalog has admitted the call on `declaration`."""
+        with (server := self.of(context)).in_use:
+            return await server._call_here(name, declaration, args, context)
+
+    async def _call_here(
+        self, name: str, declaration: Declaration, args: dict[str, Any], context: ToolContext
+    ) -> ToolResult:
         # First, so that the server boots while the SDK is imported.
         await self.supervisor.connection()
         from .connection import check_sendable, tool_result
@@ -372,7 +464,8 @@ class ManagedServer:
 
         def send(client: Client) -> Awaitable[CallToolResult]:
             # Checked only now, since each start or new session reads the list again.
-            if self._toolset.declarations.get(name) is not declaration:
+            current = self._toolset.declarations.get(name)
+            if current is not declaration and not (self._parent and current == declaration):
                 raise ToolOutdatedError(f"The tool {name!r} has changed. Call it again.")
             on_progress = progress if context.on_progress else None
             return client.call_tool(declaration["name"], args, None, on_progress, meta=meta)
@@ -465,10 +558,12 @@ class ManagedServer:
             self.entry = entry
             if self._toolset.tools or self.supervisor.live:
                 self._publish(self.cache.listing.tools)
+            for other in self.instances:
+                other.reconfigure(entry)
 
     async def reset(self) -> None:
         """Stop the server and forget its tools, which depend on who is logged in."""
-        await asyncio.gather(self.supervisor.stop(), self.relay.stop_others())
+        await asyncio.gather(self.supervisor.stop(), self.instances.stop())
         self.supervisor.reset_backoff()
         self._errors_in_a_row = []
         self.cache.clear()
@@ -481,7 +576,8 @@ class ManagedServer:
         self._publish(None)
 
     async def close(self) -> None:
-        stops = self.supervisor.stop, self.relay.stop_others
+        self.relay.subscriptions.close()
+        stops = self.supervisor.stop, self.instances.stop
         await asyncio.gather(*(stop(for_good=True) for stop in stops))
 
 

@@ -28,7 +28,8 @@ _OAUTH = {
     "type": ["object", "boolean"],
     "properties": {
         **dict.fromkeys(("client_id", "client_secret", "issuer", "client_metadata_url"), _TEXT),
-        "redirect_uri": _TEXT,
+        **dict.fromkeys(("redirect_uri", "audience", "resource"), _TEXT),
+        "grant": {"enum": ["client_credentials", "token_exchange"]},
         "scopes": _TEXTS,
         "port": {"type": "integer", "minimum": 1, "maximum": 65535},
     },
@@ -63,6 +64,11 @@ KEYS: dict[str, tuple[str, dict[str, Any]]] = {
     "sampling": ("Let the server use the model of a client of `serve` that offers it.", _FLAG),
     "timeout": ("The seconds that a request may take; by default tool_calls.timeout.", _SECONDS),
     "start_timeout": ("The seconds that starting may take; by default 60.", _SECONDS),
+    "max_instances": (
+        "The most further instances, for people or clients that cannot share one; by default 32, "
+        "or 1,000 people for a url.",
+        {"type": "integer", "minimum": 1},
+    ),
     "cache_seconds": (
         "How long its list of tools is kept at most; by default a day, or an hour behind a url "
         "or a launcher such as npx.",
@@ -133,3 +139,8 @@ def check_entry(name: str, entry: Mapping[str, Any]) -> None:
         misfits.append("type")
     if misfits:
         raise SettingsError(f"{where}.{misfits[0]} does not go with a {kind}. Remove it.")
+    oauth = entry["oauth"] if isinstance(entry.get("oauth"), Mapping) else {}
+    if "grant" in oauth and "authorization" in map(str.lower, entry.get("headers", ())):
+        raise SettingsError(f"{where} has oauth.grant and an Authorization header. Remove one.")
+    for key in oauth.keys() & {"audience", "resource"} if "grant" not in oauth else ():
+        raise SettingsError(f"{where}.oauth.{key} goes only with oauth.grant. Remove it.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ from hostcore.tree import format_key
 from hostcore_hookspecs.api.placeholders import check_placeholders
 
 from .names import SHELL_FLAG
+from .people import Person, refuse_person, with_person
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -59,7 +60,8 @@ class Target:
     """A server's settings with their variables filled in, which policy has yet to judge.
 
     `secrets` has the value of each secret that they name: its placeholder, unless it was given.
-    The program of one that `is_governed` is never found in the project.
+    Likewise its headers name a `person` only if one was given. The program of one that
+    `is_governed` is never found in the project.
     """
 
     def __init__(
@@ -69,12 +71,14 @@ class Target:
         entry: Mapping[str, Any],
         secrets: Mapping[str, str] = {},
         is_governed: bool = False,
+        person: Person | None = None,
     ) -> None:
         self.name = name
         self.key = format_key(("mcp", name))
         self.entry = entry
         self.secrets = dict(secrets)
         self.is_governed = is_governed
+        self.person = person
         self.env = env
         self._filled: dict[str, str] = {}
         self.command = typed(self._text("command", entry.get("command", "")))
@@ -96,6 +100,12 @@ class Target:
 
     def _text(self, key: str, value: object) -> str:
         text = str(value).lower() if isinstance(value, bool) else str(value)
+        if key.startswith("headers."):
+            return with_person(text, f"{self.key}.{key}", self.person, partial(self._expanded, key))
+        refuse_person(text, f"{self.key}.{key}")
+        return self._expanded(key, text)
+
+    def _expanded(self, key: str, text: str) -> str:
         # Elsewhere `$VAR` may be for a shell, and an import keeps such a server, switched off.
         if key.partition(".")[0] in ("url", "headers") and self.entry.get("enabled", True):
             check_placeholders(text, f"{self.key}.{key}")

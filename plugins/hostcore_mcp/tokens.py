@@ -18,6 +18,8 @@ from hostcore.files import read_text, update_file
 from .names import digest, prefix
 
 if TYPE_CHECKING:
+    from mcp.client.oauth import OAuthStore
+
     from hostcore import Env
     from hostcore_hookspecs.api.login import LoginFiles
 
@@ -52,7 +54,10 @@ class TokenStore:
     """One server's OAuth records: in a file, or in memory where there is no user folder.
 
     `compare_and_set` is atomic across processes, which is how the SDK refreshes only once.
+    `granted` is the store for the tokens of `oauth.grant`, which stay in memory.
     """
+
+    granted: OAuthStore | None = None
 
     def __init__(self, env: Env, name: str, url: str) -> None:
         user = env.paths.user

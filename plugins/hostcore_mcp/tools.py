@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import re
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from fnmatch import fnmatchcase
 from functools import partial
@@ -29,6 +30,7 @@ Call: TypeAlias = Callable[[str, Declaration, dict[str, Any], ToolContext], Awai
 LEFT_OUT = "left out"
 
 _CACHE_VERSION = 4
+_SHARED_LISTS = 32
 _FIRST_SKIP_SECONDS, _LONGEST_SKIP_SECONDS = 300, 3600
 _HOUR, _DAY = 3600, 24 * 3600
 # An upgrade behind a URL or a launcher changes no file that a fingerprint could notice.
@@ -190,6 +192,7 @@ class Toolset:
         self._call = call
         self._server = Server(server)
         self._entry: Mapping[str, Any] = {}
+        self._shared: deque[tuple[tuple[Any, ...], Toolset]] = deque(maxlen=_SHARED_LISTS)
 
     def update(
         self, declarations: list[Declaration], entry: Mapping[str, Any], server: Server
@@ -208,6 +211,21 @@ class Toolset:
             [tool for name, tool in self.tools.items() if before.get(name) is not tool],
             [tool for name, tool in before.items() if self.tools.get(name) is not tool],
         )
+
+    def shared(
+        self, declarations: list[Declaration], entry: Mapping[str, Any], server: Server
+    ) -> Toolset:
+        """A toolset that is never updated, and so serves all people who have an equal list."""
+        source = declarations, entry, server
+        if not (toolset := next((t for given, t in self._shared if given == source), None)):
+            toolset = Toolset(server.name, self._call)
+            toolset.update(*source)
+            self._shared.appendleft((source, toolset))
+        return toolset
+
+    def interned(self, declarations: list[Declaration]) -> list[Declaration]:
+        """An equal list that is already in memory, if there is one."""
+        return next((s[0] for s, _ in self._shared if s[0] == declarations), declarations)
 
     def names(self, declarations: list[Declaration], entry: Mapping[str, Any]) -> list[str]:
         """The qualified names of those that the settings include."""

@@ -176,7 +176,7 @@ class Upstream(ServeSupply):
         ref = {"type": "ref/prompt", "name": listed["name"]}
         if "uriTemplate" in listed:
             ref = {"type": "ref/resource", "uri": listed["uriTemplate"]}
-        return await self._env.mcp_complete(listed["server"], ref, argument, given)
+        return await self._env.mcp_complete(listed["server"], ref, argument, given, self._context)
 
 
 # The supplies whose owners apply policy, to their lists too.

@@ -67,7 +67,8 @@ class McpMembers(Protocol):
     is also an `McpError` with its `code` if the server said so.
 
     `MCP_NOTIFIED` carries `{"server", "method", "params"}` for a connected server's notices, such
-    as changed lists and log messages.
+    as changed lists and log messages. Of a server that is used as each person, it carries only
+    that one's list has changed, with their id as `person`.
     """
 
     def mcp_status(self) -> list[McpServer]:
@@ -141,6 +142,7 @@ class McpMembers(Protocol):
         ref: Mapping[str, str],
         argument: Mapping[str, str],
         given: Mapping[str, str] | None = None,
+        context: ToolContext | None = None,
     ) -> dict[str, Any]:
         """The `values` that could complete an argument of a prompt or a resource template.
 

@@ -337,8 +337,8 @@ async def sample(*_):
 
 @pytest.mark.parametrize("stateless", [True, False])
 async def test_each_person_keeps_an_instance_for_sampling(sandbox, serving, monkeypatch, stateless):
-    monkeypatch.setattr("hostcore_mcp.relay.MAX_INSTANCES", 2)
-    monkeypatch.setattr("hostcore_mcp.relay.MAX_INSTANCES_EACH", 1)
+    monkeypatch.setattr("hostcore_mcp.instances.MAX_INSTANCES", 2)
+    monkeypatch.setattr("hostcore_mcp.instances.MAX_INSTANCES_EACH", 1)
     configure(sandbox, up=Upstream(sandbox).entry(sampling=True))
 
     async def instance(person, session=None):

@@ -113,7 +113,7 @@ async def test_roots_and_their_changes_on_standard_input(sandbox, mode):
 
 
 async def test_idle_instances_make_room_for_others(sandbox, monkeypatch):
-    monkeypatch.setattr("hostcore_mcp.relay.MAX_INSTANCES", 1)
+    monkeypatch.setattr("hostcore_mcp.instances.MAX_INSTANCES", 1)
     up = Upstream(sandbox, keeps_roots_at=["initialized"])
     async with opened(sandbox, up=up.entry()) as env:
         listener, pids = await env.mcp_serve(), []
