@@ -212,6 +212,7 @@ class SyncMcpMembers:
         ref: Mapping[str, str],
         argument: Mapping[str, str],
         given: Mapping[str, str] | None = None,
+        context: ToolContext | None = None,
     ) -> dict[str, Any]: ...
     def mcp_login(
         self, name: str, *, open_url: Callable[[str], object] | None = None

@@ -59,7 +59,7 @@ class Grant:
 
     def _checked_issuer(self) -> str:
         launch = self._launch
-        own = self._is_exchange and launch.env.settings_store.get("serve.oidc.issuer")
+        own = launch.env.settings_store.get("serve.oidc.issuer") if self._is_exchange else ""
         issuer: str = launch.oauth.get("issuer") or own
         if not (issuer and "client_id" in launch.oauth):
             raise SettingsError(f"{launch.key}.oauth.grant needs an issuer and a client_id there.")
@@ -121,5 +121,5 @@ class Grant:
         if isinstance(error, AuthorizationRequiredError) and error.challenge:
             reason = f"it refused the token from {one_line(self._issuer)}"
         said = f"The MCP server {launch.name!r} could not be authorised: {reason}."
-        said = masking.masked(said, [self._person and self._person.token], "***")
+        said = masking.masked(said, [self._person.token] if self._person else [], "***")
         return McpError(launch.masked(f"{said} Check {launch.key}.oauth."))

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from hostcore import Finding, HostcoreError, McpServer
+from hostcore import Finding, HostcoreError, McpServer, SettingsError
 from hostcore.text import count
 from hostcore.tree import format_key
 
@@ -43,6 +43,9 @@ async def _examine(env: Env, server: ManagedServer) -> list[Finding]:
     """Start a server and read all of its lists."""
     seconds = None if "start_timeout" in server.entry else _CHECK_SECONDS
     found = [_finding(status := await _connect(env, server.name, seconds))]
+    if server.is_personal and isinstance(error := server.supervisor.failure, SettingsError):
+        said = f"{server.name} is used as each person, and cannot be checked as you. {error}"
+        return [Finding(said, "Try it through `hostcore serve --http`.", "warning")]
     if status.state != "connected":
         return found
     found += _changes(server)

@@ -60,7 +60,8 @@ class Instances:
             rivals = list(self._current)
             if len(rivals) < server.entry.get("max_instances", usual or MAX_INSTANCES):
                 return
-        if not (oldest := next((self._current[k] for k in rivals if self._current[k].is_idle), 0)):
+        idle = (self._current[key] for key in rivals if self._current[key].is_idle)
+        if not (oldest := next(idle, None)):
             raise McpError(
                 f"The MCP server {server.name!r} is busy for {len(rivals)} other clients, each "
                 "with an instance of its own. Try again later."

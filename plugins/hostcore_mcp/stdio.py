@@ -39,6 +39,8 @@ _JUNK_SECONDS, _BANNER_SECONDS = 2, 5
 _PROBE, _PROBE_SECONDS = "server/discover", 3
 _LAST_OUTPUT_SECONDS = 0.2
 _EXIT_SECONDS = 1
+# A revoked server must be gone 2 s after the policy changes, and noticing that takes most of them.
+_FAULT_EXIT_SECONDS = 0.4
 # Text with no line end of its own, such as a progress bar, before an answer. After a colon or a
 # space, the JSON is rather quoted by a log line.
 _GLUED = re.compile(r'[^{]*?(?:[^\s:={"\'>]|\r)(?=\{ ?"(?:jsonrpc|id|result|error)")')
@@ -220,7 +222,7 @@ class StdioTransport(ObjectStream[SessionMessage]):
                     task.cancel()
         own_exit = child.exit
         try:
-            exit = await child.kill(_EXIT_SECONDS)
+            exit = await child.kill(_EXIT_SECONDS if politely else _FAULT_EXIT_SECONDS)
         except ProcessError as error:
             return f" {error}"
         self._launch.log.note(f"It {exit}.")
