@@ -21,6 +21,7 @@ EXPORTS = {
         ProcessExitedError ProcessMembers UnsafeArgumentError""",
     "api.prompts": "Prompt PromptArgument PromptArgumentsError PromptMembers",
     "api.results": "ResultCutter",
+    "api.search": "SearchMembers",
     "api.secrets": "SecretError Secrets SecretSource",
     "api.serve": """ClientCapabilityError McpApp McpCaller McpListener ServeMembers ServeSource
         ServeSupply""",

@@ -52,6 +52,7 @@ from .api.prompts import PromptArgument as PromptArgument
 from .api.prompts import PromptArgumentsError as PromptArgumentsError
 from .api.prompts import PromptMembers as PromptMembers
 from .api.results import ResultCutter as ResultCutter
+from .api.search import SearchMembers as SearchMembers
 from .api.secrets import SecretError as SecretError
 from .api.secrets import Secrets as Secrets
 from .api.secrets import SecretSource as SecretSource

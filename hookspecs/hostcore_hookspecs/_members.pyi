@@ -32,6 +32,7 @@ from hostcore_hookspecs.api.models import EndpointInfo, ModelInfo, ModelMembers,
 from hostcore_hookspecs.api.probe import ProbeMembers
 from hostcore_hookspecs.api.process import Executable, ProcessExit, ProcessMembers
 from hostcore_hookspecs.api.prompts import Prompt, PromptMembers
+from hostcore_hookspecs.api.search import SearchMembers
 from hostcore_hookspecs.api.serve import Authenticate, ListKind, McpApp, ServeMembers
 from hostcore_hookspecs.api.skills import Skill, SkillMembers, SkillPayload
 from hostcore_hookspecs.api.tools import (
@@ -76,6 +77,7 @@ class SyncAgentMembers:
         safe: bool | None = None,
         approve: Approve | None = None,
         allow: Iterable[str] | None = None,
+        search: bool | None = False,
     ) -> Any: ...
 
 class SyncConfigMembers:
@@ -327,6 +329,11 @@ class SyncPromptMembers:
     ) -> str: ...
     def system_prompt(self, *, context: ToolContext | None = None) -> list[str]: ...
 
+class SyncSearchMembers:
+    def tool_search(
+        self, query: str, limit: int = 5, context: ToolContext | None = None
+    ) -> list[ToolInfo]: ...
+
 class SyncMcpListener:
     @property
     def url(self) -> str: ...
@@ -348,6 +355,8 @@ class SyncServeMembers:
         safe: bool = False,
         include: Sequence[str] = (),
         exclude: Sequence[str] = (),
+        search: bool | None = None,
+        profile: str | None = None,
         stateless: bool = False,
     ) -> SyncMcpListener: ...
     def mcp_app(
@@ -361,6 +370,8 @@ class SyncServeMembers:
         safe: bool = False,
         include: Sequence[str] = (),
         exclude: Sequence[str] = (),
+        search: bool | None = None,
+        profile: str | None = None,
         stateless: bool = True,
     ) -> McpApp: ...
     def mcp_announce(self, kind: ListKind, uri: str | None = None) -> None: ...
@@ -440,6 +451,7 @@ class BuiltInMembers(
     ProbeMembers,
     ProcessMembers,
     PromptMembers,
+    SearchMembers,
     ServeMembers,
     SkillMembers,
     ToolMembers,
@@ -455,6 +467,7 @@ class SyncBuiltInMembers(
     SyncProbeMembers,
     SyncProcessMembers,
     SyncPromptMembers,
+    SyncSearchMembers,
     SyncServeMembers,
     SyncSkillMembers,
     SyncToolMembers,

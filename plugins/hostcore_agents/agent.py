@@ -25,6 +25,7 @@ from hostcore import (
     threads,
 )
 from hostcore_hookspecs.api.agents import Approve
+from hostcore_hookspecs.api.profiles import Profile
 
 from . import EVENTS
 from .capacity import Slot
@@ -71,6 +72,8 @@ class Conversation:
         id: str | None = None,
         session_id: str | None = None,
         principal: Principal | None = None,
+        search: bool | None = None,
+        profile: str | None = None,
     ) -> None:
         if not isinstance(model, str | None):
             raise TypeError(f"A model is named by text, as endpoint/model, not by {model!r}.")
@@ -81,16 +84,24 @@ class Conversation:
             raise TypeError(f"on_ask= takes a function of a question, not {on_ask!r}.")
         if not isinstance(principal, Principal | None):
             raise TypeError(f"principal= takes a hostcore.Principal, not {principal!r}.")
+        chosen = Profile.named(registry.env, profile)
+        safe = chosen.safe or safe
         self.id = id or f"agent-{os.urandom(8).hex()}"
         self._lease = Lease(registry.sessions, session_id)
         self.session_id = self._lease.session_id
-        self.model = model
+        self.model = model or chosen.model
         self.safe = bool(safe)
         self.messages: list[Any] = []
         self.usage = AgentUsage()
         self.env = registry.env
         self.scope = Scope(
-            self.env, safe=safe, tools=tools, skills=skills, approve=approve, allow=allow
+            self.env,
+            safe=safe,
+            tools=tools,
+            skills=skills,
+            approve=approve,
+            allow=allow,
+            profile=chosen if search is None else chosen._replace(search=search),
         )
         self._registry = registry
         self._context = _model_context(self.env, ToolContext(principal=principal)).changed(
@@ -100,6 +111,7 @@ class Conversation:
             agent=self,
             on_ask=partial(threads.run, on_ask) if on_ask else None,
         )
+        self._context = self.scope.limited(self._context)
         self._turn = asyncio.Lock()
         self._slot: Slot | None = None
         self._runs: set[asyncio.Task[AgentResult]] = set()
@@ -304,6 +316,7 @@ class ToolsetFactory:
         safe: bool | None = None,
         approve: Approve | None = None,
         allow: Iterable[str] | None = None,
+        search: bool | None = False,
     ) -> Any:
         context = _model_context(self._env, context)
         with requiring_extra("pydantic_toolset"):
@@ -323,7 +336,9 @@ class ToolsetFactory:
                 cast(Registry, self._env.service(AgentMembers)).sessions, context.session_id
             )
             context = context.changed(session_id=lease.session_id)
-        return EnvToolset(self._env, scope, context, images=True, lease=lease)
+        return EnvToolset(
+            self._env, scope, scope.limited(context), images=True, search=search, lease=lease
+        )
 
 
 def _has_agents_session(context: ToolContext) -> bool:

@@ -204,6 +204,14 @@ async def _prompt(env: Env, words: tuple[str, ...], name: str | None) -> str:
 @click.option("--safe", is_flag=True, help="Offer only the tools that are read-only.")
 @click.option("--tool", "tools", multiple=True, metavar="TOOL", help="Offer only these tools.")
 @click.option("--skill", "skills", multiple=True, metavar="SKILL", help="Offer only these skills.")
+@click.option(
+    "--profile", metavar="P", help="Offer only what this profile in the settings selects."
+)
+@click.option(
+    "--search/--no-search",
+    default=None,
+    help="Offer tool_search in place of the tools; by default when they are too many.",
+)
 @env_command
 async def ask(
     env: Env,
@@ -214,6 +222,7 @@ async def ask(
     safe: bool,
     tools: tuple[str, ...],
     skills: tuple[str, ...],
+    **choices: Any,
 ) -> Output | None:
     """Ask a model that has this project's tools, skills and system prompt.
 
@@ -224,4 +233,4 @@ async def ask(
     as_json = click.get_current_context().params["output_format"] == "json"
     options = {"safe": safe, "allow": allow, "tools": tools or None, "skills": skills or None}
     gc.set_threshold(1_000_000)  # Or a third of pydantic-ai's import goes on looking for garbage.
-    return await _answer(env, await _prompt(env, words, name), model, options, as_json)
+    return await _answer(env, await _prompt(env, words, name), model, options | choices, as_json)

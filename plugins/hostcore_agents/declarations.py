@@ -17,6 +17,9 @@ from hostcore_hookspecs.api.subsets import InexpressibleError, in_subset, sendab
 
 from .window import tokens_in
 
+MOST_TOOLS = {"openai": 128, "gemini": 512, "anthropic": 10_000}
+"""How many tools one request may declare, by `shape_for`."""
+
 # As in `tools[3].function`, `tools.3.custom`, `'tools', 3` and `function_declarations[3]`.
 _DECLARATION_AT = re.compile(r"function_?declarations\W{1,4}(\d+)", re.IGNORECASE)
 _TOOL_AT = re.compile(r"\btools(?:\[|[./]|['\"], ?)(\d+)")

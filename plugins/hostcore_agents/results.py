@@ -20,6 +20,7 @@ from hostcore import (
     threads,
 )
 from hostcore.masking import masked
+from hostcore_hookspecs.api.serve import is_temporary
 
 from .cutting import shortened
 
@@ -91,7 +92,9 @@ class Cutter:
 
     def _owner(self, context: ToolContext) -> _Owner:
         principal = self._env.service(Uses).context(context).principal
-        return context.session_id, principal.id if principal else None
+        # A session that ends with its call could never read the rest.
+        session_id = None if is_temporary(context.session_id) else context.session_id
+        return session_id, principal.id if principal else None
 
     async def cut(
         self,
@@ -108,7 +111,7 @@ class Cutter:
         if page := _shorter_page(text, limit):
             return page
         owner = self._owner(context)
-        if not (reader := await self._reader(context, taken)):
+        if not (reader := await self.offer_reader(context, taken)):
             whole = await threads.run(masked, text)
             note = "The result was too long. Ask for less at once."
             return str(await threads.run(shortened, whole, limit, note))
@@ -136,8 +139,7 @@ class Cutter:
     def is_reader(self, tool: ToolInfo) -> bool:
         return tool.schema is _SCHEMA
 
-    async def _reader(self, context: ToolContext, taken: Collection[str]) -> str | None:
-        """Give the context `result_read`, and say under which name. None if it is denied."""
+    async def offer_reader(self, context: ToolContext, taken: Collection[str] = ()) -> str | None:
         if (tools := self._env.service(ToolMembers, None)) is None:
             return None
         from . import result_reader

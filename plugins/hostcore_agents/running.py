@@ -31,7 +31,7 @@ from hostcore_hookspecs.api.secrets import key_advice
 
 from .capacity import Slot
 from .connections import pair_name
-from .declarations import refused_tool
+from .declarations import MOST_TOOLS, refused_tool
 from .endings import UnfinishedAnswerError, check_finished, check_stream_ended, ending_of, reason_of
 from .scope import Scope
 from .toolset import RETRIES, EnvToolset, parsed_arguments
@@ -44,7 +44,6 @@ if TYPE_CHECKING:
 # The banner would land in the program's output, and it starts a daily request to its makers.
 pydantic_ai.BANNER_ENABLED = False
 
-_MOST_TOOLS = 128  # The lowest limit among the vendors, which is OpenAI's.
 _LATER = "Try again later."
 _ADVICE: tuple[tuple[type[Exception], FailureKind, str, str], ...] = (
     (exceptions.ModelAuthenticationError, "auth", "refused the key", "{}"),
@@ -113,9 +112,9 @@ def _explained(error: Exception, model: RecordedModel, limit: int) -> Exception:
         )
     for known, kind, fault, advice in _ADVICE:
         if isinstance(error, known):
-            if not advice and tools > _MOST_TOOLS:
+            if not advice and tools > (most := min(MOST_TOOLS.values())):
                 advice = (
-                    f"It was offered {tools} tools, and some vendors take only {_MOST_TOOLS}. "
+                    f"It was offered {tools} tools, and some vendors take only {most}. "
                     "Choose fewer, with --tool or tools=."
                 )
             if advice == _LATER and wait and math.isfinite(wait):
@@ -201,7 +200,14 @@ class Run:
         offering = scope if can_call_tools else Scope(self._env, tools=())
         if scope.names_tools and not can_call_tools:
             self._env.report(f"{pair_name(connection)} takes no tools, so it is offered none.")
-        toolset = EnvToolset(self._env, offering, context, images=sees_images, is_for_one_run=True)
+        toolset = EnvToolset(
+            self._env,
+            offering,
+            context,
+            images=sees_images,
+            search=scope.profile.search,
+            is_for_one_run=True,
+        )
         limit = self._env.settings_store.get("agents.max_requests")
         limited = _LimitedModel(model, self._slot)
         runner = pydantic_ai.Agent(

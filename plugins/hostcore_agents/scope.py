@@ -23,7 +23,9 @@ from hostcore import (
 )
 from hostcore.text import did_you_mean
 from hostcore_hookspecs.api.agents import Approve
+from hostcore_hookspecs.api.profiles import NameFilter, Profile
 from hostcore_hookspecs.api.required import RequiredText
+from hostcore_hookspecs.api.search import SearchMode
 from hostcore_hookspecs.api.skills import SkillAccess
 
 if TYPE_CHECKING:
@@ -56,11 +58,15 @@ class Scope:
         skills: Iterable[str] | None = None,
         approve: Approve | None = None,
         allow: Iterable[str] | None = None,
+        profile: Profile | None = None,
     ) -> None:
         if not (approve is None or callable(approve)):
             raise TypeError(f"approve= takes a function of a tool and its arguments: {approve!r}.")
         self.on_step: Callable[[PendingCall], object] | None = None
+        self.profile = profile or Profile()
+        self.search = env.service(SearchMode, None)
         self._env = env
+        self._names = NameFilter(env, self.profile)
         self._tools = _patterns(tools, "tools")
         self._skills = _patterns(skills, "skills")
         self._approve = approve
@@ -80,27 +86,41 @@ class Scope:
     def _skill_names(self) -> list[str]:
         skills = self._env.skills() if self._env.service(SkillMembers, None) else {}
         offered = [name for name, skill in skills.items() if not skill.hidden]
-        return self._chosen("skill", offered, self._skills)
+        return self._chosen("skill", [*filter(self._names.admits_skill, offered)], self._skills)
 
     def _skill_access(self) -> SkillAccess | None:
         """The service that knows the skill tools, if this agent has only some of the skills."""
-        return None if self._skills is None else self._env.service(SkillAccess, None)
+        has_all = self._skills is None and not self._names.has_globs
+        return None if has_all else self._names.skill_access
+
+    def limited(self, context: ToolContext) -> ToolContext:
+        """`context`, in which searches and the list of skills show only what this scope has."""
+        if self._names.has_globs and (access := self._names.skill_access):
+            context = access.limited(context, self._names.admits_skill)
+        return self.search.limited(context, self._is_offered) if self.search else context
+
+    def _admits(self, tool: ToolInfo) -> bool:
+        is_chosen = _matches(tool.name, self._tools) and self._names.admits_tool(tool)
+        return is_chosen or self._comes_with_any(tool)
+
+    def _is_offered(self, tool: ToolInfo) -> bool:
+        access = self._skill_access()
+        is_unused = access and tool.name in access.tools and not self._skill_names()
+        return not is_unused and self._admits(tool)
 
     async def tools(self, context: ToolContext) -> dict[str, ToolInfo]:
         """The tools to offer the model now."""
         if self._tools == () or self._env.service(ToolMembers, None) is None:
             return {}
         known = await self._env.tools(context=context)
-        access = self._skill_access()
+        self._chosen("tool", known, self._tools or ())
         with self._env.service(Uses).acting_for(context):
-            unused = access.tools if access and not self._skill_names() else ()
-        chosen = self._chosen("tool", known, self._tools)
-        readers = {n: t for n, t in known.items() if self._tools and self._is_reader(t)}
-        return {name: known[name] for name in chosen if name not in unused} | readers
+            return {name: tool for name, tool in known.items() if self._is_offered(tool)}
 
-    def _is_reader(self, tool: ToolInfo) -> bool:
-        """`result_read` comes with any tool, since it only gives the rest of their results."""
-        return self._env.service(ResultCutter).is_reader(tool)
+    def _comes_with_any(self, tool: ToolInfo) -> bool:
+        """Whether it only leads to other tools, or to the rest of their results."""
+        is_search = self.search is not None and self.search.is_own(tool)
+        return is_search or self._env.service(ResultCutter).is_reader(tool)
 
     def instructions(self, can_call_tools: bool, context: ToolContext) -> str:
         """The system prompt, then the skill catalog or whole skills. It blocks on the filters."""
@@ -110,9 +130,12 @@ class Scope:
         access = env.service(SkillAccess, None)
         has_tools = can_call_tools and env.service(ToolMembers, None) is not None
         with env.service(Uses).acting_for(context):
+            has_tools = has_tools and not (
+                access and self._names.excludes("tool", access.load_tool)
+            )
             if access and has_tools and _matches(access.load_tool, self._tools):
                 texts.append(
-                    env.skill_catalog(None if self._skills is None else self._skill_names())
+                    env.skill_catalog(self._skill_names() if self._skill_access() else None)
                 )
             elif self._skills and (names := self._skill_names()):
                 texts += cast(SkillPayload, env.skill_load(names, context=context)).system
@@ -122,10 +145,12 @@ class Scope:
         name = call.tool.name
         if call.caller and self.on_step:
             self.on_step(call)
-        if not (_matches(name, self._tools) or self._is_reader(call.tool)):
+        if not self._admits(call.tool):
             raise ToolNotFoundError(f"This agent has no tool {name!r}. Use one that it is offered.")
         if (access := self._skill_access()) and name in access.tools:
-            if access.skill_named(name, call.args) not in (names := self._skill_names()):
+            skill, names = access.skill_named(name, call.args), self._skill_names()
+            # Under a profile alone, the model's own call lists just the profile's skills.
+            if skill not in names and (skill or call.caller or self._skills is not None):
                 listed = ", ".join(map(repr, names)) or "none"
                 raise ToolArgumentsError(f"Name one of this agent's skills. It has: {listed}.")
         if call.safe or self._is_allowed(call.tool):

@@ -5,9 +5,10 @@ from __future__ import annotations
 import base64
 import copy
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from weakref import WeakValueDictionary
 
@@ -32,15 +33,18 @@ from hostcore import (
     ToolContext,
     ToolInfo,
     ToolMembers,
+    ToolNotFoundError,
     ToolRefusedError,
     Uses,
     threads,
 )
+from hostcore.text import did_you_mean
 from hostcore_hookspecs.api.required import RequiredText
+from hostcore_hookspecs.api.search import InnerCall
 from hostcore_hookspecs.api.subsets import InexpressibleError, sendable
 
 from .connections import on_loop
-from .declarations import Declaration, declared
+from .declarations import MOST_TOOLS, Declaration, declared, shape_for
 from .scope import Scope
 from .window import Window
 
@@ -50,6 +54,8 @@ if TYPE_CHECKING:
     from .sessions import Lease
 
 RETRIES = 5
+# Search would save nothing of declarations as short as these.
+_SEARCH_TOKENS = 700
 # What every vendor takes. Any other image would fail this request, and each later one.
 _IMAGE_TYPES = {
     "image/png": rb"\x89PNG",
@@ -114,6 +120,7 @@ class EnvToolset(AbstractToolset[Any]):
         context: ToolContext,
         *,
         images: bool,
+        search: bool | None,
         lease: Lease | None = None,
         is_for_one_run: bool = False,
     ) -> None:
@@ -122,6 +129,8 @@ class EnvToolset(AbstractToolset[Any]):
         self._scope = scope
         self._context = context
         self._images = images
+        self._search = search
+        self._offered: dict[str, ToolInfo] = {}
         self._is_for_one_run = is_for_one_run
         self._lease = lease  # The copies for runs keep it too.
         self._step: RunContext[Any] | None = None
@@ -172,8 +181,9 @@ class EnvToolset(AbstractToolset[Any]):
         if self._lease and self._lease.is_released:
             raise AgentError("This toolset is closed, and has left its session. Make a new one.")
         tools = await on_loop(self._env.loop, self._scope.tools(self._context))
-        offered = [d for tool in tools.values() if (d := self._declaration(tool, ctx.model))]
-        self._servers = frozenset(tool.server.name for tool, *_ in offered if tool.server)
+        offered = await self._declared(tools.values(), ctx.model)
+        self._offered = {tool.name: tool for tool, *_ in offered}
+        self._servers = frozenset(tool.server.name for tool in tools.values() if tool.server)
         self.window.declared = sum(declaration.tokens for declaration in offered)
         return {
             tool.name: ToolsetTool(
@@ -185,6 +195,27 @@ class EnvToolset(AbstractToolset[Any]):
             )
             for tool, definition, _ in offered
         }
+
+    async def _declared(self, tools: Collection[ToolInfo], model: Any) -> list[Declaration]:
+        """The tools' declarations or, if asked for or they are too many, those of search."""
+
+        def each_of(some: Iterable[ToolInfo]) -> Iterator[Declaration]:
+            return filter(None, (self._declaration(tool, model) for tool in some))
+
+        def is_over(tokens: int) -> bool:
+            return any(total > tokens for total in accumulate(d.tokens for d in each_of(tools)))
+
+        search = self._scope.search
+        if self._search and not search:
+            raise AgentError("Search needs a plugin. Run `hostcore plugins enable search`.")
+        is_wanted = self._search
+        if is_wanted is None:
+            is_wanted = len(tools) > MOST_TOOLS[shape_for(model)] or (
+                is_over(_SEARCH_TOKENS) and is_over(await self.window.share_for_tools(model))
+            )
+        if search and is_wanted and tools:
+            tools = await on_loop(self._env.loop, search.listed(tools, self._context))
+        return list(each_of(tools))
 
     def _declaration(self, tool: ToolInfo, model: Any) -> Declaration | None:
         key = tool.name, model.system, model.model_name
@@ -203,18 +234,41 @@ class EnvToolset(AbstractToolset[Any]):
     ) -> Any:
         self.calls += 1
         await self._record_unoffered()
+        search, called = self._scope.search, self._offered.get(name)
+        inner = search.inner_call(called, tool_args) if search and called else None
+        # What a search finds is of no use without its schema.
+        is_search = search and called and search.is_own(called) and not inner
+        limit = None if is_search else self._scope.profile.max_result_chars
+        context, advice = self._context, None
         try:
-            text, images = await on_loop(self._env.loop, self._call(name, tool_args))
+            if search and inner:
+                real = await on_loop(self._env.loop, self._found(inner))
+                name, tool_args, advice = real.name, inner.args, partial(search.advice, inner, real)
+                context = context.changed(safe=context.safe or inner.safe)
+            text, images = await on_loop(self._env.loop, self._call(name, tool_args, context))
         except EnvClosedError:
             raise
         except Exception as error:
-            said = sendable(str(error)) or type(error).__name__
-            raise ToolFailed(await self.window.fitted(said, 0, ctx)) from error
-        text = await self.window.fitted(text, len(images), ctx)
+            said = sendable(
+                (str(error) or type(error).__name__) + (advice(error) if advice else "")
+            )
+            raise ToolFailed(await self.window.fitted(said, 0, ctx, limit)) from error
+        text = await self.window.fitted(text, len(images), ctx, limit)
         return ToolReturn(text, content=images) if images else text
 
-    async def _call(self, name: str, args: dict[str, Any]) -> tuple[str, list[BinaryContent]]:
-        result = await self._env.tool_call(name, args, self._context, as_result=True)
+    async def _found(self, call: InnerCall) -> ToolInfo:
+        """The tool of an inner call. One outside the scope seems unknown, as in a direct call."""
+        tools = await self._scope.tools(self._context)
+        if call.name not in tools:
+            await self._refuse_unoffered(call.name, call.args)
+            advice = did_you_mean(call.name, tools) or " Use a name that a search gives."
+            raise ToolNotFoundError(f"No tool is named {call.name[:200]!r}.{advice}")
+        return tools[call.name]
+
+    async def _call(
+        self, name: str, args: dict[str, Any], context: ToolContext
+    ) -> tuple[str, list[BinaryContent]]:
+        result = await self._env.tool_call(name, args, context, as_result=True)
         text = result.text or self._env.tool_result(result.structured).text
         text = text or ("The result is empty." if result.content else "Done.")
         images = [_image(b) for b in result.content if self._images and b.get("type") == "image"]
@@ -252,14 +306,13 @@ class EnvToolset(AbstractToolset[Any]):
         _inspected[key], offered = response, step.tools
         for call in response.tool_calls:
             if call.tool_name not in offered:
-                await on_loop(self._env.loop, self._refuse_unoffered(call))
+                refusal = self._refuse_unoffered(call.tool_name, parsed_arguments(call))
+                await on_loop(self._env.loop, refusal)
 
-    async def _refuse_unoffered(self, call: ToolCallPart) -> None:
-        env, name, context = self._env, call.tool_name, self._context
+    async def _refuse_unoffered(self, name: str, args: dict[str, Any]) -> None:
+        env, context = self._env, self._context
         with suppress(HostcoreError):
-            async with env.service(Uses).begin(
-                "tool", name, parsed_arguments(call), context
-            ) as use:
+            async with env.service(Uses).begin("tool", name, args, context) as use:
                 use.rule = "not offered"
                 if not env.closed and (tools := env.service(ToolMembers, None)):
                     tool = await tools.tool_info(name, context)

@@ -100,14 +100,16 @@ class Window:
         self._taken: list[str] = []  # A program's own agent may have a `result_read` of its own.
         self._spent = self._answered = 0
 
-    async def fitted(self, text: str, images: int, ctx: RunContext[Any]) -> str:
-        """A call's result, cut if it does not fit beside the conversation and the other calls'."""
+    async def fitted(self, text: str, images: int, ctx: RunContext[Any], limit: int | None) -> str:
+        """A call's result, cut to `limit` characters and to fit beside the conversation."""
         async with self._turn:
             if self._step != (step := (ctx.run_id, ctx.run_step)):
                 self._step, self._spent, self._answered = step, 0, 0
                 self._taken = [n for n, t in ctx.tools.items() if t.description != DESCRIPTION]
             self._spent += images * IMAGE_TOKENS
             self._answered += 1
+            if limit and len(text) > limit:
+                text = await on_loop(self._env.loop, self._cut_on_loop(text, limit, 0))
             if (needed := tokens_in(text)) > _NEVER_CUT:
                 text = await self._fitted(text, needed, ctx)
             self._spent += tokens_in(text) + 10
@@ -132,6 +134,10 @@ class Window:
         share = min(room * 2 // 3, for_results // 3, _LONGEST_CUT) // calls
         return await self._cut(text, min(left, share))
 
+    async def share_for_tools(self, model: Any) -> int:
+        """The tokens that declarations may take before search stands in for them."""
+        return (await self._size(model) or _ASSUMED_WINDOW) // 10
+
     async def _size(self, model: Any) -> int | None:
         inner = model
         while isinstance(inner, WrapperModel):
@@ -145,11 +151,9 @@ class Window:
         cutting = self._cut_on_loop(text, int(tokens / density))
         return await on_loop(self._env.loop, cutting)
 
-    async def _cut_on_loop(self, text: str, limit: int) -> str:
+    async def _cut_on_loop(self, text: str, limit: int, page: int = _LEAST_PAGE) -> str:
         cutter = cast(Cutter, self._env.service(ResultCutter))
-        return await cutter.cut(
-            text, limit, self._context, least_page=_LEAST_PAGE, taken=self._taken
-        )
+        return await cutter.cut(text, limit, self._context, least_page=page, taken=self._taken)
 
     async def _make_room(self, messages: list[ModelMessage], wanted: int, tokens: int) -> int:
         """Cut the oldest results to `tokens` each, until `wanted` are free. Gives those freed."""

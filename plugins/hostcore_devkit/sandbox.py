@@ -27,7 +27,7 @@ _KEPT_VARIABLES = re.compile(
 
 
 class Sandbox:
-    """A temporary home, user folder and project, with clean variables and no detection.
+    """A temporary home, user folder and project, with clean variables, no detection or download.
 
     `open` loads the built-ins, the files in the user folder, and only those other plugins that it
     is given. `run` starts the real program, which sees whatever is installed, and `site`.
@@ -50,6 +50,7 @@ class Sandbox:
             "USERPROFILE": str(self.home),
             "HOSTCORE_HOME": str(self.user),
             "HOSTCORE_DETECT": "0",
+            "HOSTCORE_HUGGINGFACE": "0",
             "PYTHONPATH": str(self.site),
         }
 

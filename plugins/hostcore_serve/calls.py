@@ -335,12 +335,17 @@ class Refusals:
         self._uses = env.service(Uses)
         self._sessions = sessions
 
-    async def record(self, request: Request, error: BaseException) -> Exception:
-        """Record that `error` ended a request. Gives it as the filters leave it, for the client."""
+    async def record(
+        self, request: Request, error: BaseException, params: Mapping[str, Any] | None = None
+    ) -> Exception:
+        """Record that `error` ended a request. Gives it as the filters leave it, for the client.
+
+        `params` are those of the call that the request stands for, if that is another.
+        """
         _has_record.set(True)
         session_id = self._sessions.of(request).id
         context = _asked_by(request, ToolContext(from_model=True), session_id=session_id)
-        return await self._record(request.method, request.params or {}, context, error)
+        return await self._record(request.method, params or request.params or {}, context, error)
 
     async def _record(
         self, method: str, params: Mapping[str, Any], context: ToolContext, error: BaseException
@@ -445,7 +450,7 @@ class CallRunner:
     def __init__(self, env: Env, selection: Selection, sessions: Sessions) -> None:
         self._sessions = sessions
         self._redacted = env.service(Uses).redacted
-        self._unrestricted = env.service(Uses).plain.changed(from_model=True)
+        self._unrestricted = selection.searching(env.service(Uses).plain.changed(from_model=True))
         self._context = selection.restricted(self._unrestricted)
         self._waiting: FairTable[str, tuple[_Call, asyncio.TimerHandle]] = FairTable(MAX_WAITING)
         self._calls: set[_Call] = set()

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import fnmatch
-import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -26,7 +24,7 @@ from hostcore import (
     PendingCall,
     PromptMembers,
     Question,
-    SkillMembers,
+    ResultCutter,
     ToolContext,
     ToolInfo,
     ToolMembers,
@@ -36,17 +34,17 @@ from hostcore import (
 from hostcore.text import did_you_mean
 from hostcore_hookspecs.api.policy import SHOW_DENIED
 from hostcore_hookspecs.api.probe import HostAccess
+from hostcore_hookspecs.api.profiles import NameFilter, Profile
+from hostcore_hookspecs.api.search import SearchMode
 from hostcore_hookspecs.api.serve import ListKind
-from hostcore_hookspecs.api.skills import SkillAccess
 
 if TYPE_CHECKING:
-    from hostcore import Env, Prompt, Skill
+    from hostcore import Env, Prompt
 
 
 SKILL_FILE = "SKILL.md"
 NOT_PUBLISHED = "not published"
 
-_KINDS = ("tool", "prompt", "skill", "resource")
 _LISTS: dict[str, ServerEvent] = {
     "tools": ToolsListChanged(),
     "prompts": PromptsListChanged(),
@@ -68,67 +66,53 @@ def skill_uri(name: str) -> str:
     return f"skill://{quote(name, safe='', errors='replace')}/{SKILL_FILE}"
 
 
-class _Globs:
-    """Globs of names, in any case. One that starts with `tool:` or the like is for that kind."""
-
-    def __init__(self, option: str, globs: Sequence[str]) -> None:
-        if isinstance(globs, str):
-            raise TypeError(f"{option}= takes a list of globs, such as [{globs!r}].")
-        patterns: dict[str, list[str]] = {kind: [] for kind in _KINDS}
-        # Were `a,b` one glob, excluding it would publish both.
-        self.spelt = {part.strip() for text in globs for part in text.split(",")}
-        for glob in self.spelt:
-            prefix, _, rest = glob.partition(":")
-            for kind in _KINDS:
-                patterns[kind].append(fnmatch.translate(rest if rest and prefix == kind else glob))
-        self._patterns = {
-            kind: re.compile("|".join(parts) or "(?!)", re.IGNORECASE)
-            for kind, parts in patterns.items()
-        }
-
-    def match(self, kind: str, *names: str) -> bool:
-        return any(map(self._patterns[kind].match, names))
+def _needed(env: Env, key: Any, plugin: str, feature: str) -> Any:
+    if (service := env.service(key, None)) is None:
+        raise HostcoreError(f"{feature} needs a plugin. Run `hostcore plugins enable {plugin}`.")
+    return service
 
 
-class Selection:
-    """One server's `safe`, `include` and `exclude`, which choose what it publishes.
+class Selection(NameFilter):
+    """What one server publishes, and how: what both its own options and its profile allow.
 
     A `remote` server, which others may reach, describes its host only if `include` says so.
     """
 
-    def __init__(
-        self, env: Env, safe: bool, include: Sequence[str], exclude: Sequence[str], remote: bool
-    ) -> None:
-        self.skill_access = env.service(SkillAccess, None)
-        self._env = env
+    def __init__(self, env: Env, own: Profile, profile: Profile, remote: bool) -> None:
+        super().__init__(env, own, profile)
         self._uses = env.service(Uses)
-        self._safe = safe
-        self._has_globs = bool(include or exclude)
-        self._include = _Globs("include", include) if include else None
-        self._exclude = _Globs("exclude", exclude)
-        named = self._include.spelt if self._include else set()
+        self._safe = own.safe or profile.safe
         self._host = env.service(HostAccess, None) if remote else None
-        if self._host and named & {self._host.tool, f"tool:{self._host.tool}"}:
+        if self._host and self.names_in_full(self._host.tool):
             self._host = None
+        self.search: SearchMode | None = None
+        if profile.search if own.search is None else own.search:
+            self.search = _needed(env, SearchMode, "search", "Search")
+        self.max_result_chars = profile.max_result_chars
+        self.cutter: ResultCutter | None = None
+        if self.max_result_chars:
+            self.cutter = _needed(env, ResultCutter, "agents", "max_result_chars")
+
+    def searching(
+        self, context: ToolContext, is_usable: Callable[[ToolInfo], bool] = bool
+    ) -> ToolContext:
+        """`context`, with the search tools if this server has them."""
+        if self.search is None:
+            return context
+        return self.search.limited(context, lambda t: is_usable(t) and not self.rule_against(t))
 
     def restricted(self, context: ToolContext) -> ToolContext:
         """`context`, under which a call and those that it leads to reach only what is published."""
-        if self._has_globs and self.skill_access:
-            context = self.skill_access.limited(context, self._admits_skill)
+        if self.has_globs and self.skill_access:
+            context = self.skill_access.limited(context, self.admits_skill)
         if self._host:
             context = self._host.hidden(context)
-        return context.changed(safe=self._safe, guard=self._guard if self._has_globs else None)
-
-    def admits(self, kind: str, *names: str) -> bool:
-        """Whether the globs let through a thing that has these names."""
-        if self._exclude.match(kind, *names):
-            return False
-        return self._include is None or self._include.match(kind, *names)
+        return context.changed(safe=self._safe, guard=self._guard if self.has_globs else None)
 
     def has_any_of(self, server: str, tools: Sequence[str]) -> bool:
         """Whether the globs let through an MCP server's instructions, or else one of its tools."""
         name = f"{server}__instructions"
-        if self._exclude.match("prompt", name):
+        if self.excludes("prompt", name):
             return False
         own = ((tool, tool.partition("__")[2]) for tool in tools)
         has_tool = any(self.admits("tool", full, bare, f"{server}__{bare}") for full, bare in own)
@@ -143,41 +127,23 @@ class Selection:
 
     def rule_against(self, tool: ToolInfo) -> str | None:
         """What keeps a tool from being published, if anything does."""
-        if tool.secret or (self._has_globs and not self._admits_tool(tool)):
+        if tool.secret or (self.has_globs and not self.admits_tool(tool)):
             return NOT_PUBLISHED
         if self._host and tool.name == self._host.tool:
             return NOT_PUBLISHED
         return "safe mode" if self._safe and not tool.safe else None
 
-    def _admits_tool(self, tool: ToolInfo) -> bool:
-        if self.skill_access and tool.name in self.skill_access.tools:
-            return not self._exclude.match("tool", tool.name) and bool(self.skills())
-        return self.admits("tool", tool.name, *tool.aliases)
-
-    def _admits_skill(self, name: str) -> bool:
-        """To include the tool that loads skills is to include them all."""
-        access = self.skill_access
-        if access and self._include and self._include.match("tool", access.load_tool):
-            return not self._exclude.match("skill", name)
-        return self.admits("skill", name)
-
-    def skills(self) -> dict[str, Skill]:
-        """The skills published to whom the path acts for. No filter has seen their bodies."""
-        return {name: skill for name, skill in self._unhidden() if self._admits_skill(name)}
-
-    def _unhidden(self) -> list[tuple[str, Skill]]:
-        members = self._env.service(SkillMembers, None)
-        try:
-            skills = members.skills() if members else {}
-        except HostcoreError as error:  # Its text may have a path, so no client may see it.
-            self._env.report(f"No skill is listed: {error}")
-            return []
-        return [(name, skill) for name, skill in skills.items() if not skill.hidden]
+    def admits_tool(self, tool: ToolInfo) -> bool:
+        """The tools that only lead to others, or to the rest of a result, need no `include`."""
+        is_search = self.search and self.search.is_own(tool)
+        if is_search or (self.cutter and self.cutter.is_reader(tool)):
+            return bool(is_search) or not self.excludes("tool", tool.name, *tool.aliases)
+        return super().admits_tool(tool)
 
     async def _guard(self, call: PendingCall) -> bool:
         """The globs also hold for the calls that tools make, such as a forged tool's steps."""
         name, access = call.tool.name, self.skill_access
-        if not self._admits_tool(call.tool):
+        if not self.admits_tool(call.tool):
             raise ToolRefusedError(f"This server does not offer the tool {name!r}. Use another.")
         # The client's own call has a limited context, but a tool may not pass that on.
         if call.caller and access and name in access.tools:
@@ -185,7 +151,7 @@ class Selection:
                 if skill not in (published := self.skills()):
                     hint = did_you_mean(skill, published) or " Choose one from the list of skills."
                     raise NotFoundError(f"No skill is named {skill[:200]!r}.{hint}")
-            elif not all(self._admits_skill(other) for other, _ in self._unhidden()):
+            elif not all(self.admits_skill(other) for other, _ in self._unhidden()):
                 raise ToolRefusedError("On this server, a tool cannot list the skills. Name one.")
         return True
 

@@ -51,6 +51,10 @@ _ISSUER = "serve.oidc.issuer"
 @click.option("--safe", is_flag=True, help="Publish only the tools that are read-only.")
 @click.option("--include", multiple=True, metavar="GLOB", help="Publish only these names.")
 @click.option("--exclude", multiple=True, metavar="GLOB", help="Never publish these names.")
+@click.option(
+    "--search/--no-search", default=None, help="List tool_search in place of the tools themselves."
+)
+@click.option("--profile", metavar="P", help="Publish what this profile in the settings selects.")
 @verbose_option
 def serve(
     http: bool,

@@ -7,7 +7,7 @@ import re
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Any, get_args
 from weakref import WeakSet
 
 from hostcore import EnvClosedError, FileError, HostcoreError, files
@@ -72,20 +72,23 @@ class Servers:
 
     def server(
         self,
-        safe: bool,
-        include: Sequence[str],
-        exclude: Sequence[str],
         token: str,
         stateless: bool,
         remote: bool = False,
+        profile: str | None = None,
+        **options: Any,
     ) -> CatalogServer:
-        """The protocol's side of a server, for any transport."""
+        """The protocol's side of a server, for any transport. `options` are as in a profile."""
+        from hostcore_hookspecs.api.profiles import Profile
+
         from .catalog import Selection
         from .server import CatalogServer
 
         if self._env.closed:
             raise EnvClosedError("This Env is closed. Open a new one.")
-        selection = Selection(self._env, safe, include, exclude, remote)
+        selection = Selection(
+            self._env, Profile(**options), Profile.named(self._env, profile), remote
+        )
         server = CatalogServer(self._env, selection, token, stateless)
         self._servers.add(server)
         return server
@@ -99,6 +102,8 @@ class Servers:
         safe: bool = False,
         include: Sequence[str] = (),
         exclude: Sequence[str] = (),
+        search: bool | None = None,
+        profile: str | None = None,
         stateless: bool = False,
     ) -> Listener:
         from .listener import Listener
@@ -109,7 +114,14 @@ class Servers:
         elif token is None:
             token = new_token()
         app = self.mcp_app(
-            token=token, path=path, safe=safe, include=include, exclude=exclude, stateless=stateless
+            token=token,
+            path=path,
+            safe=safe,
+            include=include,
+            exclude=exclude,
+            search=search,
+            profile=profile,
+            stateless=stateless,
         )
         try:
             listener = Listener(self._env, app, listen_on(port), token or "")
@@ -130,6 +142,8 @@ class Servers:
         safe: bool = False,
         include: Sequence[str] = (),
         exclude: Sequence[str] = (),
+        search: bool | None = None,
+        profile: str | None = None,
         stateless: bool = True,
     ) -> App:
         from .asgi import App
@@ -140,7 +154,16 @@ class Servers:
         if not (authenticate is None or callable(authenticate)):
             raise TypeError("authenticate= takes a function that is given the request.")
         _check_path(path)
-        server = self.server(safe, include, exclude, token or "", stateless, remote=True)
+        server = self.server(
+            token or "",
+            stateless,
+            True,
+            profile,
+            safe=safe,
+            include=include,
+            exclude=exclude,
+            search=search,
+        )
         authentication = Authentication(self._env, token, authenticate, path)
         try:
             app = App(self._env, server, authentication, path, hosts, origins)

@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 from mcp.shared.exceptions import MCPError
 from mcp.shared.inbound import validate_mcp_param_headers
 from mcp_types import CallToolRequestParams, CallToolResult
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from hostcore import (
     ClientCapabilityError,
     HostcoreError,
+    ResultCutter,
     ToolContext,
     ToolFailedError,
     ToolInfo,
@@ -26,6 +27,7 @@ from hostcore import (
     Uses,
 )
 from hostcore.text import did_you_mean
+from hostcore_hookspecs.api.search import InnerCall
 
 from .calls import Caller, CallRunner, Refusals, RequestRefusedError
 from .catalog import Selection, showing_denied
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
 
 # A longer list of skills costs a model more than asking for it does.
 _CATALOG_IN_DESCRIPTION = 8000
+_CATALOG_BESIDE_SEARCH = 600  # In bytes, since the whole list is to be short.
 _NEEDS_SESSION = "needs a session"
 _MOST_CHECKS = 4096
 
@@ -66,20 +69,28 @@ class Tools:
         self._links = links
         self._checks: dict[tuple[str, bool], tuple[object, Any]] = {}
 
+    def _listing_context(self, request: Request, session: Session) -> ToolContext:
+        return self._calls.context(request, session.lookup_id, Caller(request, session, None))
+
     async def _published_to(self, request: Request, session: Session) -> list[ToolInfo]:
-        context = self._calls.context(request, session.lookup_id, Caller(request, session, None))
+        context = self._listing_context(request, session)
+        if cutter := self._selection.cutter:  # From the start, as few clients list a second time.
+            await cutter.offer_reader(context)
         tools = await self._selection.tools(context)
-        if not session.temporary:
-            return tools
+        return [tool for tool in tools if self._is_usable(session, tool)]
+
+    def _is_usable(self, session: Session, tool: ToolInfo) -> bool:
         # Where a header would give it a session, calling a tool is how a client learns of that.
-        stateless = self._sessions.stateless
-        return [tool for tool in tools if not (tool.needs_session or (tool.storage and stateless))]
+        lacks_storage = tool.storage and self._sessions.stateless
+        return not (session.temporary and (tool.needs_session or lacks_storage))
 
     async def list(self, request: Request, _: object) -> dict[str, Any]:
         session, declared = self._sessions.of(request), partial(self._declared, is_modern(request))
-        tools = {tool.name: tool for tool in await self._published_to(request, session)}
+        listed = await self._published_to(request, session)
+        if search := self._selection.search:
+            listed = await search.listed(listed, self._listing_context(request, session))
         with self._uses.acting_for(self._calls.lookup_context(request, session)):
-            return page(self._env, request, "tools", tools, declared)
+            return page(self._env, request, "tools", {t.name: t for t in listed}, declared)
 
     def _declared(self, modern: bool, tool: ToolInfo) -> dict[str, Any]:
         shallow = tool._replace(output_schema=None)
@@ -91,34 +102,50 @@ class Tools:
         # Calls are never run as MCP tasks, whatever an upstream server offers.
         declared.pop("execution", None)
         declared.pop("outputSchema", None)
-        if promised := _promised(tool, modern):
+        # A result that is cut has no structured content.
+        if not self._selection.cutter and (promised := _promised(tool, modern)):
             declared["outputSchema"] = promised
         access = self._selection.skill_access
         if access and tool.name == access.load_tool and (skills := self._selection.skills()):
-            if len(catalog := self._env.skill_catalog(skills)) <= _CATALOG_IN_DESCRIPTION:
+            catalog = self._env.skill_catalog(skills)
+            is_short = len(catalog.encode(errors="replace")) <= _CATALOG_BESIDE_SEARCH
+            if is_short or not (self._selection.search or catalog[_CATALOG_IN_DESCRIPTION:]):
                 declared["description"] += f"\n\n{catalog}"
         return declared
 
     async def call(self, request: Request, params: CallToolRequestParams) -> dict[str, Any]:
         args, modern = params.arguments or {}, is_modern(request)
-        session = self._sessions.of(request)
+        session, search, inner = self._sessions.of(request), self._selection.search, None
         try:
             tool = await self._found(request, session, params.name)
             if modern and request.request is not None:
                 _check_headers(tool, args, request.request.headers)
+            if search and (inner := search.inner_call(tool, args)):
+                if self._env.policy.sources:  # Policy may deny `tool_call` itself.
+                    await self._env.tool_info(
+                        tool.name, self._calls.lookup_context(request, session)
+                    )
+                tool, args = await self._found(request, session, inner.name), inner.args
         except HostcoreError as error:
-            shown = await self._refusals.record(request, error)
-            # A model has to read how to get a session.
-            if isinstance(shown, RequestRefusedError) and shown.rule != _NEEDS_SESSION:
+            real = inner and {"name": inner.name, "arguments": inner.args}
+            shown = await self._refusals.record(request, error, real)
+            # A model has to read how to get a session, or what is wrong with an inner call.
+            if (
+                isinstance(shown, RequestRefusedError)
+                and shown.rule != _NEEDS_SESSION
+                and not inner
+            ):
                 raise MCPError(shown.code, encodable(str(shown))) from None
             return self._failure(shown, modern)
-        work = partial(self._reply, session, tool, args, modern)
+        work = partial(self._reply, session, tool, args, inner, modern)
         repeatable = tool.safe and not tool.read_only
         return past_validation(await self._calls.run(request, session, work, repeatable=repeatable))
 
     async def _found(self, request: Request, session: Session, name: str) -> ToolInfo:
         """The published tool of that name. Any other seems unknown to the client."""
         context = self._calls.lookup_context(request, session)
+        if cutter := self._selection.cutter:
+            await cutter.offer_reader(context)
         if self._env.policy.sources:  # The call itself names the rule, if the tool is published.
             context = showing_denied(context)
         try:
@@ -137,7 +164,8 @@ class Tools:
             raise RequestRefusedError(str(error), _NEEDS_SESSION, server) from None
         if tool is None or rule:
             known = [other.name for other in await self._published_to(request, session)]
-            advice = did_you_mean(name, known) or " Use a name from the list of tools."
+            where = "that a search gives" if self._selection.search else "from the list of tools"
+            advice = did_you_mean(name, known) or f" Use a name {where}."
             message = f"No tool is named {name[:200]!r}.{advice}"
             raise RequestRefusedError(message, rule, tool.server if tool else None)
         return tool
@@ -147,9 +175,15 @@ class Tools:
         session: Session,
         tool: ToolInfo,
         args: dict[str, Any],
+        inner: InnerCall | None,
         modern: bool,
         context: ToolContext,
     ) -> dict[str, Any]:
+        selection, search = self._selection, self._selection.search
+        if is_search := search and search.is_own(tool):
+            context = selection.searching(context, partial(self._is_usable, session))
+        elif inner and inner.safe:
+            context = context.changed(safe=True)
         try:
             result = await self._env.tool_call(tool.name, args, context, as_result=True)
             giver = f"The tool {tool.name!r} ran, but"
@@ -157,12 +191,16 @@ class Tools:
         except Exception as error:  # A check hook may refuse with any exception.
             if modern and isinstance(error, ClientCapabilityError):
                 raise
-            reply = self._failure(error, modern)
+            advice = search.advice(inner, tool, error) if search and inner else ""
+            reply = self._failure(error, modern, advice)
         reply["content"] = list(map(without_odd_date, reply["content"]))
         if tool.server:
             self._links.note(session, tool.server.name, reply["content"])
         if tool.output_schema and not self._fits(tool, reply, modern):
-            return _as_misfit(reply, tool.name)
+            reply = _as_misfit(reply, tool.name)
+        # What a search finds is of no use without its schema.
+        if selection.cutter and selection.max_result_chars and not is_search:
+            return await _cut(reply, selection.cutter, selection.max_result_chars, context)
         return reply
 
     def _fits(self, tool: ToolInfo, reply: dict[str, Any], modern: bool) -> bool:
@@ -177,7 +215,7 @@ class Tools:
             return not check or check(reply.get("structuredContent"))
         return True
 
-    def _failure(self, error: Exception, modern: bool) -> dict[str, Any]:
+    def _failure(self, error: Exception, modern: bool, advice: str = "") -> dict[str, Any]:
         """An error result, from an error that has been through the filters."""
         if isinstance(error, ToolFailedError) and error.result:
             with suppress(HostcoreError):
@@ -185,8 +223,25 @@ class Tools:
                 if (given := self._env.tool_result(error.result)).content:
                     reply = encodable(_result(given, modern, failed=True))
                     return well_formed(reply, CallToolResult, "It")
-        text = {"type": "text", "text": encodable(str(error)) or type(error).__name__}
+        text = {"type": "text", "text": encodable((str(error) or type(error).__name__) + advice)}
         return _result(ToolResult([text]), modern, failed=True)
+
+
+async def _cut(
+    reply: dict[str, Any], cutter: ResultCutter, limit: int, context: ToolContext
+) -> dict[str, Any]:
+    """`reply`, or if its text or its data is over `limit`, with one cut text in place of both."""
+    texts, others = list[Any](), list[Any]()
+    for block in reply["content"]:
+        (texts if "text" in block.get("resource", block) else others).append(block)
+    text, data = ToolResult(texts).text, reply.get("structuredContent")
+    if len(text) <= limit:
+        if data is None or len(spelt := to_json(encodable(data)).decode()) <= limit:
+            return reply
+        text = "\n".join(filter(None, [text, spelt]))
+    block = {"type": "text", "text": encodable(await cutter.cut(text, limit, context))}
+    kept = {key: value for key, value in reply.items() if key != "structuredContent"}
+    return {**kept, "content": [block, *others]}
 
 
 def _check_headers(tool: ToolInfo, args: dict[str, Any], headers: Mapping[str, str]) -> None:

@@ -36,12 +36,16 @@ def _sessions(env: Any) -> object:
     return Sessions(env)
 
 
-def _preview(env: Any) -> object:
+def _for_plugins(env: Any) -> object:
+    """The `ToolPreview` and the `ToolCandidates`, which have no `close`."""
     from types import SimpleNamespace
 
     from hostcore import ToolMembers
 
-    return SimpleNamespace(pending=env.service(ToolMembers).pending)
+    tools = env.service(ToolMembers)
+    return SimpleNamespace(
+        pending=tools.pending, completed=tools.completed, candidates=tools.candidates
+    )
 
 
 async def _findings(env: Any) -> Any:
@@ -60,7 +64,7 @@ async def _summary(env: Any) -> Any:
 @static
 def hostcore_extend() -> Extension:
     from hostcore import ToolMembers, ToolSessions
-    from hostcore_hookspecs.api.tools import ToolPreview
+    from hostcore_hookspecs.api.tools import ToolCandidates, ToolPreview
 
     from .definition import completed
 
@@ -68,7 +72,8 @@ def hostcore_extend() -> Extension:
         services=[
             Service(ToolMembers, _service, methods=_METHODS),
             Service(ToolSessions, _sessions),
-            Service(ToolPreview, _preview),
+            Service(ToolPreview, _for_plugins),
+            Service(ToolCandidates, _for_plugins),
         ],
         events=EVENTS,
         prepare={"tool": completed},
@@ -86,6 +91,13 @@ def hostcore_settings_schema() -> list[Setting]:
     }
     globs, limit = {"type": "array", "items": inside}, {"type": "integer", "minimum": 0}
     return [
+        # No schema, since a plugin may have had this key first. `Profile.named` checks each.
+        Setting(
+            "profiles",
+            None,
+            "Named selections for --profile: include, exclude, safe, search, max_result_chars and "
+            "model.",
+        ),
         Setting(
             "tool_calls.timeout",
             600,

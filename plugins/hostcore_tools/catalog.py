@@ -8,6 +8,8 @@ import math
 import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from itertools import chain
+from operator import is_
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from hostcore import (
@@ -61,6 +63,7 @@ class Entry:
     """
 
     status: Any = None
+    _info: ToolInfo | None = None
     is_ready = may_block = False
 
     def __init__(self, tool: Tool, plugin: PluginInfo, supplied: bool = False) -> None:
@@ -93,8 +96,10 @@ class Entry:
         return Defaults(self.tool.schema or {}, self.tool.takes_null)
 
     def info(self) -> ToolInfo:
+        if self._info is not None and self._info.status is self.status:
+            return self._info
         tool = self.tool
-        return ToolInfo(
+        self._info = ToolInfo(
             tool.name,
             tool.description,
             tool.schema or {"type": "object"},
@@ -120,6 +125,7 @@ class Entry:
             tool.needs_session,
             tool.server,
         )
+        return self._info
 
     def is_read_only(self, args: dict[str, Any]) -> bool:
         tool = self.tool
@@ -179,6 +185,7 @@ class Source:
         self._env = env
         self._plugin = plugin
         self._entries: dict[str, Entry] = {}
+        self._last: tuple[list[Tool], list[Entry]] = [], []
 
     def in_use(self) -> bool:
         env, record = self._env, self.record
@@ -198,16 +205,21 @@ class Source:
         known = self._entries.get(tool.name)
         if known is None or known.tool is not tool:
             known = self._entries[tool.name] = Entry(tool, self._plugin, supplied=True)
+            self._last = [], []
         return known
 
     def forget(self, tool: Tool) -> Entry:
         entry = self.entry(tool)
         del self._entries[tool.name]
+        self._last = [], []
         return entry
 
     async def listed(self, context: ToolContext) -> list[Entry]:
         try:
-            return self._named_well(await (await self.supply()).list_tools(context))
+            tools, last = list(await (await self.supply()).list_tools(context)), self._last[0]
+            if len(tools) != len(last) or not all(map(is_, tools, last)):
+                self._last = tools, self._named_well(tools)
+            return self._last[1]
         except Exception as error:
             self._env.report(f"The tools of the plugin {self._plugin.name!r} are left out: {error}")
             return []
@@ -264,8 +276,9 @@ class Sources:
         )
 
     async def listed(self, context: ToolContext) -> list[Entry]:
-        lists = await asyncio.gather(*(s.listed(context) for s in self._all if s.in_use()))
-        return [entry for entries in lists for entry in entries]
+        asked = [source.listed(context) for source in self._all if source.in_use()]
+        lists = await asyncio.gather(*asked) if asked[1:] else [await each for each in asked]
+        return list(chain.from_iterable(lists))
 
     async def found(self, name: str, context: ToolContext) -> Entry | None:
         """A source's failure is raised only if no other has the name.
@@ -348,6 +361,7 @@ class Catalog:
         self._releases: dict[str, Callable[[], None]] = {}
         self._entries = self._declared()
         self._providers = self._provider_names()
+        self._existing: tuple[object, list[Entry]] = None, []
         self._revision = -1
         self.default_timeout: float = 0
         self._trusted_only = False
@@ -412,31 +426,43 @@ class Catalog:
             return None
         return self._env.connection(selector, remember=False, fetch=False).provider
 
-    async def visible(self, context: ToolContext, secret: bool) -> list[Entry]:
-        """What the context may call, provider tools last, so that they shadow by name."""
+    async def existing(self, context: ToolContext) -> list[Entry]:
+        """The context's tools, hidden ones too. Provider tools come last, and so shadow by name.
+
+        It is the same list for as long as they are the same.
+        """
         self.files.follow()
         await self.files.settled(PATIENCE_SECONDS)
         for file in self.files.importing:
             self._env.report(f"{file} is slow to import. Its tools are left out until it is done.")
         self._read_settings()
-        entries = dict(self._entries)
-        if not self._trusted_only:
-            for entry in await self.sources.listed(context):
-                entries.setdefault(entry.tool.name, entry)
+        supplied = [] if self._trusted_only else await self.sources.listed(context)
         provider = self._provider(context.selector)
+        if (made_of := (list(self._entries.values()), supplied, provider)) != self._existing[0]:
+            entries = dict(self._entries)
+            for entry in supplied:
+                entries.setdefault(entry.tool.name, entry)
+            own = [entry for entry in entries.values() if entry.tool.provider in (None, provider)]
+            self._existing = made_of, sorted(own, key=lambda entry: bool(entry.tool.provider))
+        return self._existing[1]
+
+    async def visible(self, context: ToolContext, secret: bool) -> list[Entry]:
+        """What the context may call."""
+        return self.shown(await self.existing(context), context, secret)
+
+    def shown(self, entries: list[Entry], context: ToolContext, secret: bool) -> list[Entry]:
+        """Those of the context's `existing` tools that it may call."""
         secret = secret and not context.from_model
         cannot_ask = context.from_model and context.on_ask is None
         shown = [
             entry
-            for entry in entries.values()
-            if (tool := entry.tool).provider in (None, provider)
-            and (tool.safe or not context.safe)
+            for entry in entries
+            if ((tool := entry.tool).safe or not context.safe)
             and (secret or not tool.secret)
             and not (tool.interactive and cannot_ask)
             and (entry.trusted or not self._trusted_only)
         ]
-        shown = self._allowed(shown, context)
-        return sorted(shown, key=lambda entry: bool(entry.tool.provider)) if provider else shown
+        return self._allowed(shown, context)
 
     def _allowed(self, entries: list[Entry], context: ToolContext) -> list[Entry]:
         """Those that neither a deny list nor a rule keeps from this caller."""

@@ -5,14 +5,24 @@ from __future__ import annotations
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from functools import wraps
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from hostcore import FileError, Question, ToolContext, ToolInfo, ToolResult, ToolTimeoutError
+from hostcore import (
+    FileError,
+    HostcoreError,
+    PendingCall,
+    Question,
+    ToolContext,
+    ToolInfo,
+    ToolRefusedError,
+    ToolResult,
+    ToolTimeoutError,
+)
 from hostcore.cli import CatalogGroup, Listing, Number, Output, env_command, json_text, waiting
 from hostcore.files import decode
 from hostcore.masking import masked
@@ -36,6 +46,7 @@ _model = click.option(
     "--model", metavar="ENDPOINT/MODEL", help="Use the tools of this endpoint/model too."
 )
 _export = click.option("--export", type=_SHAPES, help="Print JSON in this vendor's shape.")
+_profile = click.option("--profile", metavar="P", help="Only what this profile selects.")
 _safe = click.option("--safe", is_flag=True, help="Read-only tools only.")
 
 # Closed only after a call that succeeds: an abandoned tool may print until the process ends.
@@ -44,28 +55,97 @@ _diverted = ExitStack()
 
 @click.group(cls=CatalogGroup)
 def tools() -> None:
-    """List and call tools."""
+    """List, search and call tools."""
 
 
 @tools.command("list")
 @_safe
 @click.option("--secret", is_flag=True, help="Include the tools that models never see.")
 @_model
+@_profile
 @_export
 @env_command
-async def list_tools(env: Env, safe: bool, secret: bool, model: str | None, export: Any) -> Output:
+async def list_tools(
+    env: Env, safe: bool, secret: bool, model: str | None, profile: str | None, export: Any
+) -> Output:
     """Show the tools that may be called."""
+    context, admits = _selected(env, profile, safe, model)
     with stdout_to_stderr(), waiting("Listing tools"):
-        found = (await env.tools(safe, model, secret=secret)).values()
+        found = filter(admits, (await env.tools(context=context, secret=secret)).values())
+    advice = "No tools. Install a tool bundle, or write one in the user folder's tools/."
+    if profile:
+        advice = f"The profile {profile!r} selects no tool."
+    elif safe:
+        advice = "No tool is marked safe. Without --safe, the others are listed."
+    return _listing(found, export, advice)
+
+
+@tools.command()
+@click.argument("words", nargs=-1, required=True, metavar="QUERY")
+@click.option("--limit", type=Number(1), default=5, metavar="N", help="At most N; by default 5.")
+@_safe
+@_model
+@_profile
+@_export
+@env_command
+async def search(
+    env: Env,
+    words: tuple[str, ...],
+    limit: int,
+    safe: bool,
+    model: str | None,
+    profile: str | None,
+    export: Any,
+) -> Output:
+    """Show the tools that fit QUERY, the best first."""
+    from hostcore import SearchMembers
+    from hostcore_hookspecs.api.search import SearchMode
+
+    if (members := env.service(SearchMembers, None)) is None:
+        raise HostcoreError("Search needs a plugin. Run `hostcore plugins enable search`.")
+    context, admits = _selected(env, profile, safe, model)
+    context = env.service(SearchMode).limited(context, admits)
+    with stdout_to_stderr(), ExitStack() as spinner:
+
+        def show(done: float, total: float | None, message: str | None) -> None:
+            spinner.close()
+            if (step := (message, int(10 * done / total) if total else 0)) not in shown:
+                shown.add(step)
+                click.echo(one_line(f"{message}: {10 * step[1]}%"), err=True)
+
+        shown: set[object] = set()
+        spinner.enter_context(waiting("Searching"))
+        found = await members.tool_search(" ".join(words), limit, context.changed(on_progress=show))
+    return _listing(found, export, "No tool matches. Try other words.")
+
+
+def _selected(
+    env: Env, name: str | None, safe: bool, model: str | None
+) -> tuple[ToolContext, Callable[[ToolInfo], bool]]:
+    """The context that the options and their profile give, and whether that has a tool."""
+    if name is None:
+        return ToolContext(safe=safe, selector=model), bool
+    from hostcore_hookspecs.api.profiles import NameFilter, Profile
+
+    profile = Profile.named(env, name)
+    names = NameFilter(env, profile)
+
+    async def guard(call: PendingCall) -> bool:
+        if not names.admits_tool(call.tool):
+            raise ToolRefusedError(f"The profile {name!r} leaves out {call.tool.name!r}.")
+        return True
+
+    context = ToolContext(safe=safe or profile.safe, selector=model or profile.model, guard=guard)
+    if names.skill_access:
+        context = names.skill_access.limited(context, names.admits_skill)
+    return context, names.admits_tool
+
+
+def _listing(found: Iterable[ToolInfo], export: Any, when_empty: str) -> Output:
     if export:
         return Output([tool.export(export) for tool in found])
-    return Listing(
-        [_row(tool) for tool in found],
-        ["name", "origin", "safe", ("description", _first_paragraph)],
-        when_empty="No tool is marked safe. Without --safe, the others are listed."
-        if safe
-        else "No tools. Install a tool bundle, or write one in the user folder's tools/.",
-    )
+    columns: Any = ["name", "origin", "safe", ("description", _first_paragraph)]
+    return Listing([_row(tool) for tool in found], columns, when_empty=when_empty)
 
 
 def _row(tool: ToolInfo) -> dict[str, Any]:
@@ -79,12 +159,16 @@ def _first_paragraph(row: dict[str, Any]) -> str:
 @tools.command()
 @click.argument("name")
 @_model
+@_profile
 @_export
 @env_command
-async def show(env: Env, name: str, model: str | None, export: Any) -> Output:
+async def show(env: Env, name: str, model: str | None, profile: str | None, export: Any) -> Output:
     """Show the arguments and flags of the tool NAME."""
+    context, admits = _selected(env, profile, False, model)
     with stdout_to_stderr(), waiting(f"Finding {one_line(name)}"):
-        tool = await env.tool_info(name, ToolContext(selector=model))
+        tool = await env.tool_info(name, context)
+    if not admits(tool) or (context.safe and not tool.safe):
+        raise ToolRefusedError(f"The profile {profile!r} leaves out {name!r}.")
     if export:
         return Output(tool.export(export))
     return Output(_row(tool), lambda: "\n".join(_details(tool)), wrap=True)
@@ -163,6 +247,7 @@ def _timing_imports(command: Callable[..., None]) -> Callable[..., None]:
 @click.argument("arguments", default="{}", callback=_json_object)
 @_safe
 @_model
+@_profile
 @click.option(
     "--timeout",
     type=Number(0.001),
@@ -177,6 +262,7 @@ async def call(
     arguments: dict[str, Any],
     safe: bool,
     model: str | None,
+    profile: str | None,
     timeout: float | None,
     imports: ImportTimer | None,
 ) -> Output:
@@ -196,9 +282,7 @@ async def call(
             return terminal and await terminal.answer(question)
 
         terminal = Terminal.open()
-        context = ToolContext(
-            safe=safe,
-            selector=model,
+        context = _selected(env, profile, safe, model)[0].changed(
             deadline=timeout and time.monotonic() + timeout,
             on_ask=ask if terminal else None,
             on_progress=_show_progress if sys.stderr.isatty() else None,

@@ -32,18 +32,20 @@ if TYPE_CHECKING:
     from hostcore import Env
 
     from .calls import Calls
+    from .candidates import Candidates
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
 class Tools:
-    """The `ToolMembers` service, and the method of `ToolPreview`."""
+    """The `ToolMembers` service, and the methods of `ToolPreview` and `ToolCandidates`."""
 
     def __init__(self, env: Env) -> None:
         self._env = env
         self.catalog = Catalog(env)
         self._availability = Availability(env)
         self._uses = env.service(Uses)
+        self._candidates: Candidates | None = None
 
     @cached_property
     def _calls(self) -> Calls:
@@ -66,14 +68,25 @@ class Tools:
         *,
         secret: bool = False,
     ) -> dict[str, ToolInfo]:
-        context = self._uses.context(self._context(context))
+        context = self.completed(context)
         context = context.changed(safe=safe or context.safe, selector=selector or context.selector)
         entries = await self._availability.among(await self.catalog.visible(context, secret))
         return {entry.tool.name: entry.info() for entry in entries}
 
+    def completed(self, context: ToolContext | None) -> ToolContext:
+        return self._uses.context(self._context(context))
+
+    async def candidates(self, context: ToolContext) -> Candidates:
+        entries = await self.catalog.existing(context)
+        if self._candidates is None or self._candidates.entries is not entries:
+            from .candidates import Candidates
+
+            self._candidates = Candidates(self.catalog, self._availability, entries)
+        return self._candidates
+
     async def tool_info(self, name: str, context: ToolContext | None = None) -> ToolInfo:
         self._env.policy.enforce("tool", name)
-        context = self._uses.context(self._context(context))
+        context = self.completed(context)
         self.catalog.look_for(name, context)
         entry = (await self.catalog.serving(name, context))[0]
         if self._env.policy.sources and (denial := self._uses.denial(entry.target, context)):
@@ -84,7 +97,7 @@ class Tools:
         self, name: str, args: Mapping[str, Any], context: ToolContext | None = None
     ) -> PendingCall:
         self._env.policy.enforce("tool", name)
-        context = self._uses.context(self._context(context))
+        context = self.completed(context)
         self.catalog.look_for(name, context)
         entry = (await self.catalog.serving(name, context))[0]
         entry.validator.check(given := entry.renaming.restored(dict(args)))

@@ -16,9 +16,11 @@ YIELDED_CLAIMS = {
     *(("command", name) for name in _COMMANDS.split()),
     *(("plugin", name) for name in _PLUGINS.split()),
     *(("overview line", name) for name in ("policy", "trust")),
+    ("member", "tool_search"),
+    *(("setting", key) for key in ("profiles", "tool_search.keep_listed", "tool_search.model")),
     ("setting", "secrets"),
 }
 """Names that built-ins took after the first release. Another plugin that has one keeps it."""
 
-YIELDED_SECTIONS = {("activity",), ("limits",), ("serve",)}
+YIELDED_SECTIONS = {("activity",), ("limits",), ("serve",), ("tool_search",)}
 """Settings that built-ins took after the first release. A user's own value there still opens."""

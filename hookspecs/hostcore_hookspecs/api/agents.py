@@ -97,6 +97,8 @@ class AgentOptions(TypedDict, total=False):
     id: str | None
     session_id: str | None
     principal: Principal | None
+    search: bool | None
+    profile: str | None
 
 
 class Agent(Protocol):
@@ -156,8 +158,10 @@ class AgentMembers(Protocol):
         safe: bool | None = None,
         approve: Approve | None = None,
         allow: Iterable[str] | None = None,
+        search: bool | None = False,
     ) -> Any:
         """The tool catalog as a pydantic-ai toolset. Each call goes through `tool_call`.
 
         It has one session for all its runs: that of `context`, or else a new one, its `session_id`.
+        `search` offers `tool_search` in place of the tools; None does so when they are too many.
         """

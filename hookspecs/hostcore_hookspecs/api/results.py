@@ -21,5 +21,8 @@ class ResultCutter(Protocol):
         A cut that is cut again keeps its id, and a page that is cut becomes a shorter page.
         """
 
+    async def offer_reader(self, context: ToolContext) -> str | None:
+        """Give `context` `result_read` before any cut, and say under which name. None if denied."""
+
     def is_reader(self, tool: ToolInfo) -> bool:
         """Whether it is this service's `result_read`, which a choice of tools should let pass."""

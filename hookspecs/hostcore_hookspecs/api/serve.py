@@ -193,7 +193,8 @@ class ServeMembers(Protocol):
     """The Env members of the `serve` plugin.
 
     `safe` publishes only read-only tools. `include` and `exclude` hold globs of names. Tools that
-    describe this machine are published only if `include` names them in full.
+    describe this machine are published only if `include` names them in full. `search` lists
+    `tool_search` in place of the tools. `profile` names settings that narrow the selection further.
     """
 
     async def mcp_serve(
@@ -205,6 +206,8 @@ class ServeMembers(Protocol):
         safe: bool = False,
         include: Sequence[str] = (),
         exclude: Sequence[str] = (),
+        search: bool | None = None,
+        profile: str | None = None,
         stateless: bool = False,
     ) -> McpListener:
         """Serve this Env over HTTP on loopback; by default on a free port, with a new token."""
@@ -220,6 +223,8 @@ class ServeMembers(Protocol):
         safe: bool = False,
         include: Sequence[str] = (),
         exclude: Sequence[str] = (),
+        search: bool | None = None,
+        profile: str | None = None,
         stateless: bool = True,
     ) -> McpApp:
         """This Env as an ASGI application, for a server that runs on the Env's event loop.

@@ -34,12 +34,14 @@ from ..uses import Principal, Server
 
 __all__ = [
     "Cancellation",
+    "Candidates",
     "Guard",
     "PendingCall",
     "Question",
     "Tool",
     "ToolArgumentsError",
     "ToolCancelledError",
+    "ToolCandidates",
     "ToolContext",
     "ToolError",
     "ToolFailedError",
@@ -584,6 +586,34 @@ class ToolSessions(Protocol):
 
     async def end(self, session_id: str) -> None:
         """Forget a session's storage, and tell each source in use. A failure is reported."""
+
+
+class Candidates(Protocol):
+    """The tools that exist for a context. Show none of `tools`, which has the hidden ones too."""
+
+    tools: Mapping[str, ToolInfo]
+
+    async def first(
+        self,
+        names: Iterable[str],
+        limit: int,
+        context: ToolContext,
+        admits: Callable[[ToolInfo], bool] | None = None,
+    ) -> list[ToolInfo]:
+        """The first of `names` that `env.tools` would list, and that `admits` takes.
+
+        `names` is read only as far as is needed, and before anything is awaited.
+        """
+
+
+class ToolCandidates(Protocol):
+    """The service for a plugin that wants a few tools of a large catalog, such as by search."""
+
+    def completed(self, context: ToolContext | None) -> ToolContext:
+        """`context` as a listing takes it: with its principal, and what its `agent` adds."""
+
+    async def candidates(self, context: ToolContext) -> Candidates:
+        """The same object for as long as the tools are unchanged."""
 
 
 class ToolPreview(Protocol):

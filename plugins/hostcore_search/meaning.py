@@ -1,0 +1,111 @@
+"""Waiting for the embedding model, which a search does without if it fails or is slow."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import math
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from hostcore import ToolContext, ToolInfo, threads
+from hostcore.text import one_line
+
+if TYPE_CHECKING:
+    from hostcore import Env
+
+    from .vectors import Similarities, VectorIndex
+
+STALLED_SECONDS = 5
+# Well inside the minute after which MCP clients give up on a call.
+MODELS_WAIT_SECONDS = 20
+RETRY_SECONDS = 600
+_TICK_SECONDS = 0.2
+
+
+class Meaning:
+    """The ranking by one embedding model. Its download and its work run in threads."""
+
+    def __init__(self, env: Env, model: str) -> None:
+        self.model = model
+        self._env = env
+        self._index: VectorIndex | None = None
+        self._loading: asyncio.Task[None] | None = None
+        self._overdue: asyncio.Task[object] | None = None
+        self._retry_at = 0.0
+        self._progress: tuple[float, float | None, str] | None = None
+        self._stalls_at = math.inf
+
+    async def similarities(
+        self, tools: Mapping[str, ToolInfo], query: str, context: ToolContext
+    ) -> Similarities | None:
+        """None if this search must rank by words alone."""
+        if time.monotonic() < self._retry_at or (self._overdue and not self._overdue.done()):
+            return None
+        patience = MODELS_WAIT_SECONDS if context.from_model else math.inf
+        remaining = math.inf if context.remaining is None else context.remaining / 2
+        deadline = time.monotonic() + min(patience, remaining)
+        if self._index is None:
+            if self._loading is None or self._loading.done():
+                self._loading = self._env.create_task(self._load())
+            await self._wait(self._loading, deadline, context)
+        if self._index is None:
+            return None
+        work = self._env.create_task(self._compare(self._index, tools, query))
+        return work.result() if await self._wait(work, deadline, context) else None
+
+    async def _load(self) -> None:
+        def load() -> VectorIndex:
+            from .vectors import VectorIndex
+
+            return VectorIndex(self.model, self._env.paths.cache, self._note)
+
+        try:
+            self._index = await threads.in_thread(load)
+        except Exception as error:
+            self._fail(error)
+        finally:
+            self._note(None)
+
+    async def _compare(
+        self, index: VectorIndex, tools: Mapping[str, ToolInfo], query: str
+    ) -> Similarities | None:
+        try:
+            found: Similarities | None = await threads.run(index.similarities, tools, query)
+        except Exception as error:
+            self._fail(error)
+            return None
+        finally:
+            self._note(None)
+        return found
+
+    def _note(self, progress: tuple[float, float | None, str] | None, remote: bool = False) -> None:
+        """Called by the threads. Only a `remote` step can stall."""
+        self._progress = progress
+        self._stalls_at = time.monotonic() + STALLED_SECONDS if remote else math.inf
+
+    def _fail(self, error: Exception) -> None:
+        self._retry_at = time.monotonic() + RETRY_SECONDS
+        self._report(f"cannot be loaded ({one_line(str(error))[:300] or type(error).__name__})")
+
+    def _report(self, fault: str) -> None:
+        self._env.report(
+            f"Tools are ranked by words alone, since the embedding model {self.model} {fault}. "
+            'tool_search.model can name a folder that holds it, or be "" to do without.'
+        )
+
+    async def _wait(
+        self, work: asyncio.Task[object], deadline: float, context: ToolContext
+    ) -> bool:
+        """Whether `work` ended in time. If not, it goes on, and later searches do not wait."""
+        told = None
+        while not (await asyncio.wait([work], timeout=_TICK_SECONDS))[0]:
+            if context.on_progress and (progress := self._progress) and progress != told:
+                if inspect.isawaitable(outcome := context.on_progress(*(told := progress))):
+                    await outcome
+            if (now := time.monotonic()) > min(deadline, self._stalls_at):
+                self._overdue = work
+                self._report("is not ready yet" if now > deadline else "is not downloading")
+                return False
+        return not work.cancelled()
