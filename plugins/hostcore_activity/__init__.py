@@ -48,7 +48,11 @@ def hostcore_settings_schema() -> list[Setting]:
             "activity.syslog",
             None,
             "Also send the log to syslog: true, a socket's path, udp://HOST or tcp://HOST:PORT.",
-            {"type": ["boolean", "string"], "pattern": r"^(/|(udp|tcp)://[^/]+/?$)"},
+            {
+                "type": ["boolean", "string"],
+                "pattern": r"^(/|(udp|tcp)://[^/]+/?$)",
+                "patternErrorMessage": "is not a socket's path, udp://HOST or tcp://HOST:PORT",
+            },
         ),
         Setting(
             "activity.required",

@@ -21,10 +21,15 @@ log = logging.getLogger("hostcore")
 MOST_HELD = 10_000
 # An output that is slow to fail gets at most a twentieth of the time.
 _PAUSE_FACTOR, _SLOW_SECONDS = 20, 0.1
+# An output that is only busy is tried often, and has failed if it takes nothing for this long.
+BUSY_RETRY_SECONDS, _STALL_SECONDS = 0.02, 1
 
 
 class Output(Protocol):
-    """A place for lines. Both `probe` and `write` raise `OSError` if it takes none now."""
+    """A place for lines. Both `probe` and `write` raise `OSError` if it takes none now.
+
+    After `BlockingIOError`, `write` is given the same line again.
+    """
 
     name: str
 
@@ -96,6 +101,7 @@ class Queue:
         self.held: deque[bytes] = deque()
         self.failure: str | None = None
         self._retry_at = 0.0
+        self._busy_since: float | None = None
 
     def flush(self) -> None:
         while self.held and self._tried(lambda: self.output.write(self.held[0])):
@@ -112,12 +118,17 @@ class Queue:
             return False
         try:
             step()
-            self.failure = None
+            self.failure = self._busy_since = None
+            return True
+        except BlockingIOError:
+            self._busy_since = self._busy_since or began
+            if began - self._busy_since > _STALL_SECONDS or len(self.held) >= MOST_HELD:
+                self.failure = "it does not keep up"
         except (OSError, FileError) as error:
             self.failure = str(getattr(error, "strerror", None) or error)
             if (seconds := time.monotonic() - began) > _SLOW_SECONDS:
                 self._retry_at = began + seconds * _PAUSE_FACTOR
-        return self.failure is None
+        return False
 
     def give_up(self, keep: int = 0) -> None:
         """Hand all but the oldest lines to the process's own log, so that none goes unseen."""
@@ -127,5 +138,8 @@ class Queue:
     def close(self) -> None:
         self._retry_at = 0
         self.flush()
+        while self.held and not self.failure:
+            time.sleep(BUSY_RETRY_SECONDS)
+            self.flush()
         self.give_up()
         self.output.close()

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 from hostcore import PolicyError, Uses
 from hostcore.masking import masked, scrubbed, tokens_in
 
-from .outputs import MOST_HELD, File, Output, Queue, Stream
-from .targets import STDERR, STDOUT, files_of, is_enabled, is_locked_on
+from .outputs import BUSY_RETRY_SECONDS, MOST_HELD, File, Output, Queue, Stream
+from .targets import STDERR, STDOUT, files_of, is_enabled, is_locked_on, unfilled_lock
 
 if TYPE_CHECKING:
     from asyncio import TimerHandle
@@ -85,7 +85,8 @@ class Recorder:
         self._lock = threading.RLock()  # Any thread may check.
         self._queues: list[Queue] = []
         self._masker: Masker | None = None
-        self._is_required = self._is_locked_on = self._is_closed = False
+        self._is_required = self._is_locked_on = self._is_mandatory = self._is_closed = False
+        self._unfilled: str | None = None
         self._stdout: int | None = None
         self._retry: TimerHandle | None = None
 
@@ -105,6 +106,8 @@ class Recorder:
         self._revision, is_on = revision, is_enabled(self._env)
         self._is_required = is_on and self._store.get("activity.required") is True
         self._is_locked_on = is_locked_on(self._env)
+        self._is_mandatory = self._is_required or self._is_locked_on
+        self._unfilled = unfilled_lock(self._env)
         before = {queue.output.name: queue for queue in self._queues}
         outputs = self._outputs() if is_on else []
         self._queues = [before.get(output.name) or Queue(output) for output in outputs]
@@ -127,7 +130,7 @@ class Recorder:
     def is_mandatory(self) -> bool:
         with self._lock:
             self._follow_settings()
-            return self._is_required or self._is_locked_on
+            return self._is_mandatory
 
     def problems(self) -> list[str]:
         """Why a record would not be kept now."""
@@ -135,7 +138,9 @@ class Recorder:
             self._follow_settings()
             for queue in self._queues:
                 queue.probe()
-            if not self._queues and (self._is_required or self._is_locked_on):
+            if self._unfilled:
+                return [self._unfilled]
+            if not self._queues and self._is_mandatory:
                 return [_NOWHERE]
             return [self._problem(queue) for queue in self._queues if queue.failure]
 
@@ -172,15 +177,14 @@ class Recorder:
     def _flush(self) -> None:
         for queue in self._queues:
             queue.flush()
-            if queue.held:
+            if queue.held and queue.failure:
                 self._env.report(self._problem(queue))
-                if self._is_required or self._is_locked_on:
-                    queue.give_up(keep=MOST_HELD)
-                    self._retry = self._retry or self._env.loop.call_later(
-                        _RETRY_SECONDS, self._try_again
-                    )
-                else:
+                if not self._is_mandatory:
                     queue.held.clear()
+                queue.give_up(keep=MOST_HELD)
+            if queue.held and not self._retry:
+                seconds = _RETRY_SECONDS if queue.failure else BUSY_RETRY_SECONDS
+                self._retry = self._env.loop.call_later(seconds, self._try_again)
 
     def _try_again(self) -> None:
         with self._lock:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import errno
 import json
 import os
+import selectors
 import socket
-from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -18,13 +18,17 @@ _LONGEST, _ALWAYS_SENDABLE = 8000, 2000
 
 
 class Syslog:
-    """The `Output` for a Unix socket's path, `udp://HOST:PORT` or `tcp://HOST:PORT`."""
+    """The `Output` for a Unix socket's path, `udp://HOST:PORT` or `tcp://HOST:PORT`.
+
+    Only connecting waits for the daemon.
+    """
 
     def __init__(self, address: str | bool) -> None:
         local = next(filter(os.path.exists, _LOCAL_SOCKETS), _LOCAL_SOCKETS[0])
         self._address = address if isinstance(address, str) else local
         self.name = f"syslog at {self._address}"
         self._socket: socket.socket | None = None
+        self._unsent = b""
 
     def _open(self) -> socket.socket:
         places: list[tuple[Any, ...]]
@@ -45,6 +49,12 @@ class Syslog:
             try:
                 opened.settimeout(_SECONDS)
                 opened.connect(place)
+                # A daemon that has stopped reading still accepts, and one command would never know.
+                with selectors.DefaultSelector() as selector:
+                    selector.register(opened, selectors.EVENT_WRITE)
+                    if not selector.select(_SECONDS):
+                        raise TimeoutError("it has stopped reading")
+                opened.setblocking(False)
                 return opened
             except OSError as error:
                 opened.close()
@@ -54,18 +64,17 @@ class Syslog:
     def _connected(self) -> socket.socket:
         """The socket, opened again if its peer has gone: a write would not always say so."""
         if known := self._socket:
-            with suppress(OSError):
+            try:
                 if known.type == socket.SOCK_STREAM:
-                    known.setblocking(False)
-                    with suppress(BlockingIOError):
-                        if not known.recv(1, socket.MSG_PEEK):
-                            raise ConnectionResetError
-                    known.settimeout(_SECONDS)
+                    if not known.recv(1, socket.MSG_PEEK):
+                        self.close()
                 elif self._address.startswith("/"):
                     known.connect(self._address)
-                return known
-            self.close()
-        self._socket = self._open()
+            except BlockingIOError:
+                pass
+            except OSError:
+                self.close()
+        self._socket = self._socket or self._open()
         return self._socket
 
     def probe(self) -> None:
@@ -73,21 +82,23 @@ class Syslog:
 
     def write(self, line: bytes) -> None:
         connected, head = self._connected(), f"<{_PRIORITY}>hostcore[{os.getpid()}]: ".encode()
-        try:
+        self._unsent = self._unsent or head + _shortened(line, _LONGEST)
+        while self._unsent:
             try:
-                connected.sendall(head + _shortened(line, _LONGEST))
+                self._unsent = self._unsent[connected.send(self._unsent) :]
+            except BlockingIOError:
+                raise
             except OSError as error:
-                if error.errno != errno.EMSGSIZE:
+                short = head + _shortened(line, _ALWAYS_SENDABLE)
+                if error.errno != errno.EMSGSIZE or short == self._unsent:
+                    self.close()  # Part of the line may have gone.
                     raise
-                connected.sendall(head + _shortened(line, _ALWAYS_SENDABLE))
-        except OSError:
-            self.close()  # Part of the line may have gone.
-            raise
+                self._unsent = short
 
     def close(self) -> None:
         if self._socket:
             self._socket.close()
-            self._socket = None
+        self._socket, self._unsent = None, b""
 
 
 def _shortened(line: bytes, most: int) -> bytes:

@@ -51,6 +51,17 @@ def _named_file(env: Env) -> str | None:
     return _STREAMS.get(text) or str(absolute(text, env.paths.user or env.paths.harness))
 
 
+def unfilled_lock(env: Env) -> str | None:
+    """Why the file that policy names is not known here, as when a user unsets its variable."""
+    try:
+        for lock in _asking(env):
+            if lock.path[-1] == "file":
+                env.expand(lock.value, "activity.file")
+    except SettingsError as error:
+        return str(error)
+    return None
+
+
 def files_of(env: Env) -> list[str]:
     """The files and streams that get the log. A user's own adds to one that is locked on."""
     named, files = _named_file(env), []

@@ -64,7 +64,7 @@ class Daemon:
             with suppress(BlockingIOError):
                 while data := each.recv(1 << 20, socket.MSG_DONTWAIT):
                     self.text += data
-        lines = self.text.splitlines()
+        *lines, _ = self.text.split(b"\n")
         return [json.loads(re.fullmatch(rb"<14>hostcore\[\d+\]: (.*)", t)[1]) for t in lines]
 
     def close(self):
@@ -217,6 +217,43 @@ async def test_a_required_syslog_stops_calls_until_it_is_back(sandbox, policy, d
         daemon.start()
         await env.tool_call("one", {}, MODEL)
     assert [record["outcome"] for record in daemon.records()] == ["ok", "refused", "ok"]
+
+
+@pytest.mark.parametrize("daemon", ["unix", "unix stream"], indirect=True)
+async def test_a_daemon_that_stops_reading_stops_no_loop_and_loses_nothing(sandbox, policy, daemon):
+    policy(locks(syslog=daemon.address, required=True))
+    sessions = [f"{number:07000}" for number in range(100)]  # More than a socket holds.
+    async with sandbox.open() as env:
+        env.tool_add("one", lambda: 1)
+        for session in sessions:
+            await env.tool_call("one", {}, ToolContext(client="c", session_id=session))
+        await eventually(lambda: "does not keep up" in str(env.problems))
+        with pytest.raises(PolicyError, match="does not keep up"):
+            await env.tool_call("one", {})
+        await eventually(lambda: len(daemon.records()) == 101)
+        await env.tool_call("one", {})
+    assert [record["session_id"] for record in daemon.records()] == [*sessions, None, None]
+
+
+@pytest.mark.parametrize("daemon", ["unix"], indirect=True)
+async def test_nor_does_a_new_process_take_it_for_a_log(sandbox, policy, daemon):
+    policy(locks(syslog=daemon.address, required=True))
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as filler, suppress(BlockingIOError):
+        while True:
+            filler.sendto(b"<14>hostcore[1]: {}\n", socket.MSG_DONTWAIT, daemon.address)
+    async with sandbox.open() as env:
+        env.tool_add("one", lambda: 1)
+        with pytest.raises(PolicyError, match="stopped reading"):
+            await env.tool_call("one", {})
+        daemon.records()
+
+
+async def test_unsetting_a_variable_does_not_move_a_required_log(sandbox, policy):
+    policy(locks(file="${AUDIT_FOLDER}/log", required=True))
+    async with sandbox.open() as env:
+        env.tool_add("one", lambda: 1)
+        with pytest.raises(PolicyError, match="AUDIT_FOLDER"):
+            await env.tool_call("one", {})
 
 
 def test_stdout_is_left_to_a_command_and_to_stdio(sandbox):
