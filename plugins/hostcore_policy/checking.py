@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
+from shutil import which
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from hostcore import Finding, PolicyError, Server
 from hostcore.masking import masked
 from hostcore.text import count, did_you_mean, normalise
-from hostcore.tree import Tree, format_key, leaves, merge, parse_key, set_in
+from hostcore.tree import Tree, format_key, leaves, merge, parse_key, related, same, set_in
 from hostcore_hookspecs.api.allowlists import organisation_settings
 from hostcore_hookspecs.api.policy import Target
 from hostcore_hookspecs.api.required import RequiredText
@@ -41,11 +43,13 @@ class Remark(NamedTuple):
     level: Literal["warning", "error"] = "warning"
 
     @classmethod
-    def of_error(cls, file: Path, error: PolicyError) -> Self:
-        """The remark for a file that cannot be read, with the place apart from the message."""
-        parts = re.match(rf"(?s).*?{re.escape(str(file))}(?:, line (\d+))?: (.*)", str(error))
-        line, message = parts.groups() if parts else (None, str(error))
-        origin = PolicyOrigin(file=file, line=int(line) if line else None)
+    def of_error(cls, error: Exception, file: Path | None = None) -> Self:
+        """The remark for what stops start-up, with the place apart from the message."""
+        parts = re.match(
+            r"(?s)(?:The policy|In the policy) (.+?)(?:, line (\d+))?: (.*)", str(error)
+        )
+        place, line, message = parts.groups() if parts else (file, None, str(error))
+        origin = PolicyOrigin(file=Path(place) if place else None, line=int(line) if line else None)
         return cls("invalid", origin, message, level="error")
 
     def row(self) -> dict[str, Any]:
@@ -54,6 +58,11 @@ class Remark(NamedTuple):
 
     def finding(self) -> Finding:
         return Finding(f"In {self.origin}: {self.message}", self.fix, self.level)
+
+
+def _nothing_matches(subject: str, origin: PolicyOrigin, near: str) -> Remark:
+    fix = "Correct it, unless it is for what other machines have."
+    return Remark("unmatched", origin, f"{subject} matches nothing here.{near}", fix)
 
 
 class _Entry:
@@ -128,13 +137,18 @@ class Review:
         self._probes = [
             probe for server in self._servers.values() for probe in _anything_of(server)
         ]
-        everywhere = (*env.policy.sources, *sources)
-        self._denying = [e for source in everywhere for e in _entries(source) if e.always_denies]
+        # A file that is in force may be given again.
+        by_place = {
+            (s.origin.file and s.origin.file.resolve()) or s.origin: s
+            for s in (*env.policy.sources, *sources)
+        }
+        self._everywhere = list(by_place.values())
+        self._denying = [e for each in self._everywhere for e in _entries(each) if e.always_denies]
 
     def remarks(self) -> Iterator[Remark]:
         for source in self._sources:
             fixed = self._fixed_names(source)
-            remarks = [*self._unread_locks(source), *self._loose_pins(source, fixed)]
+            remarks = [*self._faulty_locks(source), *self._loose_pins(source, fixed)]
             for entry in _entries(source):
                 if self._catalog:
                     remarks += self._unmatched(entry, self._catalog)
@@ -153,12 +167,22 @@ class Review:
         servers = settings.get("mcp") or {}
         return [name for name in servers if {"url", "command"} & {*(servers[name] or ())}]
 
-    def _unread_locks(self, source: PolicySource) -> Iterator[Remark]:
-        for path, _, origin in _locks(source):
+    def _faulty_locks(self, source: PolicySource) -> Iterator[Remark]:
+        others = [k for each in self._everywhere if each is not source for k in _locks(each)]
+        for path, value, origin in _locks(source):
+            key = format_key(path)
             if not self._env.settings_store.schema.declares(path):
-                near = did_you_mean(key := format_key(path), self._env.settings_schema())
+                near = did_you_mean(key, self._env.settings_schema())
                 message = f"It locks {key}, which no active plugin declares.{near}"
                 yield Remark("unread", origin, message, "Correct the key, or install its plugin.")
+            for other, theirs, where in others:
+                if related(path, other) and not (path == other and same(value, theirs)):
+                    message = f"It locks {key} to another value than {where} does."
+                    fix = "Make them agree: with both in force, hostcore does not start."
+                    yield Remark("conflict", origin, message, fix)
+            if key == "activity.file" and ("${" in value or not os.path.isabs(value)):
+                message = f"Users can move the log {value!r}, by setting variables."
+                yield Remark("movable", origin, message, "Give an absolute path without any.")
 
     def _loose_pins(self, source: PolicySource, fixed: list[str]) -> Iterator[Remark]:
         for name, pin in source.policy.pins.items():
@@ -182,17 +206,11 @@ class Review:
             alone = {k: v for k, v in rule.items() if k != "tool"} if key == "server" else rule
             for glob in listed(rule.get(key)):
                 if not self._selected({**alone, key: glob}, catalog):
-                    which = "" if repr(glob) in entry.label else f" has {key}: {glob!r}, which"
+                    part = "" if repr(glob) in entry.label else f" has {key}: {glob!r}, which"
                     near = did_you_mean(
                         glob.strip("*"), {*known, *(f"{s}__*" for s in self._servers)}
                     )
-                    fix = "Correct it, unless it is for what other machines have."
-                    yield Remark(
-                        "unmatched",
-                        entry.origin,
-                        f"{entry.label}{which} matches nothing here.{near}",
-                        fix,
-                    )
+                    yield _nothing_matches(entry.label + part, entry.origin, near)
                     if key == "server" and not selected:
                         return
         yield from self._unknown_arguments(entry, selected, catalog)
@@ -207,21 +225,24 @@ class Review:
             is_guarded = re.search(rf"""has\(\s*args\.{name}\b|["']{name}["']\s+in\s+args""", when)
             if lacking and (lacking == tools or not is_guarded):
                 near = did_you_mean(name, catalog.arguments[lacking[0]])
-                which = ", ".join(lacking[:3]) + (" and others" if lacking[3:] else "")
-                message = f"{entry.label} reads args.{name}, which is no argument of {which}.{near}"
+                some = ", ".join(lacking[:3]) + (" and others" if lacking[3:] else "")
+                message = f"{entry.label} reads args.{name}, which is no argument of {some}.{near}"
                 fix = f"Correct it, or test has(args.{name}) first. As it is, the call is refused."
                 yield Remark(
                     "argument", entry.origin, message, "Correct it." if is_guarded else fix
                 )
 
     def _named_servers(self, entry: _Entry) -> list[str]:
-        """The globs of servers' names that its `tool` starts with, as in `tracker__*`."""
+        """The globs of servers' names that its `tool` starts with, or that its `server` is."""
         if (selected := self._selected(entry.rule, self._catalog)) and not any(
             t.server for t in selected
         ):
             return []
         parts = (glob.partition("__") for glob in listed(entry.rule.get("tool")))
-        return [name for name, joined, _ in parts if joined and name.strip("*")]
+        names = [name for name, joined, _ in parts if joined and name.strip("*")]
+        # A `server` may also be a program, a host or a URL.
+        words = (w for w in listed(entry.rule.get("server")) if re.fullmatch(r"[\w-]+\*?", w))
+        return names + [w for w in words if not (selected or which(w) or w == "localhost")]
 
     def _evaded(self, entry: _Entry, fixed: list[str]) -> Iterator[Remark]:
         names = [
@@ -266,11 +287,8 @@ class Review:
         known = [normalise(name) for names in plugins for name in names if name]
         for number, glob in enumerate(source.policy.deny_plugins):
             if not any(_matches(normalise(glob), name) for name in known):
-                message = (
-                    f"{glob!r} in deny_plugins matches nothing here.{did_you_mean(glob, known)}"
-                )
-                fix = "Correct it, unless it is for what other machines have."
-                yield Remark("unmatched", source.at("deny_plugins", number), message, fix)
+                origin, near = source.at("deny_plugins", number), did_you_mean(glob, known)
+                yield _nothing_matches(f"{glob!r} in deny_plugins", origin, near)
         known = [record.name for _, record in self._env.declared("provider")]
         known += self._env.settings_store.get("providers", None) or ()
         for field in ("deny_models", "allow_models"):

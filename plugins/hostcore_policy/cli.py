@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -25,6 +26,7 @@ from hostcore_hookspecs.uses import UseKind
 
 if TYPE_CHECKING:
     from hostcore import Env
+    from hostcore_hookspecs.policy import PolicySource
 
     from .checking import Remark
 
@@ -84,28 +86,34 @@ async def _remarks(files: tuple[Path, ...]) -> list[Remark]:
     from .checking import Remark, Review
     from .checking_catalog import Catalog
 
-    env, failure = None, ""
+    remarks: list[Remark] = []
+
+    def valid(read: Callable[[Path], PolicySource]) -> Iterator[PolicySource]:
+        for file in files:
+            try:
+                yield read(file)
+            except PolicyError as error:
+                remarks.append(Remark.of_error(error, file))
+
     try:
         env = await open_env()
     except HostcoreError as error:
+        cause = Remark.of_error(error)
         if not files:
+            if cause.origin.file:
+                return [cause]
             raise
-        failure = f"It is not compared with the catalog, since hostcore does not start. {error}"
-    remarks, sources = [], []
-    try:
-        for file in files:
-            try:
-                sources.append(env.policy.read(file) if env else read_policy(file))
-            except PolicyError as error:
-                remarks.append(Remark.of_error(file, error))
-        if env is None:
-            return remarks + [Remark("unchecked", source.origin, failure) for source in sources]
-        sources = sources if files else env.policy.sources
-        review = Review(env, sources, await Catalog.of(env, sources))
-        return remarks + list(review.remarks())
-    finally:
-        if env:
-            await env.close()
+        why = f"It is not compared with the catalog, since hostcore does not start. {error}"
+        for source in valid(read_policy):
+            # Its text can be valid, and its permissions or a lock not.
+            file = Path(os.path.abspath(str(source.origin.file)))
+            is_cause = str(file) in str(error) or cause.origin.file in file.parents
+            unchecked = Remark("unchecked", source.origin, why)
+            remarks.append(Remark.of_error(error, file) if is_cause else unchecked)
+        return remarks
+    async with env:
+        sources = list(valid(env.policy.read)) if files else env.policy.sources
+        return [*remarks, *Review(env, sources, await Catalog.of(env, sources)).remarks()]
 
 
 def _json_object(_: click.Context, __: object, text: str) -> dict[str, Any]:

@@ -151,7 +151,11 @@ ADDRESS = "server: '*mcp_fake.py'"
             "its resources stay",
         ),
         ("rules: [{effect: deny, server: tracker}]", ["rename"], "'tracker'"),
-        ("rules: [{effect: ask, server: trakcer, tool: search}]", ["unmatched"], "mean 'tracker'"),
+        (
+            "rules: [{effect: ask, server: trakcer, tool: search}]",
+            ["unmatched", "rename"],
+            "mean 'tracker'",
+        ),
         ("rules: [{effect: ask, tool: [git_push, serch]}]", ["unmatched"], "'serch', which"),
         ("rules: [{effect: ask, when: server == 'tracker'}]", ["rename"], "'tracker'"),
         ("rules: [{effect: ask, tool: git_*, when: args.brnch == 'a'}]", ["argument"], "'branch'"),
@@ -162,6 +166,9 @@ ADDRESS = "server: '*mcp_fake.py'"
         ("deny_mcp: [tracker]", ["rename"], "'tracker' in deny_mcp"),
         ("deny_mcp: ['*mcp_fake*']\ndeny_plugins: [forge]\ndeny_models: [ai/*]", [], ""),
         ("deny_plugins: [froge]\ndeny_models: [opnai/*]", ["unmatched"] * 2, "mean 'openai'"),
+        ("deny_mcp: [wiki, a.example, sh]", ["unmatched", "rename", *["unmatched"] * 2], "'wiki'"),
+        ("locked: {activity.file: '/nowhere/${USER}.jsonl'}", ["movable"], "absolute path"),
+        ("locked: {activity.file: audit.jsonl}", ["movable"], "'audit.jsonl'"),
         ("locked: {detcet: false}", ["unread"], "Did you mean 'detect'"),
         ("required_skills: [review]", ["missing"], "'review'"),
     ],
@@ -182,6 +189,22 @@ def test_a_name_that_the_organisation_fixes_is_safe(sandbox, run):
     text = "deny_tools: [wiki__edit]\nlocked: {mcp.wiki.command: wiki}\nrequire_overlays: [acme]"
     found = run("check", sandbox.write("draft.yaml", text)).data
     assert [(row["name"], row["line"]) for row in found] == [("unmatched", 1), ("missing", 3)]
+
+
+def test_check_finds_a_lock_that_would_stop_start_up_beside_another(sandbox, run, policy):
+    file = policy("locked: {detect: false, model: a/b}")
+    draft = sandbox.write("draft.yaml", "locked:\n  detect: false\n  model: a/c")
+    (row,) = run("check", draft).data
+    assert (row["name"], row["line"]) == ("conflict", 3) and str(file) in row["message"]
+    assert run("check", file).data == []
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_check_fails_for_a_system_file_that_users_can_write(run, system_folder, is_named):
+    (file := write_policy(system_folder / "policy.yaml", "deny_tools: []")).chmod(0o666)
+    result = run("check", *[file] * is_named)
+    (row,) = result.data
+    assert (result.status, row["name"], row["file"]) == (1, "invalid", str(file))
 
 
 def test_check_and_doctor_work_while_the_policy_in_force_is_broken(sandbox, policy):
