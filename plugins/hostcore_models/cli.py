@@ -31,9 +31,21 @@ _OWN_FIELDS = ModelInfo._fields[: ModelInfo._fields.index("extra")]
 
 
 def _how_to_start(env: Env) -> str:
+    if env.policy.allowlists("allow_models"):
+        return "`hostcore policy` shows which are allowed."
     if detection_is_on(env):
         return "Run `hostcore login`, set a key such as OPENAI_API_KEY, or start Ollama."
     return "Run `hostcore login`."
+
+
+def _refused(env: Env) -> list[str]:
+    """Who keeps out each endpoint that someone has set up."""
+    return [
+        str(denial.error(f"The endpoint {name!r}"))
+        for name, state in catalog_of(env).states.items()
+        if (denial := state.deny_rules.of_endpoint) and denial.rule == "allow_models"
+        if state.info.origin != DETECTED and not state.info.secret
+    ]
 
 
 def _wait_for(state: EndpointState) -> float | None:
@@ -85,7 +97,9 @@ async def summary(env: Env) -> Summary:
         for text in (endpoint.error, *endpoint.notes)
         if text and (text == endpoint.error or text not in (endpoint.error or ""))
     ]
-    return Summary(list(env.models()), f"none. {_how_to_start(env)}", [*notes, *late])
+    return Summary(
+        list(env.models()), f"none. {_how_to_start(env)}", [*notes, *late, *_refused(env)]
+    )
 
 
 def _row(record: ModelInfo) -> dict[str, Any]:
@@ -141,6 +155,7 @@ async def models(env: Env, words: tuple[str, ...], refresh: bool) -> Listing:
         else:
             notes = await _refresh_due(env)
     endpoints, every = env.endpoints(), env.models()
+    notes += _refused(env)
     failed = [endpoint for endpoint in endpoints.values() if endpoint.error]
     for endpoint in failed:
         env.report(f"{endpoint.name}: {endpoint.error}")

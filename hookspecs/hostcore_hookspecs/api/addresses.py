@@ -170,6 +170,8 @@ class UrlPattern(NamedTuple):
     def _has_host(self, host: str) -> bool:
         if self.host in ("*", host):
             return True
+        if re.fullmatch(r"\*[^\W\d][\w-]*\.[^.]+", self.host):  # Anyone can have notacme.example.
+            return f".{host}".endswith(f".{self.host[1:]}")
         wanted = self.host.split(".")
         if re.fullmatch(r"[\d.*]+", self.host):
             host = "127.0.0.1" if host == "localhost" else host
@@ -247,6 +249,10 @@ def _argument_matches(pattern: str, argument: str) -> bool:
         address = parse_url(argument[len(start[1]) :].replace("\\", "\n"))
         wanted = url_pattern(pattern[len(start[1]) :])
         return bool(argument.startswith(start[1]) and address and wanted.allows(address))
+    if host := re.search("://([^/?#]*)/", pattern):  # Another scheme, such as a database's.
+        theirs = re.search("://([^/?#]*)", argument)
+        if not (theirs and _glob(host[1], theirs[1])):
+            return False
     leads_out = any(re.search(way, argument) and not re.search(way, pattern) for way in _WAYS_OUT)
     return not leads_out and _glob(pattern, argument)
 

@@ -46,3 +46,10 @@ async def test_no_model_is_asked_without_a_required_skill(sandbox, serve, system
         with pytest.raises(PolicyError, match="'review' is required"):
             await (await env.agent_create()).run("Hi")
     assert server.requests == []
+
+
+def test_ask_gives_it_whatever_is_switched_off(sandbox, serve):
+    server = serve("One.", settings={"system": "", "plugins": {"prompts": False}})
+    sandbox.install("acme", "", overlay=True, files={"AGENTS.md": "HOUSE-RULES"})
+    assert sandbox.run("ask", "Hi", "--safe").stdout == "One.\n"
+    assert server.requests[0].text.count("HOUSE-RULES") == 1

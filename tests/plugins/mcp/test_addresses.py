@@ -95,6 +95,7 @@ def test_an_address_is_where_the_http_client_would_go():
              "https://a.acme.example\\@other.test/"],
         ),
         ("https://h.example*", ["https://h.example/x"], ["https://h.example.test", "https://h.examples"]),
+        ("https://*h.example", ["https://h.example", "https://a.h.example"], ["https://noth.example"]),
         ("http://10.0.0.*", ["http://10.0.0.7/x"], ["http://10.0.0.test/", "http://10.0.0.7.test/"]),
         (
             "https://h.example/team/*",
@@ -126,6 +127,7 @@ def test_a_denial_covers_every_reading_of_a_path(path):
         ("run --in=/srv/*", ["run --in=/srv/a/b"], ["run --in=/srv/../etc"]),
         ("npx @a/b@*", ["npx @a/b@1.2"], [f"npx @a/b@{x}" for x in ("npm:c", "m/c", ".", "c.tgz")]),
         ("run a.test/*", ["run a.test/i:1", "run a.test/i@sha256:ab"], ["run a.test.b/i"]),
+        ("db pg://*.a.test/*", ["db pg://b.a.test/x"], ["db pg://c.test/.a.test/", "db pg://c.test?.a.test/"]),
         ("via https://*.a.test/*", ["via https://B.a.test:443/x"],
          ["via https://c.test/b.a.test/", "via https://c.test\\@b.a.test/"]),
     ],

@@ -254,6 +254,24 @@ async def test_a_denied_server_is_denied_under_any_name(sandbox, rule):
         ]
 
 
+@pytest.mark.parametrize("by", ["user", "organisation"])
+async def test_one_program_for_two_databases_is_two_servers(sandbox, rule, system_folder, by):
+    def entry(**variables):
+        return {"command": sys.executable, "args": ["db"], "env": variables}
+
+    rule(deny_mcp=["live"])
+    named = {name: entry(DB=name, LOG=name) for name in ("live", "staging", "edited")}
+    own = {"copy": entry(DB="live", LOG="live", MORE="1"), "bare": entry(), "mine": entry(DB="x")}
+    if by == "user":
+        configure(sandbox, **named, **own)
+    else:
+        write_policy(system_folder / "settings.yaml", json.dumps({"mcp": named}))
+        configure(sandbox, **own, staging=entry(TOKEN="mine"), edited=entry(DB="live"))
+    async with sandbox.open() as env:
+        allowed = {name for name, state in states(env).items() if state == "idle"}
+    assert allowed == ({"staging", "edited", "mine"} if by == "user" else {"staging"})
+
+
 async def test_a_revoked_server_is_stopped_and_comes_back(sandbox, rule):
     fake, heard = Fake(sandbox, tools=["sleep"]), []
     async with opened(sandbox, s=fake.entry()) as env:

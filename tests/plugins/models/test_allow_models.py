@@ -185,3 +185,11 @@ async def test_a_redirect_is_judged_too(sandbox, rule, serve):
         "/v1/models",
         "/v1/chat/completions",
     ]
+
+
+def test_the_listing_says_who_keeps_an_endpoint_out(sandbox, rule):
+    file = rule(allow_models=["https://llm.acme.example/*"])
+    configure(sandbox, mine=written("http://127.0.0.1:9/v1"))
+    said = sandbox.run("models").stderr
+    assert f"'mine' is not allowed by the policy {file}, line 2" in said
+    assert "hostcore login" not in said
