@@ -21,8 +21,8 @@ log = logging.getLogger("hostcore")
 MOST_HELD = 10_000
 # An output that is slow to fail gets at most a twentieth of the time.
 _PAUSE_FACTOR, _SLOW_SECONDS = 20, 0.1
-# An output that is only busy is tried often, and has failed if it takes nothing for this long.
-BUSY_RETRY_SECONDS, _STALL_SECONDS = 0.02, 1
+# An output that is only busy has failed once it has taken nothing for this long.
+_STALL_SECONDS = 1
 
 
 class Output(Protocol):
@@ -103,9 +103,15 @@ class Queue:
         self._retry_at = 0.0
         self._busy_since: float | None = None
 
-    def flush(self) -> None:
-        while self.held and self._tried(lambda: self.output.write(self.held[0])):
-            self.held.popleft()
+    def flush(self, leave: int = MOST_HELD) -> None:
+        """Write what it takes now. A busy output is waited for while more than `leave` are held."""
+        while self.held:
+            if self._tried(lambda: self.output.write(self.held[0])):
+                self.held.popleft()
+            elif self.failure or len(self.held) <= leave:
+                return
+            else:
+                time.sleep(0.001)
 
     def probe(self) -> None:
         if self.held:
@@ -122,7 +128,7 @@ class Queue:
             return True
         except BlockingIOError:
             self._busy_since = self._busy_since or began
-            if began - self._busy_since > _STALL_SECONDS or len(self.held) >= MOST_HELD:
+            if began - self._busy_since > _STALL_SECONDS:
                 self.failure = "it does not keep up"
         except (OSError, FileError) as error:
             self.failure = str(getattr(error, "strerror", None) or error)
@@ -137,9 +143,6 @@ class Queue:
 
     def close(self) -> None:
         self._retry_at = 0
-        self.flush()
-        while self.held and not self.failure:
-            time.sleep(BUSY_RETRY_SECONDS)
-            self.flush()
+        self.flush(leave=0)
         self.give_up()
         self.output.close()

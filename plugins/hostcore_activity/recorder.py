@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 from hostcore import PolicyError, Uses
 from hostcore.masking import masked, scrubbed, tokens_in
 
-from .outputs import BUSY_RETRY_SECONDS, MOST_HELD, File, Output, Queue, Stream
+from .outputs import MOST_HELD, File, Output, Queue, Stream
 from .targets import STDERR, STDOUT, files_of, is_enabled, is_locked_on, unfilled_lock
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 VERSION = 1
 
-_RETRY_SECONDS = 1
+_RETRY_SECONDS, _BUSY_RETRY_SECONDS = 1, 0.02
 _NOWHERE = "The activity log has no place, since this Env has no data folder. Set activity.file."
 
 _as_json = json.JSONEncoder(separators=(",", ":"), default=str).encode
@@ -124,6 +124,8 @@ class Recorder:
 
             self._masker = Masker(self._store)
         if self._is_locked_on:
+            if self._store.get("activity.enabled") is False:
+                self._env.report("activity.enabled is ignored: policy keeps the activity log on.")
             for problem in self.problems():
                 self._env.report(problem)
 
@@ -183,7 +185,7 @@ class Recorder:
                     queue.held.clear()
                 queue.give_up(keep=MOST_HELD)
             if queue.held and not self._retry:
-                seconds = _RETRY_SECONDS if queue.failure else BUSY_RETRY_SECONDS
+                seconds = _RETRY_SECONDS if queue.failure else _BUSY_RETRY_SECONDS
                 self._retry = self._env.loop.call_later(seconds, self._try_again)
 
     def _try_again(self) -> None:

@@ -31,6 +31,11 @@ if TYPE_CHECKING:
 # A name that no glob was written for.
 _OTHER = "\0"
 _SHOWN_BY_CLIENTS = 2000
+# As in `server == "tracker"` and `tool.startsWith("tracker__")`.
+_QUOTED_SERVER = (
+    r"""(?<![\w.])(?:server(?:\.name)?\s*==\s*["']([^"']+)"""
+    r"""|tool(?:\s*==|\.startsWith\()\s*["']([\w-]+?)__)"""
+)
 
 
 class Remark(NamedTuple):
@@ -250,15 +255,15 @@ class Review:
             for target in self._selected(entry.rule, self._catalog)
             if target.server and not entry.selects(_renamed(target))
         ]
-        compared = r"""(?<![\w.])server(?:\.name)?\s*==\s*["']([^"']+)"""
-        loose = [
-            n for n in names or self._named_servers(entry) if not any(_matches(n, f) for f in fixed)
-        ]
-        for name in dict.fromkeys([*loose, *re.findall(compared, entry.rule.get("when", ""))]):
-            message = f"{entry.label} can be evaded by renaming the server {name!r}."
-            fix = "Name the server by its URL or command, in a rule's `server` or in deny_mcp"
-            fix += f"; or lock mcp.{name}.url or mcp.{name}.command." if name in loose else "."
-            yield Remark("rename", entry.origin, message, fix)
+        quoted = map("".join, re.findall(_QUOTED_SERVER, entry.rule.get("when", "")))
+        for name in dict.fromkeys([*(names or self._named_servers(entry)), *quoted]):
+            if not any(_matches(name, each) for each in fixed):
+                message = f"{entry.label} can be evaded by renaming the server {name!r}."
+                fix = (
+                    "Name the server by its URL or command, in a rule's `server` or in deny_mcp; "
+                    f"or lock mcp.{name}.url or mcp.{name}.command."
+                )
+                yield Remark("rename", entry.origin, message, fix)
 
     def _left_readable(self, entry: _Entry) -> Iterator[Remark]:
         unknown = (

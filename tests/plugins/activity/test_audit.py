@@ -98,6 +98,9 @@ async def test_no_setting_evades_a_lock_nor_does_a_programs_own_call(sandbox, po
     async with sandbox.open() as env:
         env.tool_add("one", lambda: 1)
         await env.tool_call("one", {})
+        await eventually(lambda: written(sandbox))
+        is_overruled = env.settings_store.get("activity.enabled") is False
+        assert ("enabled is ignored" in str(env.problems)) == is_overruled
     assert outcomes(written(sandbox)) == [("one", "ok", None)]
 
 
@@ -118,6 +121,15 @@ async def test_nor_does_a_policy_of_the_users_own(sandbox, policy, system_folder
         env.tool_add("one", lambda: 1)
         await env.tool_call("one", {})
     assert len(written(sandbox)) == 1
+
+
+async def test_a_process_that_began_without_the_plugin_refuses(sandbox, policy):
+    async with sandbox.open(settings={"plugins": {"activity": False}}) as env:
+        env.tool_add("one", lambda: 1)
+        policy(locks(required=True))
+        env.settings_store.reload()
+        with pytest.raises(PolicyError, match="Restart it"):
+            await env.tool_call("one", {})
 
 
 async def test_a_link_to_nowhere_is_no_log(sandbox, policy):

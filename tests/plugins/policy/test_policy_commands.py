@@ -158,6 +158,8 @@ ADDRESS = "server: '*mcp_fake.py'"
         ),
         ("rules: [{effect: ask, tool: [git_push, serch]}]", ["unmatched"], "'serch', which"),
         ("rules: [{effect: ask, when: server == 'tracker'}]", ["rename"], "'tracker'"),
+        ("rules: [{effect: ask, when: tool == 'tracker__search'}]", ["rename"], "'tracker'"),
+        ("rules: [{effect: ask, when: server == 'w'}]\nlocked: {mcp.w.command: w}", [], ""),
         ("rules: [{effect: ask, tool: git_*, when: args.brnch == 'a'}]", ["argument"], "'branch'"),
         ("rules: [{effect: ask, tool: '*', when: has(args.branch) && args.branch == 'a'}]", [], ""),
         ("rules: [{effect: deny, kind: [skill, prompt], tool: [payroll, note]}]", [], ""),
