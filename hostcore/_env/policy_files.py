@@ -5,6 +5,7 @@ import re
 import stat
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,6 @@ from hostcore_hookspecs.policy import SCHEMA, PolicyOrigin, PolicySource
 from hostcore_hookspecs.records import Policy
 
 _ENDINGS = (".yaml", ".yml", ".json")
-_OWNERS = (0, 65534)  # Inside a user namespace, root's files belong to "nobody".
 
 
 def listed_files() -> list[Path]:
@@ -84,7 +84,10 @@ else:
         if is_open and stat.S_ISDIR(status.st_mode):
             # Nobody can replace root's files in a sticky folder, or in a mounted ConfigMap.
             is_open = not (status.st_mode & stat.S_ISVTX or os.statvfs(path).f_flag & os.ST_RDONLY)
-        return is_open or status.st_uid not in _OWNERS
+        if status.st_uid == 65534:  # Inside a user namespace, root's files belong to "nobody".
+            with suppress(OSError):
+                return is_open or "4294967295" in Path("/proc/self/uid_map").read_text()
+        return is_open or status.st_uid != 0
 
 
 def text_of(file: Path) -> str:

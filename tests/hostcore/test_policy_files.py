@@ -2,6 +2,7 @@
 
 import os
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -158,6 +159,16 @@ async def test_what_users_can_write_is_not_obeyed(sandbox, system_folder, name, 
         file.write_text("")
         assert is_denied(env)
         assert "can be written by ordinary users" in env.problems[0]
+    with pytest.raises(PolicyError, match="can be written by ordinary users"):
+        await sandbox.open()
+
+
+async def test_nobody_is_an_ordinary_user_outside_a_user_namespace(sandbox, system_folder):
+    if (ids := Path("/proc/self/uid_map")).exists() and ids.read_text().split()[2] != str(
+        2**32 - 1
+    ):
+        pytest.skip("This is a user namespace.")
+    os.chown(write_policy(system_folder / "policy.yaml", DENY_WIPE), 65534, 0)
     with pytest.raises(PolicyError, match="can be written by ordinary users"):
         await sandbox.open()
 
