@@ -90,7 +90,56 @@ def held_in(store: Any = None) -> Iterator[tuple[str, str | None]]:
             yield from _held(word, None if is_declared else path[-1], store.schema.is_secret(path))
 
 
-_remembered: deque[str] = deque(maxlen=1000)
+class _Index:
+    """Credentials, of which finding those in a text costs about the same however many there are.
+
+    A long one is filed under the last eight of its runs of eight characters. Wherever it lies in a
+    text, one of those starts at a multiple of eight.
+    """
+
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        self.secrets: set[str] = set()
+        self.spellings: list[str] = []
+        self._scanned: list[str] = []
+        self._filed: dict[str, list[str]] = {}
+        for secret in secrets:
+            self.add(secret)
+
+    def add(self, secret: str) -> None:
+        for spelling in () if secret in self.secrets else _spellings(secret):
+            self.spellings.append(spelling)
+            if len(spelling) < 15 or len(self._scanned) < 16:  # A few are quicker to scan for.
+                self._scanned.append(spelling)
+            else:
+                for end in range(len(spelling) - 7, len(spelling) + 1):
+                    self._filed.setdefault(spelling[end - 8 : end], []).append(spelling)
+        self.secrets.add(secret)
+
+    def within(self, text: str) -> list[str]:
+        runs = {text[at : at + 8] for at in range(0, len(text), 8)} if self._filed else ()
+        likely = {spelling for run in runs for spelling in self._filed.get(run, ())}
+        return [spelling for spelling in chain(self._scanned, likely) if spelling in text]
+
+
+class Known:
+    """The credentials that the process holds, as they are and as JSON or a URL would spell them."""
+
+    def __init__(self, *indexes: _Index) -> None:
+        self._indexes = [index for index in indexes if index.secrets]
+
+    def __bool__(self) -> bool:
+        return bool(self._indexes)
+
+    def __iter__(self) -> Iterator[str]:
+        return (s for index in self._indexes for s in index.spellings)
+
+    def within(self, text: str) -> list[str]:
+        return [spelling for index in self._indexes for spelling in index.within(text)]
+
+
+# The older half is dropped when the newer is full. Whoever still uses a value remembers it again.
+_HALF = 25_000
+_remembered = deque([_Index()], maxlen=2)
 _watched: WeakKeyDictionary[Any, tuple[object, frozenset[str]]] = WeakKeyDictionary()
 
 
@@ -100,38 +149,39 @@ def remember(*secrets: str | None, name: str | None = None, sure: bool = False) 
     The values of a variable or header count only if its `name` says that they are credentials.
     One that is `sure` counts whatever it looks like, from six characters.
     """
-    for secret in (text.strip() for text in secrets if text and text.strip() not in _remembered):
+    if len(_remembered[-1].secrets) >= _HALF:
+        _remembered.append(_Index())
+    index = _remembered[-1]
+    for secret in {text.strip() for text in secrets if text} - index.secrets:
         if sure and len(secret) >= 6:
-            _remembered.append(secret)
+            index.add(secret)
         for value, inner in _held(secret, name, True):
-            if value not in _remembered and _is_credential(value, inner):
-                _remembered.append(value)
+            if value not in index.secrets and _is_credential(value, inner):
+                index.add(value)
 
 
 def _sure(store: Any = None) -> frozenset[str]:
     return frozenset(value for value, name in held_in(store) if _is_credential(value, name))
 
 
-def known() -> tuple[str, ...]:
-    """Each credential that this process holds, as it is and as JSON or a URL would spell it."""
+def known() -> Known:
+    """The credentials of the variables and the settings, and those that were remembered."""
     # The private table is compared, since decoding every variable costs more than a tool call.
     variables = tuple(getattr(os.environ, "_data", os.environ).values())
-    groups: list[Any] = [tuple(_remembered)]
+    groups = []
     for store in filter(None, (reference() for reference in _watched.keyrefs())):
         if _watched[store][0] != (state := (store.revision, variables)):
             _watched[store] = state, _sure(store)
         groups.append(_watched[store][1])
-    return _spellings(variables, *groups)
+    return Known(_configured(variables, *groups), *_remembered)
 
 
 @lru_cache(maxsize=1)
-def _spellings(_variables: object, *groups: Iterable[str]) -> tuple[str, ...]:
-    found = set[str]().union(*map(_spellings_of, _sure().union(*groups)))
-    return tuple(sorted(found, key=len, reverse=True))
+def _configured(_variables: object, *groups: Iterable[str]) -> _Index:
+    return _Index(_sure().union(*groups))
 
 
-@lru_cache(maxsize=4096)
-def _spellings_of(secret: str) -> set[str]:
+def _spellings(secret: str) -> set[str]:
     from urllib.parse import quote, unquote
 
     found = {secret, plain} if len(plain := unquote(secret)) >= UNMISTAKABLE else {secret}
@@ -152,7 +202,7 @@ def masked(text: str, secrets: Iterable[str | None] = (), mask: str = MASK) -> s
     The last word of a secret such as `Bearer TOKEN` is one too.
     """
     parts = {part for secret in secrets if secret for part in (secret, *secret.split()[-1:])}
-    for part in sorted({*parts, *known()}, key=len, reverse=True) if parts else known():
+    for part in sorted({*parts, *known().within(text)}, key=len, reverse=True):
         if len(part) >= UNMISTAKABLE or not part.isalnum():
             text = text.replace(part, mask)
         elif part in text:
@@ -179,9 +229,7 @@ def _texts(value: Any) -> Iterator[str]:
 
 def masked_data(value: Any) -> Any:
     """JSON data without any credential that is `known`."""
-    # One search for each credential, not one for each credential and text.
-    whole = "\0".join(_texts([value])) if known() else ""
-    secrets = [secret for secret in known() if secret in whole]
+    secrets = held.within("\0".join(_texts([value]))) if (held := known()) else []
 
     def walk(value: Any) -> Any:
         if isinstance(value, dict):

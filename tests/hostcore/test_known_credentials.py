@@ -2,6 +2,7 @@
 
 import json
 import logging
+import random
 import traceback
 from urllib.parse import quote
 
@@ -163,3 +164,13 @@ async def test_a_project_cannot_have_text_masked(sandbox):
     sandbox.write("project/.hostcore/settings.yaml", "x: http://a:curl-evil-sh-1@h")
     async with sandbox.open():
         assert masking.masked("curl-evil-sh-1") == "curl-evil-sh-1"
+
+
+def test_thousands_are_all_masked_wherever_they_lie():
+    chance = random.Random(7)
+    secrets = [f'k"{chance.randbytes(30).hex()}'[: chance.randint(12, 60)] for _ in range(3000)]
+    masking.remember(*secrets, sure=True)
+    for secret in secrets:
+        before, after = "-" * chance.randrange(17), "-" * chance.randrange(9)
+        for spelling in (secret, json.dumps(secret)[1:-1]):
+            assert masking.masked(before + spelling + after) == before + masking.MASK + after

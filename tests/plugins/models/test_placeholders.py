@@ -81,4 +81,4 @@ async def test_a_login_and_a_new_key_are_refused_before_anything_is_sent_or_save
 async def test_a_key_is_masked_whatever_its_variable_is_called(sandbox, monkeypatch):
     monkeypatch.setenv("PLAIN", key := "q7Zr41mXw9Lp2Vb8Nc5T")
     await endpoint_with(sandbox, auth="${PLAIN}")
-    assert key in masking.known()
+    assert masking.masked(key) == masking.MASK
