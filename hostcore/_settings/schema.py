@@ -26,7 +26,6 @@ from hostcore_hookspecs.api import YIELDED_SECTIONS
 from hostcore_hookspecs.errors import PluginError
 from hostcore_hookspecs.records import Setting
 
-_SOURCE_KEYS = ("command", "file", "keyring", "ttl", "timeout")
 _BOOLEANS = {
     **dict.fromkeys(("yes", "on", "true", "1"), True),
     **dict.fromkeys(("no", "off", "false", "0"), False),
@@ -125,8 +124,7 @@ class Schema:
 
     def is_secret(self, path: KeyPath) -> bool:
         """Whether `path` is a secret by its name or declaration, or is a misplaced `key`."""
-        only_locates = path[:1] == ("secrets",) and len(path) == 3 and path[2] in _SOURCE_KEYS
-        if (masking.is_secret_key(path) and not only_locates) or self._is_declared_secret(path):
+        if masking.is_secret_key(path) or self._is_declared_secret(path):
             return True
         is_key = path[-1:] == ("key",) and self.declares(path[:1])
         return is_key and not (self.project_may_set(path) or self.schema_at(path))

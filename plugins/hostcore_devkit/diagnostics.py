@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from hostcore import (
     EndpointError,
@@ -212,8 +212,16 @@ def _with_credentials(files: SettingsFiles, homes: list[Path], env: Env | None) 
         for home in homes:
             yield from sorted(home.glob(pattern))
     for layer, path, data in files.readable:
-        if env and layer != "project" and env.settings_store.masked((), data) != data:
+        if env and layer != "project" and _has_credential(env, data):
             yield path
+
+
+def _has_credential(env: Env, data: dict[str, Any]) -> bool:
+    """Where a secret comes from is masked whole in listings, but is seldom a credential."""
+    entries = [*data["secrets"].values()] if isinstance(data.get("secrets"), dict) else []
+    if entries and all(isinstance(entry, dict) for entry in entries):
+        data = {**data, "secrets": None, "args": entries}
+    return bool(env.settings_store.masked((), data) != data)
 
 
 def _exposure(path: Path, is_private: bool) -> Finding | None:
@@ -335,7 +343,8 @@ async def endpoint_findings(env: Env, seconds: float) -> list[Finding]:
         for endpoint in endpoints
         for note in endpoint.notes
     ]
-    if env.settings.get("model"):
+    unfetched = [e.name for e in endpoints if not e.url and env.service(Endpoints).secrets(e.name)]
+    if (model := env.settings.get("model")) and model.partition("/")[0] not in unfetched:
         try:
             env.connection(remember=False, fetch=False)
         except HostcoreError as error:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 import signal
 import sys
@@ -18,6 +17,7 @@ from hostcore.text import did_you_mean
 from hostcore.tree import MISSING, format_key, get_in
 from hostcore_hookspecs.api.secrets import LOGIN_PREFIX
 
+from .entries import Entry
 from .service import SecretService
 from .sources import MAX_BYTES
 
@@ -34,6 +34,14 @@ def secrets() -> None:
     """List secrets, and keep them in the system keyring."""
 
 
+def _shown(entry: Entry) -> str:
+    """Its file or its program. Arguments, and what a plugin is given, may hold a credential."""
+    match entry.source, entry.value:
+        case ("file", str(place)) | ("command", [str(place), *_]):
+            return str(scrubbed(place))
+    return ""
+
+
 def _row(env: Env, name: str) -> dict[str, Any]:
     row = {"name": name, "origin": env.settings_store.giver(("secrets", name)).name}
     try:
@@ -43,7 +51,7 @@ def _row(env: Env, name: str) -> dict[str, Any]:
         return row | fields | {"error": str(error)}
     return row | {
         "source": entry.source,
-        "from": scrubbed(entry.value, ("args",)),
+        "from": _shown(entry),
         "ttl": entry.ttl,
         "per_person": entry.is_personal,
         "error": None,
@@ -57,12 +65,7 @@ def findings(env: Env) -> list[Finding]:
 
 
 def _details(row: dict[str, Any]) -> str:
-    if row["error"] or row["source"] == "keyring":
-        return row["error"] or ""
-    given = row["from"]
-    words = given if isinstance(given, list) else [given]
-    text = " ".join(word if isinstance(word, str) else json.dumps(word) for word in words)
-    return f"{text} (per person)" if row["per_person"] else text
+    return row["error"] or f"{row['from']}{' (per person)' if row['per_person'] else ''}".strip()
 
 
 @secrets.command("list")

@@ -296,9 +296,11 @@ async def test_a_users_earlier_value_of_that_name_still_opens(sandbox, settings,
         assert env.settings_store.get("secrets") == own
 
 
-async def test_where_a_secret_comes_from_is_no_credential(sandbox):
-    shown = {"a": {"command": ["gh", "auth", "token"], "ttl": 9}, "b": {"file": "/run/secrets/b"}}
-    hidden = {"c": "plain-value", "d": {"command": ["get", "--token", "plain-value"]}}
-    async with sandbox.open() as env:
-        assert env.settings_store.masked(("secrets",), shown) == shown
-        assert "plain-value" not in str(env.settings_store.masked(("secrets",), hidden))
+def test_a_commands_arguments_are_in_no_listing(sandbox, settings):
+    settings(secrets={"a": {"command": ["echo", "plain-value"]}, "b": {"file": "/run/b"}})
+    (sandbox.user / "settings.yaml").chmod(0o644)
+    assert [row["from"] for row in sandbox.json("secrets", "list")] == ["echo", "/run/b"]
+    assert "plain-value" not in sandbox.run("config", "list").stdout
+    assert "holds a credential" not in sandbox.run("doctor").stdout
+    settings(secrets={"a": {"command": ["get", "--token", "plain-value"]}})
+    assert "holds a credential" in sandbox.run("doctor").stdout
