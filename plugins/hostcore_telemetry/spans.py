@@ -9,15 +9,16 @@ import json
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import urlsplit
 
 from opentelemetry import context, trace
-from opentelemetry.propagate import extract, get_global_textmap
+from opentelemetry.propagate import extract, get_global_textmap, inject
 from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 
 from hostcore import Activity, HostcoreError, ModelMembers, Use, Uses, __version__, threads
 from hostcore.masking import masked, scrubbed, tokens_in
+from hostcore_hookspecs.api.telemetry import CALL_ID
 from hostcore_hookspecs.uses import UseKind
 
 from .export import flush, variable
@@ -39,6 +40,7 @@ _PROVIDERS = {
     "xai": "x_ai",
 }
 _TOKENS = ("input_tokens", "output_tokens", "cache_read.input_tokens")
+_TOOL = context.create_key("hostcore.tool")
 _TARGETS = {"tools/call": "tool", "prompts/get": "prompt"}
 
 
@@ -61,25 +63,28 @@ class Spans:
         title, attributes = self._model(name) if kind == "model" else _described(kind, name)
         if use.context.agent_id:
             attributes["gen_ai.agent.id"] = _text(use.context.agent_id)
+        if kind == "tool" and (call := use.context.extra.get(CALL_ID)) and call[0] == name:
+            attributes["gen_ai.tool.call.id"] = _text(call[1])
         outer, span = context.get_current(), trace.get_current_span()
         scope = getattr(span, "instrumentation_scope", None)
-        if scope and scope.name != "hostcore" and getattr(span, "name", None) == title:
-            # A program's instrumented agent has made this very span.
-            return lambda record: span.set_attributes(_outcome(record))
-        is_remote = "server.address" in attributes
-        span_kind = SpanKind.CLIENT if is_remote else SpanKind.INTERNAL
-        span = self._tracer.start_span(title, kind=span_kind, attributes=attributes)
-        if self._has_content and kind == "tool" and span.is_recording():
-            span.set_attribute("gen_ai.tool.call.arguments", self._content(args or {}))
-        context.attach(inner := trace.set_span_in_context(span))
+        # A program's instrumented agent may have made this very span.
+        is_ours = not (scope and scope.name != "hostcore" and getattr(span, "name", "") == title)
+        if is_ours:
+            span_kind = SpanKind.CLIENT if "server.address" in attributes else SpanKind.INTERNAL
+            span = self._tracer.start_span(title, kind=span_kind, attributes=attributes)
+            if self._has_content and kind == "tool" and span.is_recording():
+                span.set_attribute("gen_ai.tool.call.arguments", self._content(args or {}))
+        sent: _Attributes = {}  # Of the tool's last MCP request.
+        inner = context.set_value(_TOOL, (span, sent) if kind == "tool" else None)
+        context.attach(inner := trace.set_span_in_context(span, inner))
 
         def end(record: Activity) -> None:
             if context.get_current() is inner:  # Not so if another task closes a generator.
                 context.attach(outer)
-            span.set_attributes(_outcome(record))
-            if record.error:
-                _fail(span, record.error.type)
-            span.end()
+            failure = {"error.type": record.error.type} if record.error and is_ours else {}
+            _note(span, _outcome(record) | failure | sent)
+            if is_ours:
+                span.end()
 
         return end
 
@@ -110,7 +115,7 @@ class Spans:
             try:
                 yield
             except BaseException as error:
-                _fail(span, type(error).__name__)
+                _note(span, {"error.type": type(error).__name__})
                 raise
 
     def _current(self, name: str, **options: Any) -> Any:
@@ -128,6 +133,8 @@ class Spans:
             parent = _carried(http.headers, unless=ambient.trace_id)
         name, attributes = _request(request.method, request.params, request.protocol_version)
         attributes["network.transport"] = "pipe" if http is None else "tcp"
+        if http is not None and (session := http.headers.get("mcp-session-id")):
+            attributes["mcp.session.id"] = _text(session)
         if request.request_id is not None:
             attributes["jsonrpc.request.id"] = _text(request.request_id)
         links = [Link(ambient)] if parent and ambient.is_valid else ()
@@ -136,7 +143,7 @@ class Spans:
             with self._current(
                 name, kind=SpanKind.SERVER, attributes=attributes, links=links
             ) as span:
-                result = await _answered(span, call_next(request))
+                result = await _answered(call_next(request), partial(_note, span))
                 if self._has_content and isinstance(result, dict) and "content" in result:
                     value = result.get("structuredContent", result["content"])
                     span.set_attribute("gen_ai.tool.call.result", self._content(value))
@@ -144,35 +151,53 @@ class Spans:
         finally:
             context.detach(outer)
 
-    def sending(self, url: str) -> Callable[..., Awaitable[Any]]:
+    def sending(
+        self, url: str, session_id: Callable[[], str | None] = lambda: None
+    ) -> Callable[..., Awaitable[Any]]:
         peer = {"network.transport": "tcp" if url else "pipe", **_address(url)}
-        return partial(_sent, peer)
+        return partial(self._send, peer, session_id)
+
+    async def _send(
+        self,
+        peer: _Attributes,
+        session_id: Callable[[], str | None],
+        message: Any,
+        call_next: Callable[[Any], Awaitable[Any]],
+    ) -> Any:
+        """Trace a request on its tool's span, or else on a new one, in place of the SDK's."""
+        unwanted: Any = trace.get_current_span()
+        if message.is_notification or not unwanted.is_recording():
+            return await call_next(message)
+        # The SDK's span keeps an error's text, and has no switch. One that never ends is not sent.
+        unwanted.end = lambda *_, **__: None
+        carrier: _Attributes = dict.fromkeys(get_global_textmap().fields)
+        if (method := message.method) == _LISTEN:
+            return await call_next(message.with_meta(carrier))
+        name, attributes = _request(method, message.params, message.context.protocol_version)
+        parent = getattr(unwanted, "parent", None) or trace.INVALID_SPAN_CONTEXT
+        span, sent = cast("tuple[Any, Any]", context.get_value(_TOOL) or (None, None))
+        if is_tools := method == "tools/call" and span and span.get_span_context() == parent:
+            del attributes["gen_ai.tool.name"]  # It keeps the name that its caller knows.
+        else:
+            above = trace.set_span_in_context(trace.NonRecordingSpan(parent))
+            span = self._tracer.start_span(name, above, SpanKind.CLIENT, attributes)
+        inject(carrier, trace.set_span_in_context(span))
+        try:
+            return await _answered(call_next(message.with_meta(carrier)), attributes.update)
+        finally:
+            request_id = getattr(unwanted, "attributes", {}).get("jsonrpc.request.id")
+            ids = {"jsonrpc.request.id": request_id, "mcp.session.id": session_id()}
+            attributes |= peer | {key: _text(value) for key, value in ids.items() if value}
+            if is_tools:
+                sent.clear()
+                sent.update(attributes)
+            else:
+                _note(span, attributes)
+                span.end()
 
 
-async def _sent(peer: _Attributes, message: Any, call_next: Callable[[Any], Awaitable[Any]]) -> Any:
-    """Bring the span that the MCP SDK has opened for a request in line with the conventions."""
-    span = trace.get_current_span()
-    if message.is_notification or not span.is_recording():
-        return await call_next(message)
-    if message.method == _LISTEN:
-        vars(span).update(end=_ignore)
-        return await call_next(message.with_meta(dict.fromkeys(get_global_textmap().fields)))
-    name, attributes = _request(message.method, message.params, message.context.protocol_version)
-    span.update_name(name)
-    span.set_attributes(attributes | peer)
-    try:
-        return await _answered(span, call_next(message))
-    finally:
-        # The SDK goes on to record the error's text, and has no option not to.
-        vars(span).update(record_exception=_ignore, set_status=_ignore)
-
-
-def _ignore(*_: object, **__: object) -> None:
-    pass
-
-
-async def _answered(span: Span, answer: Awaitable[Any]) -> Any:
-    """The result of an MCP request, whose failure is noted on its span."""
+async def _answered(answer: Awaitable[Any], note: Callable[[_Attributes], None]) -> Any:
+    """The result of an MCP request. `note` is given the attributes of a failure."""
     from mcp.shared.exceptions import MCPError
     from pydantic import ValidationError
 
@@ -180,20 +205,20 @@ async def _answered(span: Span, answer: Awaitable[Any]) -> Any:
         result = await answer
     except (MCPError, ValidationError) as error:
         code = str(error.code) if isinstance(error, MCPError) else _INVALID_PARAMS
-        span.set_attribute("rpc.response.status_code", code)
-        _fail(span, code)
+        note({"rpc.response.status_code": code, "error.type": code})
         raise
     except BaseException as error:
-        _fail(span, type(error).__name__)
+        note({"error.type": type(error).__name__})
         raise
     if isinstance(result, dict) and result.get("isError") is True:
-        _fail(span, "tool_error")
+        note({"error.type": "tool_error"})
     return result
 
 
-def _fail(span: Span, error_type: str) -> None:
-    span.set_attribute("error.type", error_type)
-    span.set_status(StatusCode.ERROR)
+def _note(span: Span, attributes: _Attributes) -> None:
+    span.set_attributes(attributes)
+    if "error.type" in attributes:
+        span.set_status(StatusCode.ERROR)
 
 
 def _carried(carrier: Any, unless: int = 0) -> context.Context | None:

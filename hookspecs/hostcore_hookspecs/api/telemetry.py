@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 if TYPE_CHECKING:
     from ..uses import Activity, Use, UseKind
 
-__all__ = ["Metrics", "Traces"]
+__all__ = ["CALL_ID", "Metrics", "Traces"]
+
+CALL_ID = "hostcore.call_id"
+"""A key in `ToolContext.extra`: a tool's name, and the id that a model gave its call of it."""
 
 
 class Metrics(Protocol):
@@ -42,5 +45,7 @@ class Traces(Protocol):
     async def received(self, request: Any, call_next: Callable[[Any], Awaitable[Any]]) -> Any:
         """Middleware for the MCP SDK's server, in place of its own for tracing."""
 
-    def sending(self, url: str) -> Callable[..., Awaitable[Any]]:
+    def sending(
+        self, url: str, session_id: Callable[[], str | None] = ...
+    ) -> Callable[..., Awaitable[Any]]:
         """Middleware for the MCP SDK's client of one server, whose `url` is empty on stdio."""

@@ -1,16 +1,9 @@
 import asyncio
-import os
 
 import pytest
 
 from hostcore import tool
 from support.plugins import plugin
-
-
-@pytest.fixture(autouse=True)
-def no_variables(monkeypatch):
-    for name in [name for name in os.environ if name.startswith(("OTEL_", "PROMETHEUS_"))]:
-        monkeypatch.delenv(name)
 
 
 @pytest.fixture

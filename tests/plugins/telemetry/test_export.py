@@ -49,9 +49,12 @@ async def test_a_server_on_stdio_exports_the_clients_trace(sandbox, receiver, mo
     configure(sandbox, up=Upstream(sandbox).entry())
     async with on_stdio(sandbox, mode=mode) as client:
         result = await client.call_tool("up__meta", {}, meta={"traceparent": traceparent()})
-    [sent] = receiver.named("tools/call meta")
-    served, ran, _ = receiver.lineage(sent)
-    assert (served.name, ran.name) == ("tools/call up__meta", "execute_tool up__meta")
+    [sent] = receiver.named("execute_tool up__meta")
+    served, _ = receiver.lineage(sent)
+    assert (served.name, sent.attributes["mcp.method.name"]) == (
+        "tools/call up__meta",
+        "tools/call",
+    )
     assert (served.service, served.attributes["network.transport"]) == ("hostcore", "pipe")
     assert traceparent(served.trace, served.parent) == traceparent()
     assert json.loads(result.content[0].text)["traceparent"] == traceparent(sent.trace, sent.id)

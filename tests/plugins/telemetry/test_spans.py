@@ -70,28 +70,31 @@ async def test_one_trace_runs_from_the_client_to_upstream(sandbox, spans, mode, 
         spans.clear()
         result = await client.call_tool(f"up__{name}", args)
         revision = client.protocol_version
-    sent = spans.one(f"tools/call {name}", "CLIENT")
+    sent = spans.one(f"execute_tool up__{name}")
+    assert [s.name for s in spans.get_finished_spans() if len(spans.lineage(s)) > 3] == (
+        [] if transport == "pipe" else ["tools/call add"]  # The upstream server's own.
+    )
     assert spans.lineage(sent) == [
         ("CLIENT", f"MCP send tools/call up__{name}"),  # The program's own client is left alone.
         ("SERVER", f"tools/call up__{name}"),
         ("INTERNAL", f"execute_tool up__{name}"),
-        ("CLIENT", f"tools/call {name}"),
     ]
     assert sent.attributes.items() >= {
         ("mcp.method.name", "tools/call"),
         ("gen_ai.operation.name", "execute_tool"),
-        ("gen_ai.tool.name", name),
+        ("gen_ai.tool.name", f"up__{name}"),
+        ("hostcore.server", "up"),
         ("network.transport", transport),
     }
     assert {"jsonrpc.request.id", "mcp.protocol.version"} <= sent.attributes.keys()
     served = spans.one(f"tools/call up__{name}").attributes
     assert (served["mcp.protocol.version"], served["network.transport"]) == (revision, "tcp")
-    assert spans.one(f"execute_tool up__{name}").attributes["hostcore.server"] == "up"
+    assert ("mcp.session.id" in served) == (revision < "2026")
     if transport == "pipe":
         ids = f"00-{sent.context.trace_id:032x}-{sent.context.span_id:016x}-"
         assert json.loads(result.content[0].text)["traceparent"].startswith(ids)
     else:
-        assert spans.one("tools/call add", "SERVER").parent.span_id == sent.context.span_id
+        assert spans.one("tools/call add").kind.name == "SERVER"
         assert sent.attributes["server.address"] == "127.0.0.1"
 
 
@@ -122,7 +125,7 @@ async def test_a_connections_subscription_is_in_no_trace(sandbox, kit, spans):
         entry = {"url": listener.url, "headers": dict(listener.headers)}
         async with sandbox.open(settings={"mcp": {"up": entry}}) as env:
             assert await env.tool_call("up__add", {"a": 1})
-    assert len(spans.lineage(spans.one("execute_tool add"))) == 4
+    assert len(spans.lineage(spans.one("execute_tool add"))) == 3
     assert "subscriptions/listen" not in spans.text
 
 
@@ -155,8 +158,8 @@ async def test_failures_have_a_type_and_no_text(sandbox, kit, spans, policy):  #
         "tools/call fail": "tool_error",
         "execute_tool fail": "ToolFailedError",
         "execute_tool add": "ToolArgumentsError",
-        "tools/call plain": "tool_error",
-        "tools/call die": "-32000",
+        "execute_tool up__plain": "tool_error",
+        "execute_tool up__die": "-32000",
         "prompts/get broken": "-32042",
         "prompts/get malformed": "-32602",
     }.items():
