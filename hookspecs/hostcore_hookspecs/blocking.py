@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from .errors import HostcoreError
 
-__all__ = ["Proxy", "blocks", "run_blocking", "unproxied"]
+__all__ = ["Proxy", "awaited_as", "blocks", "run_blocking", "unproxied"]
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _start_lock = threading.Lock()
@@ -96,14 +96,27 @@ def blocks(method: _F) -> _F:
     return method
 
 
+def awaited_as(twin: Callable[..., Any]) -> Callable[[_F], _F]:
+    """Mark a method that may block the loop. A proxy awaits its async `twin` instead."""
+
+    def mark(method: _F) -> _F:
+        method.__dict__["hostcore_twin"] = twin
+        return method
+
+    return mark
+
+
 def _blocking(method: Callable[..., Any]) -> Callable[..., Any]:
     if hasattr(method, "hostcore_blocks"):
         return method
+    twin = getattr(method, "hostcore_twin", None)
 
     @wraps(method)
     def call(*args: Any, **kwargs: Any) -> Any:
         named = {name: unproxied(value) for name, value in kwargs.items()}
-        return run_blocking(lambda: method(*map(unproxied, args), **named))
+        can_wait = twin and asyncio._get_running_loop() is not _loop_of(os.getpid())
+        chosen = twin.__get__(method.__self__) if twin and can_wait else method  # type: ignore[attr-defined]
+        return run_blocking(lambda: chosen(*map(unproxied, args), **named))
 
     return call
 

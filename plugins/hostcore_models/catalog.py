@@ -9,7 +9,9 @@ from contextlib import suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
-from hostcore import Connection, EndpointInfo, ModelInfo, ModelMembers, Uses, resolve
+from hostcore import Connection, EndpointInfo, ModelInfo, ModelMembers, SettingsError, Uses, resolve
+from hostcore_hookspecs.api.secrets import secrets_of
+from hostcore_hookspecs.blocking import awaited_as
 
 from . import EVENTS
 from .endpoints import Endpoint
@@ -19,6 +21,8 @@ from .state import EndpointState, ListCache, Listing
 
 if TYPE_CHECKING:
     from hostcore import Env
+
+    from .connection import ModelConnection
 
 
 _OWN = frozenset(ModelInfo._fields)
@@ -233,18 +237,46 @@ class Catalog:
         infos = (state.info for state in _visible(self.states).values())
         return {info.name: info for info in infos if secret or not info.secret}
 
+    async def _connection(
+        self, selector: str | None = None, remember: bool = True, fetch: bool = True
+    ) -> Connection:
+        if fetch:
+            self.update(name := self._endpoint_of(selector))
+            await self._fetch_url(name)
+        connection = self.connection(selector, remember, fetch=False)
+        if fetch:
+            await cast("ModelConnection", connection).fill()
+        return connection
+
+    @awaited_as(_connection)
     def connection(
         self, selector: str | None = None, remember: bool = True, fetch: bool = True
     ) -> Connection:
         from .connection import ModelConnection, select
 
-        named = self.env.settings.get("model") if selector is None else selector
-        self.update(str(named).partition("/")[0])
-        state, model = select(self.env, self.states, self.last_used, selector)
+        self.update(name := self._endpoint_of(selector))
+        states = self.states
+        if fetch and name in states and (text := states[name].endpoint.secret_url):
+            self.resolver.fetched_urls[text] = self.env.expand(text, "Its url")
+            self._on_loop(self.update)
+            states = self._resolve()
+        state, model = select(self.env, states, self.last_used, selector)
         connection = ModelConnection(self.resolver, state, model, fetch)
         if remember:
             self._on_loop(lambda: self._remember(connection.endpoint, model))
         return connection
+
+    def _endpoint_of(self, selector: str | None) -> str:
+        named = self.env.settings.get("model") if selector is None else selector
+        return str(named).partition("/")[0]
+
+    async def _fetch_url(self, name: str) -> None:
+        if name in self.states and (text := self.states[name].endpoint.secret_url):
+            try:
+                self.resolver.fetched_urls[text] = await secrets_of(self.env).fill(text, "Its url")
+            except SettingsError as error:
+                self.resolver.fetched_urls[text] = error
+            self.update(name)
 
     def _on_loop(self, action: Callable[[], None]) -> None:
         if self.env.closed:
@@ -304,6 +336,7 @@ class Catalog:
 
         If the answer takes over `wait` seconds, this raises `TimeoutError` and changes nothing.
         """
+        await self._fetch_url(name)
         state = self.states.get(name)
         if state is None or state.endpoint.problem or state.is_denied:
             return

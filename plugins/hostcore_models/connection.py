@@ -12,7 +12,7 @@ from hostcore.text import did_you_mean
 from hostcore.tree import detached, format_key
 from hostcore_hookspecs.api.placeholders import check_placeholders
 
-from .endpoints import Credential, Endpoint
+from .endpoints import UNFETCHED, Credential, Endpoint
 from .last_used import LastUsed
 from .resolution import Resolver, misspelt
 from .secrets import filled, filled_now
@@ -37,6 +37,10 @@ def select(
         raise TypeError(f"A model is named by text, as endpoint/model, not by {selector!r}.")
     name, _, model = selector.partition("/")
     state = states.get(name)
+    if state and state.endpoint.secret_url and not state.endpoint.url and state.failure:
+        # Before policy, which cannot judge it yet. An agent that finds no model waits for the list.
+        message = state.failure.message
+        raise (NotFoundError if message == UNFETCHED else EndpointError)(f"{name}: {message}")
     if state:
         state.deny_rules.enforce(model)
     if state is None or not state.is_visible:
@@ -131,13 +135,18 @@ class ModelConnection:
     async def auth_set(self, data: str | Mapping[str, Any]) -> None:
         resolver = self._resolver
         now = resolver.current(self._resolved, self.model)
+        now.check_login()
         entries = resolver.entries_of(now.name)
         if isinstance(key := data.get("key") if isinstance(data, Mapping) else data, str):
             check_placeholders(key, "The key")
         owner = next((e for e in reversed(entries) if e.file or e.data.get("auth")), entries[-1])
         await resolver.env.service(Credentials).store(now.name, owner.file, now.url, data)
-        now = resolver.current(now)
-        self._adopt(now, await filled(resolver.env, now.credential))
+        self._resolved = resolver.current(now)
+        await self.fill()
+
+    async def fill(self) -> None:
+        """Fetch the secrets of its key and headers."""
+        self._adopt(self._resolved, await filled(self._resolver.env, self._resolved.credential))
 
     async def auth_reload(self, current: str | None = None) -> Mapping[str, str]:
         resolver = self._resolver

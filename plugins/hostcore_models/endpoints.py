@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 
 DETECTED = "detected"
+UNFETCHED = "Its url is a secret, which `hostcore models` or `env.models_ready()` fetches."
 _CLOCK_SKEW_SECONDS = 60
 
 
@@ -223,9 +224,24 @@ class Endpoint(NamedTuple):
         return bool(self.settings.get("secret", self.provider.secret))
 
     @property
+    def secret_url(self) -> str | None:
+        """Its `url` as it is written, if that names a secret."""
+        return text if secret_names(text := self.settings.get("url") or "") else None
+
+    @property
     def secrets(self) -> list[str]:
-        """The secrets that its key and headers name."""
-        return [name for text in self.credential.unfilled.values() for name in secret_names(text)]
+        """The secrets that its URL, key and headers name."""
+        texts = self.secret_url or "", *self.credential.unfilled.values()
+        return [name for text in texts for name in secret_names(text)]
+
+    def check_login(self) -> None:
+        """Raise if a login, which is saved with its address, would write a secret to disk."""
+        if self.secret_url:
+            raise EndpointError(
+                f"The url of {self.name!r} is a secret, which a login would save. Give its key as "
+                "a secret too, in `auth`.",
+                "settings",
+            )
 
     @property
     def written_models(self) -> Mapping[str, Any]:

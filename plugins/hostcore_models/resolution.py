@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 from hostcore import Credentials, EndpointError, HostcoreError, Provider, SettingsError
 from hostcore.http import address_of, origin_of
+from hostcore.masking import remember
+from hostcore.text import secret_names
 from hostcore.tree import format_key, merge
 from hostcore_hookspecs.api.login import LOGIN_VERSION
 from hostcore_hookspecs.api.models import FailureKind
@@ -21,6 +23,7 @@ from hostcore_hookspecs.api.models import FailureKind
 from .admission import ModelRules
 from .endpoints import (
     DETECTED,
+    UNFETCHED,
     Credential,
     Endpoint,
     Entry,
@@ -136,10 +139,15 @@ def _provider(name: str, settings: Mapping[str, Any], providers: Providers) -> P
     return providers.named(settings.get("provider", name))
 
 
-def _url(env: Env, settings: Mapping[str, Any], provider: Provider) -> str:
+def _url(resolver: Resolver, settings: Mapping[str, Any], provider: Provider) -> str:
     if not (text := settings.get("url", provider.url)):
         raise EndpointError(f"It has no url, and {provider.label} has no usual one.", "settings")
-    return base_url(expanded(env, text, "Its url"), provider)
+    if not secret_names(text):
+        return base_url(expanded(resolver.env, text, "Its url"), provider)
+    if not isinstance(fetched := resolver.fetched_urls.get(text), str):
+        raise EndpointError(str(fetched or UNFETCHED), "settings")
+    remember(url := base_url(fetched, provider), sure=True)
+    return url
 
 
 def _check_settings(name: str, settings: Mapping[str, Any]) -> None:
@@ -190,8 +198,9 @@ def _without_overruled_detection(name: str, entries: Sequence[Entry]) -> Sequenc
     return entries
 
 
-def _resolved(env: Env, providers: Providers, name: str, entries: Sequence[Entry]) -> Endpoint:
+def _resolved(resolver: Resolver, name: str, entries: Sequence[Entry]) -> Endpoint:
     """The endpoint that `entries` describe. One that cannot be used says why in `problem`."""
+    env, providers = resolver.env, resolver.providers
     entries = _without_overruled_detection(name, entries)
     settings = _merged(entries)
     defining = [e for e in entries if e.data.keys() & {"provider", "url", "auth"}] or entries
@@ -205,7 +214,7 @@ def _resolved(env: Env, providers: Providers, name: str, entries: Sequence[Entry
             seen = [entry for entry in seen if entry.layer not in _USERS_LAYERS]
         below = reduce(merge, (entry.data for entry in seen))
         try:
-            return origin_of(_url(env, below, _provider(name, below, providers)))
+            return origin_of(_url(resolver, below, _provider(name, below, providers)))
         except HostcoreError:
             return "another URL" if "url" in below and below["url"] != settings["url"] else None
 
@@ -214,7 +223,7 @@ def _resolved(env: Env, providers: Providers, name: str, entries: Sequence[Entry
         _check_settings(name, settings)
         _check_url_is_not_misnamed(name, entries)
         endpoint = endpoint._replace(provider=_provider(name, settings, providers))
-        endpoint = endpoint._replace(url=_url(env, settings, endpoint.provider))
+        endpoint = endpoint._replace(url=_url(resolver, settings, endpoint.provider))
         credential = credential_for(env, origin_of(endpoint.url), entries, origin_at)
     except EndpointError as error:
         return endpoint._replace(problem=Failure(error.kind, str(error)))
@@ -241,6 +250,7 @@ class Resolver:
         self.env = env
         self.providers = Providers(env)
         self.logged_out: set[str] = set()  # These are not detected again.
+        self.fetched_urls: dict[str, str | SettingsError] = {}  # By how they are written.
         self._written: tuple[object, dict[str, list[Entry]]] = None, {}
 
     def _entries(self, providers: Iterable[Provider]) -> ChainMap[str, list[Entry]]:
@@ -265,7 +275,7 @@ class Resolver:
         return self._entries([provider] if provider else []).get(name, [])
 
     def resolve(self, name: str, entries: Sequence[Entry]) -> Endpoint:
-        return _resolved(self.env, self.providers, name, entries)
+        return _resolved(self, name, entries)
 
     def current(self, endpoint: Endpoint, model: str | None = None) -> Endpoint:
         """`endpoint` with its present credential, if it is still allowed and at the same origin."""

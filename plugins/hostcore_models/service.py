@@ -39,6 +39,8 @@ class EndpointService:
         self._catalog.update(name)
         state = self._catalog.states.get(name)
         present = state.endpoint if state else None
+        if present and not url:
+            present.check_login()
         provider = provider or (present.provider.name if present else None)
         if not provider and name in self.providers():
             provider = name

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hostcore import EndpointInfo, Model, ModelInfo, Price
 from hostcore.files import CacheFile
+from hostcore.masking import masked
 
 from .admission import ModelRules
 from .endpoints import Endpoint, Failure, digest, is_ahead
@@ -152,7 +153,7 @@ class EndpointState:
         return EndpointInfo(
             endpoint.name,
             endpoint.provider.name,
-            endpoint.url,
+            masked(endpoint.url) if endpoint.secret_url else endpoint.url,
             endpoint.layer,
             endpoint.is_secret,
             bool(failure and failure.kind == "auth"),

@@ -153,11 +153,11 @@ class DatabaseThread:
                 return
 
     def _without_store(self, shortcut: _Shortcut[_T]) -> list[_T]:
-        if self.location.is_absent():
+        if (location := self.location.fetched()).is_absent():
             return shortcut(NO_DATABASE)
-        if self.location.file is None:
+        if location.file is None:
             return []
-        self._reader = self._reader or SqliteReader(self.location.file)
+        self._reader = self._reader or SqliteReader(location.file)
         return self._reader.answer(shortcut)
 
     def _run(self, job: _Job) -> Any:
@@ -168,7 +168,7 @@ class DatabaseThread:
                 self._reader.close()
             from .engine import Store
 
-            self._store = Store(self.location, self._timeout)
+            self._store = Store(self.location.fetched(), self._timeout)
         # Jobs that queued behind a timeout share it, so that the waits do not add up.
         if self._slow_failure and job.given_at < self._slow_failure[0]:
             raise ForgeStorageError(*self._slow_failure[1].args)

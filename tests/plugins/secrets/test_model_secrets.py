@@ -2,12 +2,14 @@
 
 import asyncio
 import threading
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
 
-from hostcore import EndpointError, SecretError, SecretSource, hookimpl
+from hostcore import EndpointError, PolicyError, SecretError, SecretSource, hookimpl
 from support.chat import OpenAIChat
+from support.policies import policy  # noqa: F401
 from support.vendors import OpenAI
 
 FIRST, SECOND = "first-0123456789", "second-0123456789"
@@ -83,16 +85,8 @@ async def test_an_agent_outlives_its_key(sandbox, settings, vault, chat, way, ho
 
 
 async def test_an_agent_fetches_off_the_loop(sandbox, settings, chat):
-    loop = asyncio.get_running_loop()
-
-    def fetch(value):
-        loop.call_soon_threadsafe((turned := threading.Event()).set)
-        return value if turned.wait(10) else None
-
-    hook = hookimpl(lambda: [SecretSource("slow", fetch)])
-    plugins = [SimpleNamespace(__name__="slow", hostcore_secret_sources=hook)]
     settings(secrets={"s": {"slow": FIRST, "ttl": 0}}, providers={"ai": chat.endpoint(auth=S)})
-    async with sandbox.open(plugins=plugins) as env:
+    async with sandbox.open(plugins=needing_the_loop()) as env:
         assert (await (await env.agent_create()).run("Hello")).text == "The end."
 
 
@@ -106,5 +100,73 @@ async def test_what_cannot_be_fetched_is_never_sent(sandbox, settings, chat):
             await (await env.agent_create("ai/m")).run("Hello")
         unfetched = env.connection("ai/m", fetch=False)
         assert unfetched.key is None and "secret" not in str(dict(unfetched.headers))
-        assert "url cannot use a secret" in env.endpoints()["hidden"].error
+        await env.models_ready()
+        assert "status 1" in env.endpoints()["hidden"].error
     assert chat.requests == []
+
+
+def test_a_url_that_is_a_secret_is_fetched_when_used_and_never_shown(
+    sandbox, settings, vault, chat, holders
+):
+    entry = chat.endpoint(list=True)
+    vault.hold(f"{entry['url']}/")
+    secrets, providers = {"s": {"command": vault.command}}, {"ai": {**entry, "url": S}}
+    settings(secrets=secrets, providers=providers, model="ai/m")
+    runs = [sandbox.run(), sandbox.run("doctor"), sandbox.run("login", "ai", input=FIRST)]
+    assert vault.runs == 0 and "default model" not in runs[1].stdout
+    assert "a login would save" in runs[2].stderr
+    runs += [sandbox.run("models"), sandbox.run("ask", "Hello")]
+    assert "The end." in runs[-1].stdout and vault.runs == 2
+    assert not any(entry["url"] in run.stdout + run.stderr for run in runs)
+    assert holders(entry["url"]) == ["value"]
+
+
+@pytest.mark.parametrize("is_allowed", [True, False])
+async def test_policy_judges_a_url_that_is_a_secret(
+    sandbox,
+    settings,
+    vault,
+    chat,
+    policy,  # noqa: F811
+    is_allowed,
+):
+    vault.hold(url := chat.endpoint()["url"])
+    policy(f"allow_models: ['{url if is_allowed else 'http://127.0.0.1:1'}/*']")
+    settings(secrets={"s": {"command": vault.command}}, providers={"ai": chat.endpoint(url=S)})
+    async with sandbox.open() as env:
+        with nullcontext() if is_allowed else pytest.raises(PolicyError):
+            assert (await asyncio.to_thread(env.connection, "ai/m")).url == url
+        with nullcontext() if is_allowed else pytest.raises(PolicyError):
+            await (await env.agent_create("ai/m")).run("Hello")
+        assert url not in str(env.endpoints())
+    assert bool(chat.requests) == is_allowed
+
+
+def needing_the_loop():
+    """A source that gives its value only if the Env's loop runs meanwhile."""
+
+    def fetch(value, env):
+        env.loop.call_soon_threadsafe((turned := threading.Event()).set)
+        return value if turned.wait(10) else None
+
+    hook = hookimpl(lambda: [SecretSource("slow", fetch)])
+    return [SimpleNamespace(__name__="slow", hostcore_secret_sources=hook)]
+
+
+def test_a_sync_connection_leaves_the_shared_loop_free(sandbox, settings, chat):
+    url = chat.endpoint()["url"]
+    secrets = {"s": {"slow": FIRST}, "url": {"slow": url}}
+    settings(secrets=secrets, providers={"ai": chat.endpoint(auth=S, url="${secret:url}")})
+    with sandbox.open_sync(plugins=needing_the_loop()) as env:
+        connection = env.connection("ai/m")
+        assert (connection.key, connection.url) == (FIRST, url)
+        assert FIRST in connection.auth_reload()["Authorization"]
+
+
+async def test_the_forges_url_is_fetched_off_the_loop(sandbox, settings):
+    file = sandbox.home / "kept.db"
+    settings(secrets={"s": {"slow": f"sqlite:///{file}"}}, forge={"database_url": S})
+    async with sandbox.open(plugins=needing_the_loop()) as env:
+        assert await env.forge.list() == [] and not file.exists()
+        await env.forge.ready()
+    assert file.exists()
