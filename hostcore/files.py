@@ -182,6 +182,7 @@ def update_file(
     *,
     private: bool = True,
     secret: bool = False,
+    limit: int = MAX_BYTES,
 ) -> None:
     """Lock, read, change and replace a file. None stands for a missing file, both ways.
 
@@ -198,7 +199,7 @@ def update_file(
         with _saving(path):
             # A killed writer leaves its draft, which may hold a credential.
             _remove_drafts(real.parent, of=real.name)
-        before = read_verbatim(path)
+        before = read_verbatim(path, limit)
         after = change(before)
         with _saving(path):
             if secret and before is not None and (mode := real.stat().st_mode) & 0o066:

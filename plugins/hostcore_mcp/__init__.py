@@ -106,6 +106,12 @@ def _members(env: Env) -> object:
     return Members(env)
 
 
+def _apps(env: Env) -> object:
+    from .apps_service import AppsService
+
+    return AppsService(env)
+
+
 async def _summary(env: Env) -> Summary:
     from hostcore import Summary
 
@@ -124,6 +130,7 @@ def _findings(env: Env) -> AsyncIterator[Finding]:
 @static
 def hostcore_extend() -> Extension:
     from hostcore import McpMembers, ToolSource
+    from hostcore_hookspecs.api.apps import Apps
     from hostcore_hookspecs.api.install import PluginServers
     from hostcore_hookspecs.api.mcp import McpRecords
 
@@ -137,6 +144,7 @@ def hostcore_extend() -> Extension:
             Service(McpMembers, _members, methods=methods),
             Service(McpRecords, _Records),
             Service(PluginServers, _installed_servers),
+            Service(Apps, _apps),
             Service(ShutdownHook),
         ],
         events=EVENTS,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -157,10 +157,10 @@ class Import:
             f"Not taken, since they come with the project: {names}. Use: hostcore {how}"
         )
 
-    async def take(self, file: Path) -> None:
-        """Add the servers in one file."""
+    async def take(self, file: Path, wanted: Callable[[AppServer], bool] | None = None) -> None:
+        """Add the servers in one file, or those of them that are `wanted`."""
         read = AppFile(file, self._env.folder)
-        for server in read.servers:
+        for server in filter(wanted, read.servers):
             row = {"name": server.name, "origin": str(file), "runs": "", "dropped": []}
             try:
                 action, notes = await self._add(server, file, row)

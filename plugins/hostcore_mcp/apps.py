@@ -7,13 +7,16 @@ import os
 import re
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePath
 from shutil import which
 from typing import Any
 
 from hostcore.files import inside
 from hostcore.paths import absolute
+from hostcore_hookspecs.api.apps import App
+
+from .target import path_outside
 
 _PROJECT_FILES = {
     "claude-code": [".mcp.json"],
@@ -30,20 +33,14 @@ _PROJECT_FILES = {
 # What runs it on this machine, as `ssh` and `docker` do not.
 _LOCAL_LAUNCHER = re.compile(r"hostcore|python\w*|py|uvx?|pipx|poetry|env|cmd")
 _PLATFORM_FOLDERS = ["XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME"]
-_TOP_KEYS = {
-    "vscode": "servers",
-    "codex": "mcp_servers",
-    "opencode": "mcp",
-    "zed": "context_servers",
-}
 
 
 def _moved(variable: str, usual: Path) -> Path:
     return absolute(text) if (text := os.environ.get(variable, "").strip()) else usual
 
 
-def user_files() -> dict[str, list[Path]]:
-    """Where each app keeps the servers for all projects. It writes to the first of its files."""
+def table() -> dict[str, App]:
+    """The apps, with the files of their servers for all projects. Each writes to its first."""
     from platformdirs import user_config_path
 
     home, desktop = Path.home(), user_config_path(roaming=True)
@@ -52,24 +49,50 @@ def user_files() -> dict[str, list[Path]]:
     cline_file = "settings/cline_mcp_settings.json"
     opencode = [_moved("OPENCODE_CONFIG_DIR", xdg / "opencode"), xdg / "opencode"]
     zed = {"win32": desktop / "Zed", "darwin": home / ".config/zed"}.get(sys.platform, xdg / "zed")
+    not_enabled, disabled = ("enabled", False), ("disabled", True)
     return {
-        "claude-code": [_moved("CLAUDE_CONFIG_DIR", home) / ".claude.json"],
-        "claude-desktop": [desktop / "Claude/claude_desktop_config.json"],
-        "cline": [
-            _moved("CLINE_MCP_SETTINGS_PATH", cline / cline_file),
-            desktop / "Code/User/globalStorage/saoudrizwan.claude-dev" / cline_file,
-        ],
-        "codex": [_moved("CODEX_HOME", home / ".codex") / "config.toml"],
-        "cursor": [home / ".cursor/mcp.json"],
-        "gemini": [_moved("GEMINI_CLI_HOME", home) / ".gemini/settings.json"],
-        "opencode": [
-            _moved("OPENCODE_CONFIG", opencode[0] / "opencode.json"),
-            *(folder / f"opencode.{kind}" for folder in opencode for kind in ("jsonc", "json")),
-        ],
-        "vscode": [desktop / name / "User/mcp.json" for name in ("Code", "Code - Insiders")],
-        "windsurf": [home / ".codeium/windsurf/mcp_config.json", home / ".codeium/mcp_config.json"],
-        "zed": [zed / "settings.json"],
+        "claude-code": App([_moved("CLAUDE_CONFIG_DIR", home) / ".claude.json"], has_search=True),
+        "claude-desktop": App([desktop / "Claude/claude_desktop_config.json"], is_desktop=True),
+        "cline": App(
+            [
+                _moved("CLINE_MCP_SETTINGS_PATH", cline / cline_file),
+                desktop / "Code/User/globalStorage/saoudrizwan.claude-dev" / cline_file,
+            ],
+            switch=disabled,
+            is_desktop=True,
+        ),
+        "codex": App(
+            [_moved("CODEX_HOME", home / ".codex") / "config.toml"], "mcp_servers", not_enabled
+        ),
+        "cursor": App([home / ".cursor/mcp.json"], is_desktop=True),
+        "gemini": App(
+            [_moved("GEMINI_CLI_HOME", home) / ".gemini/settings.json"],
+            excluded=("mcp", "excluded"),
+        ),
+        "opencode": App(
+            [
+                _moved("OPENCODE_CONFIG", opencode[0] / "opencode.json"),
+                *(folder / f"opencode.{kind}" for folder in opencode for kind in ("jsonc", "json")),
+            ],
+            "mcp",
+            not_enabled,
+        ),
+        "vscode": App(
+            [desktop / name / "User/mcp.json" for name in ("Code", "Code - Insiders")],
+            "servers",
+            is_desktop=True,
+        ),
+        "windsurf": App(
+            [home / ".codeium/windsurf/mcp_config.json", home / ".codeium/mcp_config.json"],
+            switch=disabled,
+            is_desktop=True,
+        ),
+        "zed": App([zed / "settings.json"], "context_servers", not_enabled, is_desktop=True),
     }
+
+
+def user_files() -> dict[str, list[Path]]:
+    return {name: list(app.files) for name, app in table().items()}
 
 
 def config_files(project: Path) -> Iterator[tuple[str, Path]]:
@@ -135,17 +158,27 @@ def is_this_hostcore(entry: dict[str, Any]) -> bool:
     return bool(_LOCAL_LAUNCHER.fullmatch(words[0])) and "hostcore" in words and "serve" in args
 
 
-def serve_entry(app: str, settings: object) -> dict[str, Any]:
-    """The configuration that makes `app` start `hostcore serve`, for the servers in `settings`."""
+def _needs_path(settings: Mapping[str, Mapping[str, Any]]) -> bool:
+    """Whether only the shell's `PATH` finds a server's program, as with `npx` from nvm."""
+    commands = (str(entry.get("command", "")) for entry in settings.values())
+    return any(which(command) != which(command, path=os.defpath) for command in commands)
+
+
+def serve_entry(app: str, settings: Mapping[str, Any], project: Path) -> dict[str, Any]:
+    """The server by which `app` starts `hostcore serve`, for the servers in `settings`."""
     # Apps started from a desktop have neither the shell's PATH nor its variables.
     script = which("hostcore", path=sysconfig.get_path("scripts"))
     command, *args = [*([script] if script else [sys.executable, "-P", "-m", "hostcore"]), "serve"]
     names = ["HOSTCORE_HOME"] if os.environ.get("HOSTCORE_HOME") else _PLATFORM_FOLDERS
     variables = {name: str(absolute(os.environ[name])) for name in names if os.environ.get(name)}
+    if policies := os.environ.get("HOSTCORE_POLICY"):
+        files = filter(None, policies.split(os.pathsep))
+        variables["HOSTCORE_POLICY"] = os.pathsep.join(str(absolute(file)) for file in files)
+    if table()[app].is_desktop and _needs_path(settings):
+        variables["PATH"] = path_outside(os.environ.get("PATH", ""), project)
     if app == "cursor":  # It does not promise to start a server in the project.
         args[-1:-1] = ["-C", "${workspaceFolder}"]
     entry: dict[str, Any] = {"command": command, "args": args, "env": variables}
-    top = _TOP_KEYS.get(app, "mcpServers")
     if app == "opencode":
         entry = {"type": "local", "command": [command, *args], "environment": variables}
     elif app in ("vscode", "claude-code", "cursor"):
@@ -154,7 +187,7 @@ def serve_entry(app: str, settings: object) -> dict[str, Any]:
         entry["required"] = True  # Otherwise it waits one second, and begins without our tools.
         named = set(re.findall(r"(?<!\$)\$\{(\w+)", json.dumps(settings)))
         entry["env_vars"] = sorted(named - {"project"})  # It passes on no others.
-    return {top: {"hostcore": {key: value for key, value in entry.items() if value}}}
+    return {key: value for key, value in entry.items() if value}
 
 
 def as_text(configuration: dict[str, Any]) -> str:

@@ -14,15 +14,12 @@ from hostcore import NotFoundError, SettingsError
 from hostcore.cli import CatalogGroup, Listing, Output, env_command, waiting
 from hostcore.paths import absolute
 from hostcore.text import count
+from hostcore_hookspecs.api.apps import APP_NAMES, Apps
 from hostcore_hookspecs.api.devkit import SettingsAdvice
 
 if TYPE_CHECKING:
     from hostcore import Env
 
-_APPS = (
-    *("claude-code", "claude-desktop", "cline", "codex", "cursor"),
-    *("gemini", "opencode", "vscode", "windsurf", "zed"),
-)
 _ADDRESS = re.compile(r"\S*://|[\w.-]+:\d+(/|$)")
 _NO_SERVERS = (
     "No MCP servers. Add one with `hostcore mcp add`, or find your other apps' with "
@@ -242,7 +239,7 @@ async def import_servers(
 
 
 @mcp.command()
-@click.argument("app", type=click.Choice(_APPS), metavar="APP")
+@click.argument("app", type=click.Choice(APP_NAMES), metavar="APP")
 @env_command
 def export(env: Env, app: str) -> Output:
     """Print the entry that serves this catalog to an app.
@@ -250,13 +247,13 @@ def export(env: Env, app: str) -> Output:
     APP is claude-code, claude-desktop, cline, codex, cursor, gemini, opencode, vscode, windsurf
     or zed.
     """
-    from . import apps, server_pool
+    from .apps import as_text, table
 
-    servers = env.service(server_pool).current()
-    entry = apps.serve_entry(app, {name: server.entry for name, server in servers.items()})
-    file = env.folder / ".cursor/mcp.json" if app == "cursor" else apps.user_files()[app][0]
-    note = f"Merge this into {file}"
-    return Output(entry, apps.as_text(entry), note=note)
+    known = table()[app]
+    entry = {known.section: {"hostcore": env.service(Apps).entry(app)}}
+    file = env.folder / ".cursor/mcp.json" if app == "cursor" else known.files[0]
+    note = f"Merge this into {file}, or let `hostcore connect {app}` write it."
+    return Output(entry, as_text(entry), note=note)
 
 
 @mcp.command()

@@ -49,7 +49,7 @@ def _variables(given: Mapping[str, object]) -> dict[str, object]:
 
 
 @lru_cache(8)
-def _path_outside(path: str, project: Path) -> str:
+def path_outside(path: str, project: Path) -> str:
     """`path` without the project's folders, unless the project is the home folder or above it."""
     folders = filter(os.path.isabs, path.split(os.pathsep))
     is_project = not inside(os.path.expanduser("~"), project)
@@ -95,7 +95,7 @@ class Target:
             for key, value in oauth.items()
         }
         path = os.environ.get("PATH", os.defpath)
-        self.path = _path_outside(path, env.folder) if is_governed and self.command else None
+        self.path = path_outside(path, env.folder) if is_governed and self.command else None
         self.program = self._find(self.command) if self.command else None
 
     def _text(self, key: str, value: object) -> str:

@@ -188,3 +188,16 @@ def test_pins_and_a_servers_history(sandbox, sample):
     gone, row = sandbox.json("mcp", "diff", "calculator")
     assert (gone["change"], gone["before"]) == ("removed", {"instructions": "Be nice."})
     assert (row["before"]["description"], row["withheld"]) == ("Add.", True)
+
+
+def test_connections_are_undone(sandbox, sample):
+    files = {"cursor": ".cursor/mcp.json", "codex": ".codex/config.toml"}
+    for app, name in files.items():
+        text = (sample / f"connection/after{Path(name).suffix}").read_text()
+        digest = sha256(bytes(sandbox.write(f"home/{name}", text))).hexdigest()[:16]
+        record = (sample / f"connection/{app}.json").read_text()
+        sandbox.write(f"user/data/connections/{app}-{digest}.json", record)
+        sandbox.json("disconnect", app)
+    before = (sample / "connection/before.json").read_bytes()
+    assert contents(sandbox.home) == {sandbox.home / files["cursor"]: before}
+    assert not (sandbox.home / ".codex").exists()

@@ -128,6 +128,8 @@ def steps(root, vendor):
         (0, "mcp import .mcp.json --dry-run"),
         (0, f"mcp import {root}/theirs.json --format json"),
         (0, "mcp export cursor"),
+        (0, "connect cursor"),
+        (0, "disconnect zed"),
         (1, "mcp login client"),
         (0, "mcp logout client"),
         (0, "environment"),

@@ -1,0 +1,259 @@
+"""`hostcore connect` and `disconnect`."""
+
+import codecs
+import json
+import os
+import sys
+import tomllib
+
+import pytest
+
+from hostcore import FileError, HostcoreError, formats
+from hostcore_apps.connecting import Connection, list_apps
+from hostcore_hookspecs.api.apps import APP_NAMES, Apps
+from support.confined import contents
+from support.mcp_servers import Fake, configure
+
+SECRET = "hunter2-hunter2-7Qx"
+CURSOR = "home/.cursor/mcp.json"
+
+
+@pytest.fixture
+async def env(sandbox):
+    async with sandbox.open(lazy=True) as env:
+        yield env
+
+
+@pytest.fixture
+def unstarted(monkeypatch):
+    """For the tests of files alone, since starting an entry takes most of a second."""
+
+    async def no_tools(*_):
+        return []
+
+    monkeypatch.setattr("hostcore_apps.connecting.tools_of", no_tools)
+
+
+async def connect(env, app, profile=None, search=None, move=False, dry_run=False):
+    return await Connection(env, app, dry_run).connect(profile, search, move)
+
+
+def disconnect(env, app, dry_run=False):
+    return Connection(env, app, dry_run).disconnect()
+
+
+def read(file):
+    text = file.read_text()
+    return tomllib.loads(text) if file.suffix == ".toml" else formats.parse(text, file)
+
+
+def with_servers(sandbox, known, **servers):
+    if known.section == "mcp_servers":
+        tables = []
+        for name, fields in servers.items():
+            plain = {f"env.{key}": value for key, value in fields.pop("env", {}).items()} | fields
+            tables += [f"\n[mcp_servers.{name}] # mine\n"]
+            tables += (f"{key} = {json.dumps(value)}\n" for key, value in plain.items())
+        return sandbox.write(known.files[0], '# mine\nmodel = "m"\n' + "".join(tables))
+    text = json.dumps({"theme": 1, known.section: servers}, indent="\t")
+    return sandbox.write(known.files[0], text.replace("{\n", "{\n\t// mine\n", 2))
+
+
+@pytest.mark.parametrize("app", APP_NAMES)
+async def test_move_disables_what_answers_and_disconnect_restores_the_file(sandbox, env, app):
+    apps = env.service(Apps)
+    good = Fake(sandbox, tools=["echo"]).entry(env={"API_KEY": SECRET})
+    file = with_servers(sandbox, apps.table()[app], good=good, broken={"command": "absent-x"})
+    before = contents(sandbox.home)
+
+    done = await connect(env, app, move=True)
+
+    assert [(row["name"], row["moved"]) for row in done.data["servers"]] == [
+        ("good", True),
+        ("broken", False),
+    ]
+    assert "2 tools answered" in done.text() and "'absent-x' is not on PATH" in done.text()
+    servers = read(file)[apps.table()[app].section]
+    assert servers["hostcore"] == apps.entry(app)
+    assert "good" not in servers or apps.disabled_by(file, "good")
+    assert not apps.disabled_by(file, "broken")
+    assert file.read_text().count("mine") >= 2
+    with open(done.data["backup"], "rb") as backup:
+        assert backup.read() == before[str(file.relative_to(sandbox.home))][1]
+        assert os.stat(backup.name).st_mode & 0o077 == 0
+    (record,) = (sandbox.user / "data/connections").glob("*.json")
+    undone = record.read_text(), disconnect(env, app).text()
+    assert SECRET not in "".join([done.text(), done.note, json.dumps(done.data), *undone])
+    assert contents(sandbox.home) == before and not record.exists()
+
+
+@pytest.mark.parametrize("app", APP_NAMES)
+async def test_twice_is_harmless_and_a_new_file_goes_with_its_folders(sandbox, env, unstarted, app):
+    await connect(env, app)
+    once = contents(sandbox.home)
+    assert [(row["name"], row["state"]) for row in list_apps(env).data] == [(app, "connected")]
+    assert "is connected already" in (await connect(env, app)).text()
+    assert disconnect(env, app, dry_run=True).data["changes"]
+    assert contents(sandbox.home) == once
+    disconnect(env, app)
+    assert "nothing to undo" in disconnect(env, app).text()
+    assert contents(sandbox.home) == {} and list_apps(env).data == []
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(b"", b"{}", b"// only this", b'{"mcpServers": null}', b'{"mcpServers":{}}\n'),
+        b'{"a": "\\ud83d", "a": 1e400}',
+        codecs.BOM_UTF8 + b'{\r\n  "caf\xc3\xa9": 1.10,\r\n}\r\n',
+        '{"é": 1}'.encode("utf-16"),
+    ],
+)
+async def test_a_file_keeps_its_encoding_mode_and_link(sandbox, env, unstarted, content):
+    (real := sandbox.write("home/dotfiles/mcp.json", "")).write_bytes(content)
+    real.chmod(0o640)
+    (link := sandbox.write(CURSOR, "")).unlink()
+    link.symlink_to(real)
+    before = contents(sandbox.home)
+    await connect(env, "cursor")
+    assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o640
+    assert json.detect_encoding(real.read_bytes()) == json.detect_encoding(content)
+    assert list_apps(env).data[0]["state"] == "connected"
+    disconnect(env, "cursor")
+    assert contents(sandbox.home) == before
+
+
+async def test_disconnect_keeps_edits_made_in_between(sandbox, env, unstarted):
+    await connect(env, "cursor")
+    file = sandbox.root / CURSOR
+    data = read(file)
+    data["mcpServers"]["hostcore"]["timeout"] = 5
+    data["mcpServers"]["later"] = {"command": "x"}
+    file.write_text("// new\n" + json.dumps(data))
+    disconnect(env, "cursor")
+    assert file.read_text() == '// new\n{"mcpServers": { "later": {"command": "x"}}}'
+
+
+@pytest.mark.parametrize(
+    ("app", "text", "reason"),
+    [
+        ("cursor", '{"mcpServers": {"a": {"command": "x"}', "is not valid JSON"),
+        ("cursor", "[]", "holds a list"),
+        ("cursor", '{"mcpServers": []}', "has no mapping at mcpServers"),
+        ("cursor", '{"mcpServers": {"hostcore": {"command": "other"}}}', "has another server"),
+        ("codex", "[mcp_servers.a]\ncommand = x\n", "is not valid TOML"),
+        ("codex", '[mcp_servers.hostcore]\nurl = "http://127.0.0.1:9"\n', "has another server"),
+    ],
+)
+async def test_a_file_that_cannot_take_the_entry_is_never_written(sandbox, env, app, text, reason):
+    file = sandbox.write(env.service(Apps).table()[app].files[0], text)
+    with pytest.raises(FileError, match=reason):
+        await connect(env, app, move=True)
+    if "valid" in reason or "list" in reason:
+        with pytest.raises(FileError, match=reason):
+            disconnect(env, app)
+        assert list_apps(env).data[0]["state"] == "failed"
+    else:
+        assert not disconnect(env, app).data["changes"]
+    assert file.read_text() == text and env.mcp_status() == []
+
+
+async def test_a_pasted_entry_keeps_its_options_and_comes_back(sandbox, env, unstarted):
+    mine = {"command": "hostcore", "args": ["serve", "--safe"], "env": {"TOKEN": SECRET}}
+    file = sandbox.write(CURSOR, text := json.dumps({"mcpServers": {"hostcore": mine}}))
+    done = await connect(env, "cursor", search=True)
+    entry = read(file)["mcpServers"]["hostcore"]
+    assert os.path.isabs(entry["command"]) and entry["args"] == ["serve", "--safe", "--search"]
+    assert entry["env"] == {"TOKEN": SECRET, "HOSTCORE_HOME": str(sandbox.user)}
+    assert SECRET not in done.text() and "only tool_call and tool_read" in done.note
+    assert "run this again" in disconnect(env, "cursor").note
+    assert file.read_text() == text
+    disconnect(env, "cursor")
+    assert read(file) == {"mcpServers": {}}
+
+
+async def test_a_file_from_another_machine_gets_its_servers_back(sandbox, env):
+    ours, moved = {"command": "/bin/hostcore", "args": ["serve"]}, {"a": {"command": "x"}}
+    data = {"mcpServers": {"hostcore": ours}, "mcpServersMovedToHostcore": moved}
+    file = sandbox.write(CURSOR, json.dumps(data))
+    disconnect(env, "cursor")
+    assert read(file) == {"mcpServers": moved}
+
+
+async def test_a_dry_run_saves_and_starts_nothing(sandbox, env):
+    fake = Fake(sandbox)
+    sandbox.write(CURSOR, json.dumps({"mcpServers": {"a": fake.entry()}}))
+    before = contents(sandbox.home)
+    text = (await connect(env, "cursor", move=True, dry_run=True)).text()
+    assert "+ mcpServers.hostcore.args" in text and "mcpServers.a is now" in text
+    assert contents(sandbox.home) == before and not fake.log.exists() and env.mcp_status() == []
+    assert not (sandbox.user / "data/connections").exists()
+
+
+async def test_what_works_only_in_the_shell_or_was_not_imported_stays(sandbox, monkeypatch):
+    monkeypatch.setenv("ONLY_IN_SHELL", SECRET)
+    (program := sandbox.root / "site/snake").symlink_to(sys.executable)
+    monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")
+    entry = Fake(sandbox, tools=["echo"]).entry
+    configure(sandbox, taken=entry("other"))
+    servers = {
+        "on_path": entry(command="snake"),
+        "variable": entry(env={"KEY": "${ONLY_IN_SHELL}"}),
+        "taken": entry(),
+        "off": entry(disabled=True),
+    }
+    file = sandbox.write(CURSOR, json.dumps({"mcpServers": servers}))
+    async with sandbox.open(lazy=True) as env:
+        rows = (await connect(env, "cursor", move=True)).data["servers"]
+    assert list(read(file)["mcpServers"]) == ["hostcore", "variable", "taken", "off"]
+    reasons = ["", "may need a variable", "not imported", "disabled there"]
+    assert all(reason in row["stays"] for reason, row in zip(reasons, rows, strict=True))
+    assert SECRET not in file.read_text()
+
+
+async def test_nothing_moves_to_an_entry_that_the_app_will_not_start(sandbox, env):
+    data = {"mcp": {"allowed": ["a"]}, "mcpServers": {"a": Fake(sandbox).entry()}}
+    file = sandbox.write("home/.gemini/settings.json", json.dumps(data))
+    done = await connect(env, "gemini", move=True)
+    assert done.status == 1 and "disabled by mcp.allowed" in done.note
+    assert read(file)["mcp"] == {"allowed": ["a"]}
+
+
+async def test_an_entry_that_does_not_answer_is_not_written(sandbox, env):
+    text = json.dumps(
+        {"mcpServers": {"hostcore": {"command": "hostcore", "args": ["serve", "-x"]}}}
+    )
+    file = sandbox.write(CURSOR, text)
+    with pytest.raises(HostcoreError, match=r"does not answer.*No such option"):
+        await connect(env, "cursor")
+    assert file.read_text() == text
+
+
+async def test_the_entry_carries_the_shells_policy(sandbox, env, monkeypatch):
+    monkeypatch.setenv("HOSTCORE_POLICY", policy := str(sandbox.write("policy.yaml", "{}")))
+    assert env.service(Apps).entry("codex")["env"]["HOSTCORE_POLICY"] == policy
+
+
+def test_a_large_catalog_gets_the_offer_of_search(sandbox):
+    configure(sandbox, many=Fake(sandbox, tools=[f"t{n}" for n in range(100)]).entry())
+    assert "--search" not in sandbox.run("connect", "claude-code").stderr
+    note = sandbox.run("connect", "codex").stderr
+    assert "hostcore connect codex --search" in note and "only tool_call and tool_read" in note
+    assert [row["name"] for row in sandbox.json("connect")] == ["claude-code", "codex"]
+
+
+async def test_a_later_releases_record_is_left_alone(sandbox, env, unstarted):
+    await connect(env, "cursor")
+    (record,) = (sandbox.user / "data/connections").glob("*.json")
+    record.write_text('{"version": 2}')
+    before = contents(sandbox.home)
+    with pytest.raises(FileError, match="later release"):
+        disconnect(env, "cursor")
+    assert contents(sandbox.home) == before and record.read_text() == '{"version": 2}'
+
+
+async def test_what_the_app_writes_during_an_edit_is_not_lost(sandbox, env):
+    file, record = sandbox.write(CURSOR, "{}"), Connection(env, "cursor").record
+    with pytest.raises(FileError, match="changed by another program"):
+        record.save(lambda editor: (editor.set(("a",), 1), file.write_text('{"b": 2}')))
+    assert read(file) == {"b": 2} and not record.path.exists()
