@@ -13,6 +13,7 @@ _REFERENCE = re.compile(
     r"\$?\{(?P<kind>\w+(?=:)|user_config(?=\.))[:.](?!-)(?P<argument>[^{}]*)\}"
     r"|\$\{(?P<braced>\w+|/)(?P<default>:-[^{}]*)?\}|\$(?P<bare>[A-Za-z_]\w*)|%(?P<percent>\w+)%"
 )
+_PRINCIPAL = re.compile(r"(?<!\$)\$\{principal\.[^{}]*\}")
 _WORKSPACE = ("workspaceFolder", "workspaceRoot", "workspacePath", "CLAUDE_PROJECT_DIR")
 _UNKNOWN = ("workspaceFolderBasename", "CLAUDE_PLUGIN_ROOT", "CLAUDE_PLUGIN_DATA", "extensionPath")
 _FILL_IN_NOTHING = ("claude-desktop", "codex", "zed")
@@ -57,11 +58,14 @@ class VariableTranslator:
         return _REFERENCE.sub(lambda match: self._reference(match, field, servers_own), text)
 
     def without_secrets(self, value: Any) -> Any:
-        """Finished data, with each `${secret:NAME}` made plain text, however it came about."""
+        """Finished data, with each `${secret:NAME}` and `${principal.…}` made plain text."""
         if isinstance(value, dict):
             return {name: self.without_secrets(item) for name, item in value.items()}
         if isinstance(value, list):
             return list(map(self.without_secrets, value))
+        if isinstance(value, str) and (found := _PRINCIPAL.findall(value)):
+            self.lost += found
+            value = _PRINCIPAL.sub(r"$\g<0>", value)
         if isinstance(value, str) and (names := secret_names(value)):
             self.lost += (f"${{secret:{name}}}" for name in names)
             return re.sub(r"(?<!\$)(?=\$\{secret:(?!-))", "$", value)

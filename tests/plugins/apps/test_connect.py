@@ -3,12 +3,14 @@
 import codecs
 import json
 import os
+import pty
+import subprocess
 import sys
 import tomllib
 
 import pytest
 
-from hostcore import FileError, HostcoreError, formats
+from hostcore import FileError, HostcoreError, NotFoundError, formats
 from hostcore_apps.connecting import Connection, list_apps
 from hostcore_hookspecs.api.apps import APP_NAMES, Apps
 from support.confined import contents
@@ -239,7 +241,47 @@ def test_a_large_catalog_gets_the_offer_of_search(sandbox):
     assert "--search" not in sandbox.run("connect", "claude-code").stderr
     note = sandbox.run("connect", "codex").stderr
     assert "hostcore connect codex --search" in note and "only tool_call and tool_read" in note
-    assert [row["name"] for row in sandbox.json("connect")] == ["claude-code", "codex"]
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "hostcore", "connect", "codex"]
+    ends = {"stdin": theirs, "stderr": theirs, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=sandbox.project, text=True, **ends) as child:
+        os.close(theirs)
+        shown = b""
+        while b"Use search?" not in shown:
+            shown += os.read(ours, 4096)
+        os.write(ours, b"y\n")
+        assert "3 tools answered, with 101 to search" in child.stdout.read()
+    os.close(ours)
+    entry = read(sandbox.home / ".codex/config.toml")["mcp_servers"]["hostcore"]
+    assert entry["args"] == ["serve", "--search"]
+
+
+async def test_only_what_the_profile_serves_is_moved(sandbox):
+    sandbox.write("user/settings.yaml", "profiles: {few: {include: [a__*], search: true}, all: {}}")
+    entry = Fake(sandbox, tools=["echo"]).entry
+    file = sandbox.write(CURSOR, json.dumps({"mcpServers": {"a": entry("a"), "b": entry("b")}}))
+    before = file.read_text()
+    async with sandbox.open(lazy=True) as env:
+        with pytest.raises(NotFoundError, match="There are: few, all"):
+            await connect(env, "cursor", "many", move=True)
+        assert file.read_text() == before and env.mcp_status() == []
+        done = await connect(env, "cursor", "few", move=True)
+        assert list(read(file)["mcpServers"]) == ["hostcore", "b"]
+        assert "with 1 to search" in done.text() and "tool_call and tool_read" in done.note
+        await connect(env, "cursor", "all", move=True)
+        ((_, ours),) = read(file)["mcpServers"].items()
+        assert ours["args"][-3:] == ["serve", "--profile", "all"]
+        disconnect(env, "cursor")
+    assert file.read_text() == before
+
+
+async def test_an_import_never_names_the_caller(sandbox, env, unstarted):
+    server = {"command": "x", "args": ["${principal.claims.email}", "$${principal.id}"]}
+    sandbox.write(CURSOR, json.dumps({"mcpServers": {"a": server}}))
+    assert not (await connect(env, "cursor", move=True)).data["servers"][0]["moved"]
+    saved = env.settings_store.get(("mcp", "a"))
+    assert saved["args"] == ["$${principal.claims.email}", "$${principal.id}"]
+    assert saved["enabled"] is False
 
 
 async def test_a_later_releases_record_is_left_alone(sandbox, env, unstarted):

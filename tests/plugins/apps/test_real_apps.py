@@ -45,6 +45,7 @@ def test_the_app_finds_and_calls_one_tool_among_a_thousand(sandbox, app, program
     alone = [need("unshare"), "--map-root-user", "--net"]
     if subprocess.run([*alone, "true"], capture_output=True).returncode:
         missing("A network namespace")
+    sandbox.write("user/settings.yaml", 'tool_search: {model: ""}')  # So it downloads none.
     depot = thousand_tools(sandbox)
     entry = depot.entry()
     if app == "codex":
