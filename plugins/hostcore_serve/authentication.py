@@ -18,7 +18,7 @@ from hostcore_hookspecs.api.gateways import gateways
 from hostcore_hookspecs.api.serve import Authenticate, Identities
 
 from .identity import Identity, KnownIdentities, NotAdmittedError
-from .identity_settings import SETTINGS, words
+from .identity_settings import SETTINGS, expanded, words
 
 if TYPE_CHECKING:
     from starlette.types import Receive, Scope
@@ -42,7 +42,7 @@ class Authentication:
         self, env: Env, token: str | None, authenticate: Authenticate | None, path: str
     ) -> None:
         setting = env.settings_store.get
-        issuer, url = setting("serve.oidc.issuer"), setting("serve.url")
+        issuer, url = expanded(env, "serve.oidc.issuer"), expanded(env, "serve.url")
         _check_complete(env, issuer, url, bool(token or authenticate))
         self.url: str | None = url
         self.paths = {path.rstrip("/"), *([urlsplit(url).path.rstrip("/")] if url else ())}

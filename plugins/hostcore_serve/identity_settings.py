@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import re
+from typing import TYPE_CHECKING, Any
 
-from hostcore import Setting
+from hostcore import Setting, SettingsError
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -15,7 +16,7 @@ _SCOPE = {"type": "string", "pattern": r"^[ !#-\[\]-~]*$"}
 _SCOPES = {**_SCOPE, "type": ["string", "array"], "items": _SCOPE}
 _URL = {
     "type": "string",
-    "pattern": r"^https?://[A-Za-z0-9.:_\[\]-]+(/[A-Za-z0-9._~%:@=+/-]*)?$",
+    "pattern": r"\$\{|^https?://[A-Za-z0-9.:_\[\]-]+(/[A-Za-z0-9._~%:@=+/-]*)?$",
     "patternErrorMessage": "is not an ASCII http:// or https:// URL without a user, query or #",
 }
 
@@ -50,9 +51,25 @@ SETTINGS = (
         "serve.oidc.jwks_url",
         None,
         "Where the issuer's keys are read; by default where its metadata says.",
-        {"type": "string", "pattern": r"^https?://[^\s/?#]\S*$"},
+        {"type": "string", "pattern": r"\$\{|^https?://[^\s/?#]\S*$"},
     ),
 )
+
+
+def expanded(env: Env, key: str) -> Any:
+    """One of the URLs or the audience, with its placeholders filled in."""
+
+    def filled(text: str) -> str:
+        [schema] = [setting.schema or {} for setting in SETTINGS if setting.key == key]
+        text = env.expand(text, key).strip()
+        # An empty issuer must not pass for none, which would put the shared token in force.
+        if "${" in text or not re.search(schema.get("pattern", "."), text):
+            fault = schema.get("patternErrorMessage", "is empty or malformed")
+            raise SettingsError(f"{key} {fault} once it is filled in. Correct its variable.")
+        return text
+
+    value = env.settings_store.get(key)
+    return value and (filled(value) if isinstance(value, str) else list(map(filled, value)))
 
 
 def words(value: object) -> list[str]:

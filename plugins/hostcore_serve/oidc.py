@@ -13,7 +13,7 @@ import jwt
 from hostcore import HostcoreError, Principal
 
 from .identity import Identity, KnownIdentities, NotAdmittedError
-from .identity_settings import words
+from .identity_settings import expanded, words
 from .issuer import RETRY_SECONDS, IssuerKeys, is_protected
 
 if TYPE_CHECKING:
@@ -47,14 +47,17 @@ class AccessTokens:
                 raise HostcoreError(f"{key} must start with https://, unless it is on loopback.")
         setting = env.settings_store.get
         # Clients add a slash to a bare host, or drop one.
-        audience = setting("serve.oidc.audience") or [url.rstrip("/"), url.rstrip("/") + "/"]
+        bare = url.rstrip("/")
+        audience = expanded(env, "serve.oidc.audience") or [bare, f"{bare}/"]
         self._audience = [audience] if isinstance(audience, str) else list(audience)
         self._scopes = set(words(setting("serve.oidc.scopes")))
         self._groups_claim = setting("serve.oidc.groups_claim") or "groups"
         self._issuer = issuer
         self._identities = identities
         self._checked: OrderedDict[str, Identity] = OrderedDict()
-        self.keys = IssuerKeys(env, issuer, setting("serve.oidc.jwks_url"), self._checked.clear)
+        self.keys = IssuerKeys(
+            env, issuer, expanded(env, "serve.oidc.jwks_url"), self._checked.clear
+        )
 
     async def identify(self, token: str) -> Identity:
         """Whose token this is, or raise `NotAdmittedError`."""

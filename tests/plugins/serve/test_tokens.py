@@ -294,12 +294,24 @@ async def test_behind_a_proxy(sandbox, issuer):
         ({"serve": {"url": URL, "oidc": {"scopes": "mcp"}}}, "not serve.oidc.issuer"),
         (oidc_settings("http://id.invalid"), "serve.oidc.issuer must start with https://"),
         (oidc_settings("http://127.0.0.1:1", "http://a.invalid"), "serve.url must start with"),
+        (oidc_settings("${NO_ISSUER}"), "NO_ISSUER"),
+        (oidc_settings("${NO_ISSUER:-}"), "serve.oidc.issuer is not .* once it is filled in"),
+        (oidc_settings("http://127.0.0.1:1", audience=["${NONE:-}"]), "audience is empty"),
     ],
 )
 async def test_settings_that_cannot_work_stop_the_server(sandbox, settings, advice):
     async with sandbox.open(settings=settings) as env:
         with pytest.raises(HostcoreError, match=advice):
             await env.mcp_serve()
+
+
+async def test_the_urls_and_the_audience_take_placeholders(sandbox, issuer, monkeypatch):
+    for name, value in {"ISSUER": issuer.url, "SITE": "mcp.example.com", "API": "api"}.items():
+        monkeypatch.setenv(name, value)
+    others = {"audience": ["${API}"], "jwks_url": "${ISSUER}/keys"}
+    settings = oidc_settings("${ISSUER}", "https://${SITE}/mcp", **others)
+    async with gateway(sandbox, issuer, settings=settings, plugins=[plugin(tools=[who])]) as server:
+        assert await seen_as(server.of("alice", aud="api"), Host="mcp.example.com") == ["alice", []]
 
 
 @pytest.mark.parametrize("own", [True, "text", {"port": 1}])
