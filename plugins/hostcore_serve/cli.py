@@ -147,9 +147,10 @@ def _supervise(address: tuple[str, int], count: int) -> int:
 
 def _access(env: Env, given_file: str | None) -> tuple[str | None, str]:
     """The shared token, if it is in force, and a sentence that says how clients get in."""
+    from .identity_settings import expanded
     from .service import token_in
 
-    if issuer := env.settings_store.get(_ISSUER):
+    if issuer := expanded(env, _ISSUER):
         if given_file:
             raise HostcoreError(f"With {_ISSUER} no shared token is taken. Leave --token-file out.")
         return None, f"People sign in at {issuer}."
