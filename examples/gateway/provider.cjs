@@ -13,10 +13,10 @@ const configuration = {
   jwks: { keys: [privateKey.export({ format: "jwk" })] },
   cookies: { keys: [randomUUID()] },
   scopes: ["openid", "offline_access", "mcp"],
-  ttl: { AccessToken: HOUR, Grant: 24 * HOUR, IdToken: HOUR, Interaction: HOUR,
-    RefreshToken: 24 * HOUR, Session: 24 * HOUR },
+  ttl: { AccessToken: (_, token) => people.get(token.accountId)?.token_seconds ?? HOUR,
+    Grant: 24 * HOUR, IdToken: HOUR, Interaction: HOUR, RefreshToken: 24 * HOUR, Session: 24 * HOUR },
   findAccount: (_, id) => people.has(id) ? { accountId: id, claims: () => ({ sub: id }) } : undefined,
-  extraTokenClaims: (_, token) => people.get(token.accountId),
+  extraTokenClaims: (_, token) => ({ groups: people.get(token.accountId)?.groups }),
   features: {
     registration: { enabled: true },
     // A client names the gateway's URL as its resource, and gets a JWT with that audience.
