@@ -30,8 +30,8 @@ def main():
     install_peers(options.peers)
     print("| Work | hostcore | Peer | Times as fast |\n|---|---|---|---|", flush=True)
     variables = dict(os.environ)
-    # The growth table has columns of its own, so it comes last.
-    for topic in sorted(options.topics or topics, key="growth".__eq__):
+    # Two tables have columns of their own, so they come last.
+    for topic in sorted(options.topics or topics, key=("gateway", "growth").__contains__):
         with tempfile.TemporaryDirectory() as root:
             bench = Bench(Path(root).resolve(), options.peers.resolve(), options.runs)
             runpy.run_path(HERE / f"bench_{topic}.py")["run"](bench)
