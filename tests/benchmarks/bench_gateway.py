@@ -160,8 +160,8 @@ class Gateway:
         )
         p99 = statistics.quantiles([wait for waits in self.waits[1:] for wait in waits], n=100)[-1]
         memory = sum(process.memory_info().rss for process in self._processes())
-        title, people, workers, *_ = self.setup
-        figures = f"{rate:,.0f} | {share:.0%} | {p99 * 1e3:.0f} | {statistics.mean(self.cpu[1:]) * 1e6:,.0f}"
+        cpu, (title, people, workers, *_) = statistics.mean(self.cpu[1:]), self.setup
+        figures = f"{rate:,.0f} | {share:.0%} | {p99 * 1e3:.0f} | {cpu * 1e6:,.0f}"
         return f"| {title} | {people:,} | {workers} | {figures} | {memory / 1e6:.0f} |"
 
 
@@ -188,7 +188,8 @@ async def measure(root, rounds):
         ]
         stack.callback((redis := RedisServer(root)).stop)
         _, url = await started(stack, "-c", UPSTREAM)
-        upstream = {"mcp": {"forge": {"url": url}}, "limits": {"redis_url": redis.url}}
+        remote = {"url": url, "headers": {"X-User": "${principal.id}"}}
+        upstream = {"mcp": {"forge": remote}, "limits": {"redis_url": redis.url}}
         gateways = [Gateway(setup, tokens) for setup in SETUPS]
         for n, gateway in enumerate(gateways):
             await gateway.start(stack, root / f"gateway{n}", oidc_settings(issuer.url), upstream)
