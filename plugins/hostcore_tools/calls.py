@@ -166,10 +166,7 @@ class Calls:
                     raise ToolOutdatedError(name) from None
                 raise
             if use.has_rules:
-                seen = entry.defaults.filled(args)
-                if not tool.sandbox:
-                    seen = entry.binder.as_received(seen, args, values)
-                use.check(seen, entry.target.aliases, tool.safe)
+                use.check(_for_rules(entry, args, values), entry.target.aliases, tool.safe)
             check_output = entry.output_check  # Compiled first: a bad one must cost no call.
             if tool.storage or tool.needs_session:
                 use.rule = "needs a session"
@@ -195,6 +192,14 @@ class Calls:
         raise ToolFailedError(
             f"The tool {name!r} declined the call, and no other tool of that name can take it."
         )
+
+    async def previewed(
+        self, entry: Entry, args: dict[str, Any], context: ToolContext
+    ) -> dict[str, Any]:
+        """The arguments as rules would see them."""
+        entry.validator.check(args)
+        await self._load(entry, context, None)
+        return _for_rules(entry, args, args if entry.tool.sandbox else entry.binder.converted(args))
 
     async def _load(self, entry: Entry, context: ToolContext, clock: Clock | None) -> None:
         """Import a static plugin's tool."""
@@ -355,6 +360,11 @@ class Calls:
             )
         except Exception:
             return False  # The call itself will say why.
+
+
+def _for_rules(entry: Entry, args: dict[str, Any], values: dict[str, Any]) -> dict[str, Any]:
+    filled = entry.defaults.filled(args)
+    return filled if entry.tool.sandbox else entry.binder.as_received(filled, args, values)
 
 
 def _arguments(name: str, given: Mapping[str, Any] | None) -> dict[str, Any]:

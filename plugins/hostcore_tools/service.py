@@ -100,9 +100,9 @@ class Tools:
         context = self.completed(context)
         self.catalog.look_for(name, context)
         entry = (await self.catalog.serving(name, context))[0]
-        entry.validator.check(given := entry.renaming.restored(dict(args)))
+        seen = await self._calls.previewed(entry, entry.renaming.restored(dict(args)), context)
         is_safe = entry.tool.safe and entry.tool.read_only is None
-        return PendingCall(entry.info(), entry.defaults.filled(given), is_safe)
+        return PendingCall(entry.info(), seen, is_safe)
 
     async def tool_call(
         self,

@@ -114,6 +114,7 @@ async def test_a_condition_sees_what_the_function_gets(sandbox, policy):
         with pytest.raises(ToolArgumentsError):
             await env.tool_call("typed", {"n": "1"})
         assert not await allows(env, "bare")
+        assert (await env.service(ToolPreview).pending("bare", {})).args == {"force": True}
         assert await allows(env, "bare", {"force": None})
 
 
