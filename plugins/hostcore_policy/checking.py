@@ -11,7 +11,7 @@ from shutil import which
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 from hostcore import Finding, PolicyError, Server
-from hostcore.masking import masked
+from hostcore.masking import masked, scrubbed
 from hostcore.text import count, did_you_mean, normalise
 from hostcore.tree import Tree, format_key, leaves, merge, parse_key, related, same, set_in
 from hostcore_hookspecs.api.allowlists import organisation_settings
@@ -58,11 +58,13 @@ class Remark(NamedTuple):
         return cls("invalid", origin, message, level="error")
 
     def row(self) -> dict[str, Any]:
-        said = {"level": self.level, "message": masked(self.message), "fix": masked(self.fix)}
+        message, fix = (masked(scrubbed(text)) for text in (self.message, self.fix))
+        said = {"level": self.level, "message": message, "fix": fix}
         return {"name": self.name, **place_of(self.origin), **said}
 
     def finding(self) -> Finding:
-        return Finding(f"In {self.origin}: {self.message}", self.fix, self.level)
+        row = self.row()
+        return Finding(f"In {self.origin}: {row['message']}", row["fix"], self.level)
 
 
 def _nothing_matches(subject: str, origin: PolicyOrigin, near: str) -> Remark:

@@ -76,7 +76,7 @@ def check(files: tuple[Path, ...], strict: bool) -> Output:
         remarks = asyncio.run(_remarks(files))
     errors = sum(remark.level == "error" for remark in remarks)
     rows = [remark.row() for remark in remarks]
-    lines = (f"{r.origin.place}: {r.level}: {r.message} {r.fix}".rstrip() for r in remarks)
+    lines = ("{origin}: {level}: {message} {fix}".format_map(row).rstrip() for row in rows)
     note = f"{count(errors, 'error')}, {count(len(remarks) - errors, 'warning')}."
     status = int(bool(errors or (strict and remarks)))
     return Output(rows, "\n".join(lines), wrap=True, note=note, status=status)

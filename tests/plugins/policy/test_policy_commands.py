@@ -209,6 +209,12 @@ def test_check_fails_for_a_system_file_that_users_can_write(run, system_folder, 
     assert (result.status, row["name"], row["file"]) == (1, "invalid", str(file))
 
 
+def test_check_shows_no_password(sandbox, policy):
+    policy("deny_mcp: ['https://me:hunter2pass@a.example/*']")
+    said = sandbox.run("policy", "check").stdout
+    assert "a.example" in said and "hunter2" not in said
+
+
 def test_check_and_doctor_work_while_the_policy_in_force_is_broken(sandbox, policy):
     broken = policy("deny_tools: []\nrules:\n  - {effect: deny, when: 'args.a =='}")
     good = sandbox.write("good.yaml", "deny_tools: []")
