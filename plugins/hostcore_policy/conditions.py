@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
-from typing import Any
+from typing import Any, TypeAlias
 from urllib.parse import unquote, urlsplit
 
 from hostcore import Principal
@@ -33,6 +33,9 @@ _TEXT_OR_COMMENT = (
 _FIELD = r"(?<![\w.])(?P<owner>tool|server|principal)\.(?P<field>\w++)(?!\s*\()"
 _BOUND = r"\.\s*(?:all|exists|exists_one|existsOne|map|filter)\(\s*(\w+)"
 _LONGEST_REMEMBERED = 1000
+
+_Fields: TypeAlias = dict[str, "_Fields"]
+"""The keys that are read of a value, and of each of those. Empty if all of it may be."""
 
 _importing = threading.Lock()
 
@@ -58,10 +61,21 @@ def _with_records(found: re.Match[str]) -> str:
     return f"_{found[0]}" if owner in _FIELDS else found[0]
 
 
-def _fields_read(name: str, text: str) -> set[str] | None:
-    """The only fields of a variable that an expression reads; None if it may read more."""
-    fields = {*re.findall(rf"\b{name}\b(?:\.(\w++)(?!\s*[(/]))?", text)}
-    return fields if name in ("args", "principal") and all(fields) else None
+def _fields_read(name: str, text: str) -> _Fields:
+    """What an expression may read of a variable. A name before `(` or a comment may be a method."""
+    found = re.findall(rf"\b{name}\b(?=((?:\.\w++(?!\s*[(/]))*))", text)
+    return _tree([fields.split(".")[1:] for fields in found])
+
+
+def _tree(paths: list[list[str]]) -> _Fields:
+    names = {path[0] for path in paths} if all(paths) else ()
+    return {name: _tree([path[1:] for path in paths if path[0] == name]) for name in names}
+
+
+def _pruned(value: Any, fields: _Fields) -> Any:
+    if not fields or type(value) is not dict:
+        return value
+    return {name: _pruned(value[name], inner) for name, inner in fields.items() if name in value}
 
 
 class Condition:
@@ -118,8 +132,7 @@ class Conditions:
         """For each, its answer or why it has none. Empty if all are false."""
         values, key = {}, None
         for name, fields in self._reads.items():  # The library copies all that it is given.
-            value: Any = _variable(name, target, args, principal, self._project)
-            values[name] = {f: value[f] for f in fields if f in value} if fields else value
+            values[name] = _pruned(_variable(name, target, args, principal, self._project), fields)
         if "within" not in self._functions:  # Its answer depends on the disk.
             with suppress(ValueError):
                 key = marshal.dumps(values, 2)  # Unlike equality, it tells 1 from 1.0 and true.

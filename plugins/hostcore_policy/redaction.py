@@ -59,7 +59,7 @@ class _Pass:
     def __init__(self, regexes: list[Any], is_anchored: bool) -> None:
         self._regexes = regexes
         self._is_anchored = is_anchored
-        self._secrets = [secret.encode(errors="surrogatepass") for secret in known()]
+        self._known = known()
 
     def data(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -141,6 +141,6 @@ class _Pass:
     def _spans(self, raw: bytes) -> Iterator[tuple[int, int]]:
         for regex in self._regexes:
             yield from (found.span() for found in regex.finditer(raw))
-        for secret in self._secrets:
-            if secret in raw:
-                yield from (found.span() for found in re.finditer(re.escape(secret), raw))
+        for secret in self._known.within(raw.decode(errors="replace")) if self._known else ():
+            spelt = re.escape(secret.encode(errors="surrogatepass"))
+            yield from (found.span() for found in re.finditer(spelt, raw))

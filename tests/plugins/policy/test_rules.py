@@ -124,8 +124,10 @@ async def test_rules_together_and_remembered_say_what_each_says_alone(sandbox, p
         *("args.a == 1", "args.a + 1 == 2", "args.a", "has(args.b) // or args", "size(args) > 1"),
         *('"b" in args', "args.size // of it\n() > 1", "args['b'] == 1", "false", "!has(args.a)"),
         *('"dev" in principal.groups', "principal.id == 'a' ? false : args.a == true"),
+        *("args.b.c == 1", "args.b.size() > 1", "has(args.b.d)", "args.b.exists(k, k == 'd')"),
     ]
-    given = [{"a": a, **more} for a in (0, 1, 1.0, True, False) for more in ({}, {"b": 1})]
+    others = {}, {"b": 1}, {"b": {"c": 1}}, {"b": {"c": 2, "d": 1}}
+    given = [{"a": a, **more} for a in (0, 1, 1.0, True, False) for more in others]
     people = Principal("a"), Principal("b"), Principal("a", ("dev",))
 
     def alone(when, args, who):
@@ -135,7 +137,7 @@ async def test_rules_together_and_remembered_say_what_each_says_alone(sandbox, p
             return "deny"
         return {True: "ask", False: None}[answer] if isinstance(answer, bool) else "deny"
 
-    for _ in range(15):
+    for _ in range(25):
         chosen = chance.sample(conditions, chance.randint(1, 3))
         overlay = plugin(policy=Policy(rules=[ask(when, when=when) for when in chosen]))
         async with sandbox.open(overlays=[overlay]) as env:
