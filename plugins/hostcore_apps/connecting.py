@@ -102,7 +102,7 @@ class Connection:
                 search = True
                 listed, _ = await self._start(self._tried(profile, True).get(self._key), [])
         self._change(lambda editor: self._write_entry(editor, profile, search))
-        if off := not self._dry_run and self._apps.disabled_by(self.record.file, NAME):
+        if off := not self._dry_run and self._apps.disabled(self.record.file).get(NAME):
             self._notes.append(f"{self._name} will not start the entry: it is disabled by {off}.")
         elif servers:
             await self._move(servers, catalog)
@@ -202,11 +202,15 @@ class Connection:
             return []
         rows, notes = await self._apps.take(self.record.file, names, self._dry_run)
         self._notes += notes
+        disabled = self._apps.disabled(self.record.file)
         for row in rows:
-            is_taken = row["action"] in ("added", "unchanged")
-            off = is_taken and self._apps.disabled_by(self.record.file, row["name"])
-            reason = "it is disabled there" if off else "" if is_taken else "it was not imported"
-            row |= {"moved": False, "stays": reason}
+            row |= {"moved": False, "stays": ""}
+            if row["action"] not in ("added", "unchanged"):
+                row["stays"] = "it was not imported"
+            elif row["name"] in disabled:
+                row["stays"] = "it is disabled there"
+            elif editor.get((self._aside, row["name"])) is not MISSING:
+                row["stays"] = f"{self._aside} has one of that name already"
         return rows
 
     async def _move(self, servers: list[dict[str, Any]], catalog: list[Any] | None) -> None:
@@ -235,11 +239,8 @@ class Connection:
         for name in names:
             if app.switch:
                 editor.set((app.section, name, app.switch[0]), app.switch[1])
-                continue
-            aside = name
-            while editor.get((self._aside, aside)) is not MISSING:
-                aside += "_"
-            editor.move((app.section, name), (self._aside, aside))
+            else:
+                editor.move((app.section, name), (self._aside, name))
 
     def disconnect(self) -> Output:
         def undo(editor: Editor) -> None:
@@ -249,8 +250,10 @@ class Connection:
                 return
             for name in editor.undo(notes, entry):
                 self._notes.append(
-                    f"{name} is no longer under {self._aside}, so it was not put back. The backups "
-                    f"in {self.record.path.with_name('backups')} have it."
+                    f"{name} stays under {self._aside}, since a newer server has its name."
+                    if editor.get((self._aside, name)) is not MISSING
+                    else f"{name} is no longer under {self._aside}, so it was not put back. The "
+                    f"backups in {self.record.path.with_name('backups')} have it."
                 )
             if self.is_connected(editor):
                 self._notes.append(

@@ -127,7 +127,11 @@ class Editor:
             if note["edit"] == "start":
                 self._unstart(note["seed"], note["new_file"])
             elif note["edit"] == "move":
-                if not self._move_back(path, tuple(note["to"]), note) and now is MISSING:
+                aside = tuple(note["to"])
+                is_aside, is_free = self.get(aside) is not MISSING, now is MISSING
+                if is_aside and is_free:
+                    self._move_back(path, aside, note)
+                elif is_aside or is_free:
                     left.append(path[-1])
             elif now is not MISSING and (same(now, note["value"]) or path == entry):
                 if note["edit"] == "add":
@@ -153,9 +157,7 @@ class Editor:
     def _is_empty(self) -> bool:
         return all(value == {} for value in self.data.values())
 
-    def _move_back(self, path: KeyPath, aside: KeyPath, note: Note) -> bool:
-        if self.get(aside) is MISSING or self.get(path) is not MISSING:
-            return False
+    def _move_back(self, path: KeyPath, aside: KeyPath, note: Note) -> None:
         self._make_room(path)
         member, _ = self._source.remove(aside, note["tight"])
         without = self._source.text
@@ -164,4 +166,3 @@ class Editor:
         if not self._is_faithful():
             self._source.text = without
             self._source.insert(path, None, member)
-        return True

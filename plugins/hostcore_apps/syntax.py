@@ -53,6 +53,7 @@ class JsonText:
     def __init__(self, file: Path, text: str) -> None:
         self.file, self.text = file, text
         self.newline = "\r\n" if "\r\n" in text else "\n"
+        self._longest = ""
 
     def data(self) -> dict[str, Any]:
         try:
@@ -105,9 +106,14 @@ class JsonText:
         return Member((*table, *self._key(self.text[start:at])), start, value, end, comma)
 
     def _skip(self, value: int) -> int:
-        # `~/.claude.json` holds megabytes of history, which the C parser passes far sooner.
+        # `~/.claude.json` holds megabytes of history, which the C parser passes, and only once.
+        if self._longest and self.text.startswith(self._longest, value):
+            return value + len(self._longest)
         with suppress(ValueError):
-            return json.JSONDecoder().raw_decode(self.text, value)[1]
+            end = json.JSONDecoder().raw_decode(self.text, value)[1]
+            if self.text[value] in "[{" and end - value > len(self._longest):
+                self._longest = self.text[value:end]
+            return end
         return self._value_end(value)
 
     def _inside(self, table: Member) -> list[Member]:

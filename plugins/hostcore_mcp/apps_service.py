@@ -32,11 +32,14 @@ class AppsService:
         words = [word for key in ("command", "args") for word in texts(mapping(fields).get(key))]
         return bool(words) and apps.is_this_hostcore({"command": words[0], "args": words[1:]})
 
-    def disabled_by(self, file: Path, name: str) -> str | None:
-        server = next(s for s in AppFile(file, self._env.folder).servers if s.name == name)
-        fields = mapping(server.fields)
-        is_off = flag(fields.get("disabled")) or flag(fields.get("enabled")) is False
-        return "its own entry" if is_off else server.off_by
+    def disabled(self, file: Path) -> dict[str, str]:
+        found = {}
+        for server in AppFile(file, self._env.folder).servers:
+            fields = mapping(server.fields)
+            is_off = flag(fields.get("disabled")) or flag(fields.get("enabled")) is False
+            if reason := "its own entry" if is_off else server.off_by:
+                found[server.name] = reason
+        return found
 
     async def take(
         self, file: Path, names: Collection[str], dry_run: bool

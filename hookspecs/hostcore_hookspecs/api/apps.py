@@ -42,8 +42,8 @@ class Apps(Protocol):
     def runs_hostcore(self, fields: object) -> bool:
         """Whether an app's server runs `hostcore serve` on this machine."""
 
-    def disabled_by(self, file: Path, name: str) -> str | None:
-        """What keeps the app from starting that server of its `file`, if anything does."""
+    def disabled(self, file: Path) -> dict[str, str]:
+        """The servers in an app's `file` that it will not start, each with what disables it."""
 
     async def take(
         self, file: Path, names: Collection[str], dry_run: bool

@@ -77,8 +77,7 @@ async def test_move_disables_what_answers_and_disconnect_restores_the_file(sandb
     assert "2 tools answered" in done.text() and "'absent-x' is not on PATH" in done.text()
     servers = read(file)[apps.table()[app].section]
     assert servers["hostcore"] == apps.entry(app)
-    assert "good" not in servers or apps.disabled_by(file, "good")
-    assert not apps.disabled_by(file, "broken")
+    assert servers.keys() - apps.disabled(file) == {"hostcore", "broken"}
     assert file.read_text().count("mine") >= 2
     with open(done.data["backup"], "rb") as backup:
         assert backup.read() == before[str(file.relative_to(sandbox.home))][1]
@@ -299,3 +298,16 @@ async def test_what_the_app_writes_during_an_edit_is_not_lost(sandbox, env):
     with pytest.raises(FileError, match="changed by another program"):
         record.save(lambda editor: (editor.set(("a",), 1), file.write_text('{"b": 2}')))
     assert read(file) == {"b": 2} and not record.path.exists()
+
+
+async def test_a_moved_server_that_cannot_go_back_is_named(sandbox, env):
+    entry = Fake(sandbox, tools=["echo"]).entry
+    file = sandbox.write(CURSOR, json.dumps({"mcpServers": {"a": entry("a"), "b": entry("b")}}))
+    await connect(env, "cursor", move=True)
+    data = read(file)
+    del data["mcpServersMovedToHostcore"]["b"]
+    data["mcpServers"]["a"] = {"command": "newer"}
+    file.write_text(json.dumps(data))
+    note = disconnect(env, "cursor").note
+    assert "a stays under" in note and "b is no longer under" in note
+    assert list(read(file).values()) == [{"a": entry("a")}, {"a": {"command": "newer"}}]
