@@ -116,8 +116,8 @@ class _Index:
         self.secrets.add(secret)
 
     def within(self, text: str) -> list[str]:
-        runs = {text[at : at + 8] for at in range(0, len(text), 8)} if self._filed else ()
-        likely = {spelling for run in runs for spelling in self._filed.get(run, ())}
+        runs = (text[at : at + 8] for at in range(0, len(text), 8)) if self._filed else ()
+        likely = {spelling for run in self._filed.keys() & runs for spelling in self._filed[run]}
         return [spelling for spelling in chain(self._scanned, likely) if spelling in text]
 
 

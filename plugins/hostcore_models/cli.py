@@ -45,6 +45,7 @@ def _refused(env: Env) -> list[str]:
         for name, state in catalog_of(env).states.items()
         if (denial := state.deny_rules.of_endpoint) and denial.rule == "allow_models"
         if state.info.origin != DETECTED and not state.info.secret
+        if state.endpoint.url or not state.endpoint.secret_url  # Else it is yet to be judged.
     ]
 
 
