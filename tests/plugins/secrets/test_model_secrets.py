@@ -170,3 +170,9 @@ async def test_the_forges_url_is_fetched_off_the_loop(sandbox, settings):
         assert await env.forge.list() == [] and not file.exists()
         await env.forge.ready()
     assert file.exists()
+
+
+async def test_a_forge_whose_secret_fails_costs_only_its_own_tools(sandbox, settings):
+    settings(secrets={"s": {"command": ["false"]}}, forge={"database_url": S})
+    async with sandbox.open() as env:
+        assert await env.tools() and "status 1" in str(env.problems)
