@@ -42,6 +42,7 @@ from hostcore.text import did_you_mean
 from hostcore_hookspecs.api.required import RequiredText
 from hostcore_hookspecs.api.search import InnerCall
 from hostcore_hookspecs.api.subsets import InexpressibleError, sendable
+from hostcore_hookspecs.api.telemetry import CALL_ID
 
 from .connections import on_loop
 from .declarations import MOST_TOOLS, Declaration, declared, shape_for
@@ -245,6 +246,10 @@ class EnvToolset(AbstractToolset[Any]):
                 real = await on_loop(self._env.loop, self._found(inner))
                 name, tool_args, advice = real.name, inner.args, partial(search.advice, inner, real)
                 context = context.changed(safe=context.safe or inner.safe)
+            if ctx.tool_call_id:
+                context = context.changed(
+                    extra={**context.extra, CALL_ID: (name, ctx.tool_call_id)}
+                )
             text, images = await on_loop(self._env.loop, self._call(name, tool_args, context))
         except EnvClosedError:
             raise

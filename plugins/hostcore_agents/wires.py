@@ -197,7 +197,7 @@ class SignedTransport(httpx2.AsyncBaseTransport):
 
 def _masked_body(body: bytes, key: str | None) -> bytes:
     """A request without the credentials that a prompt, a history or a tool's result may hold."""
-    if not any(secret.encode(errors="replace") in body for secret in known()):
+    if not known().within(body.decode(errors="replace")):
         return body
     try:
         fields = dict(json.loads(body))

@@ -9,13 +9,13 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from hostcore import ToolContext, ToolInfo, threads
+from hostcore import EnvClosedError, ToolContext, ToolInfo, threads
 from hostcore.text import one_line
 
 if TYPE_CHECKING:
     from hostcore import Env
 
-    from .vectors import Similarities, VectorIndex
+    from .vectors import Similarities, Step, VectorIndex
 
 STALLED_SECONDS = 5
 # Well inside the minute after which MCP clients give up on a call.
@@ -34,7 +34,7 @@ class Meaning:
         self._loading: asyncio.Task[None] | None = None
         self._overdue: asyncio.Task[object] | None = None
         self._retry_at = 0.0
-        self._progress: tuple[float, float | None, str] | None = None
+        self._steps: dict[int, str] = {}  # Of the present search, by the percentage done.
         self._stalls_at = math.inf
 
     async def similarities(
@@ -46,6 +46,8 @@ class Meaning:
         patience = MODELS_WAIT_SECONDS if context.from_model else math.inf
         remaining = math.inf if context.remaining is None else context.remaining / 2
         deadline = time.monotonic() + min(patience, remaining)
+        if self._overdue:
+            self._overdue, self._steps = None, {}
         if self._index is None:
             if self._loading is None or self._loading.done():
                 self._loading = self._env.create_task(self._load())
@@ -65,8 +67,6 @@ class Meaning:
             self._index = await threads.in_thread(load)
         except Exception as error:
             self._fail(error)
-        finally:
-            self._note(None)
 
     async def _compare(
         self, index: VectorIndex, tools: Mapping[str, ToolInfo], query: str
@@ -76,18 +76,25 @@ class Meaning:
         except Exception as error:
             self._fail(error)
             return None
-        finally:
-            self._note(None)
         return found
 
-    def _note(self, progress: tuple[float, float | None, str] | None, remote: bool = False) -> None:
-        """Called by the threads. Only a `remote` step can stall."""
-        self._progress = progress
-        self._stalls_at = time.monotonic() + STALLED_SECONDS if remote else math.inf
+    def _note(self, step: Step, share: float = 0) -> None:
+        """Hear from a thread how far it is, and stop it if the Env has closed."""
+        if self._env.closed:
+            raise EnvClosedError("This Env is closed.")
+        self._stalls_at = time.monotonic() + STALLED_SECONDS if step == "download" else math.inf
+        tenths = min(int(10 * share), 9)
+        if step == "download":
+            self._steps[5 * tenths] = (
+                f"Downloading the embedding model {self.model}: {10 * tenths}%"
+            )
+        elif step == "index":
+            self._steps[50 + 5 * tenths] = f"Indexing the tools: {10 * tenths}%"
 
     def _fail(self, error: Exception) -> None:
-        self._retry_at = time.monotonic() + RETRY_SECONDS
-        self._report(f"cannot be loaded ({one_line(str(error))[:300] or type(error).__name__})")
+        self._retry_at, self._stalls_at = time.monotonic() + RETRY_SECONDS, math.inf
+        if not self._env.closed:
+            self._report(f"cannot be loaded ({one_line(str(error))[:300] or type(error).__name__})")
 
     def _report(self, fault: str) -> None:
         self._env.report(
@@ -99,13 +106,15 @@ class Meaning:
         self, work: asyncio.Task[object], deadline: float, context: ToolContext
     ) -> bool:
         """Whether `work` ended in time. If not, it goes on, and later searches do not wait."""
-        told = None
-        while not (await asyncio.wait([work], timeout=_TICK_SECONDS))[0]:
-            if context.on_progress and (progress := self._progress) and progress != told:
-                if inspect.isawaitable(outcome := context.on_progress(*(told := progress))):
-                    await outcome
+        told = -1
+        while not work.done():
             if (now := time.monotonic()) > min(deadline, self._stalls_at):
                 self._overdue = work
                 self._report("is not ready yet" if now > deadline else "is not downloading")
                 return False
+            await asyncio.wait([work], timeout=_TICK_SECONDS)
+            if context.on_progress and (done := max(steps := {**self._steps}, default=-1)) > told:
+                if inspect.isawaitable(sent := context.on_progress(told := done, 100, steps[done])):
+                    await sent
+        self._steps = {}
         return not work.cancelled()

@@ -10,6 +10,7 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from hostcore import EnvClosedError, ToolContext, ToolInfo, Uses, threads
+from hostcore_hookspecs.api.search import RECENT_FILES
 from hostcore_hookspecs.api.tools import ToolCandidates
 
 from .words import WordIndex
@@ -51,6 +52,7 @@ class Search:
         if not (query and limit and (catalog := self._env.service(ToolCandidates, None))):
             return []
         context = catalog.completed(context)
+        context = context.changed(extra={**context.extra, RECENT_FILES: True})
         found, similar = await catalog.candidates(context), None
         if found.tools and (meaning := self._current_meaning()):
             similar = await meaning.similarities(found.tools, query, context)

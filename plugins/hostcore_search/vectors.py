@@ -5,7 +5,7 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +16,13 @@ from hostcore.files import CacheFile, Memo
 from .documents import prose_of
 from .words import words_of
 
+Step: TypeAlias = Literal["download", "index", "brief"]
+Note: TypeAlias = Callable[[Step, float], None]
+"""A function that hears what is being done, and which share of it is done."""
+
 _WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model.onnx")
 _MOST_TOKENS = 128
+_INDEXED_BRIEFLY = 100
 _MOST_CACHED = 20_000
 _SHARE_OF_WORDS = 0.3
 # Below this cosine, a tool that has none of the query's words is no match.
@@ -27,7 +32,7 @@ _ENGLISH_TOKENS = 64_000
 _NOT_LATIN = re.compile(r"[^\x00-\u024f]+")
 
 
-def _model_files(model: str, cache: Path | None, note: Callable[..., None]) -> tuple[Path, Path]:
+def _model_files(model: str, cache: Path | None, note: Note) -> tuple[Path, Path]:
     """The weights and the tokenizer, from a folder or, downloaded once, from Hugging Face."""
     if (folder := Path(os.path.expanduser(model))).is_absolute():
         found = [folder / name for name in _WEIGHTS if (folder / name).is_file()]
@@ -42,12 +47,10 @@ def _model_files(model: str, cache: Path | None, note: Callable[..., None]) -> t
     return _downloaded(model, kept, note)
 
 
-def _downloaded(model: str, folder: Path | None, note: Callable[..., None]) -> tuple[Path, Path]:
+def _downloaded(model: str, folder: Path | None, note: Note) -> tuple[Path, Path]:
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import RemoteEntryNotFoundError
     from tqdm import tqdm  # type: ignore[import-untyped]
-
-    message = f"Downloading the embedding model {model}"
 
     class Progress(tqdm):  # type: ignore[misc]
         """A bar that prints nothing."""
@@ -57,10 +60,10 @@ def _downloaded(model: str, folder: Path | None, note: Callable[..., None]) -> t
 
         def update(self, n: float | None = 1) -> None:
             self.n += n or 0
-            note((self.n, self.total, message), True)
+            note("download", self.n / self.total if self.total else 0)
 
     def fetched(name: str) -> Path:
-        note((0, None, message), True)
+        note("download", 0)
         return Path(hf_hub_download(model, name, cache_dir=folder, tqdm_class=Progress))
 
     try:
@@ -68,7 +71,7 @@ def _downloaded(model: str, folder: Path | None, note: Callable[..., None]) -> t
     except RemoteEntryNotFoundError:
         weights = fetched(_WEIGHTS[1])
     tokenizer = fetched("tokenizer.json")
-    note(None)
+    note("brief", 0)
     return weights, tokenizer
 
 
@@ -94,7 +97,7 @@ class Similarities(NamedTuple):
 class VectorIndex:
     """Tools' vectors, from a sentence-transformers model in ONNX form. Every method blocks."""
 
-    def __init__(self, model: str, cache: Path | None, note: Callable[..., None]) -> None:
+    def __init__(self, model: str, cache: Path | None, note: Note) -> None:
         weights, tokenizer = _model_files(model, cache, note)
         import onnxruntime  # type: ignore[import-untyped]
         from tokenizers import Tokenizer, Truncation
@@ -132,17 +135,21 @@ class VectorIndex:
         return 2 * sum(is_known) >= max(len(words), 1)
 
     def _follow(self, tools: Mapping[str, ToolInfo]) -> None:
-        names, vectors = sorted(tools), []
-        rows, _, matrix = self._known
-        for name in names:
-            if self._tools.get(name) is tools[name]:
-                vectors.append(matrix[rows[name]])
-                continue
-            if (kept := self._cached.get(text := prose_of(tools[name]))) is None:
-                self._note((len(vectors), len(names), "Indexing the tools"))
-                self._cached.put(text, kept := self._vector(text).tobytes())
-            vectors.append(np.frombuffer(kept, np.float32))
-        self._cached.save()
+        names, (rows, _, matrix) = sorted(tools), self._known
+        texts = {name: prose_of(t) for name, t in tools.items() if self._tools.get(name) is not t}
+        found = {text: self._cached.get(text) for text in texts.values()}
+        new = [text for text, vector in found.items() if vector is None]
+        try:
+            for done, text in enumerate(new):
+                self._note("index" if len(new) > _INDEXED_BRIEFLY else "brief", done / len(new))
+                found[text] = self._vector(text).tobytes()
+                self._cached.put(text, found[text])
+        finally:
+            self._cached.save()
+        vectors = [
+            np.frombuffer(found[texts[name]], np.float32) if name in texts else matrix[rows[name]]
+            for name in names
+        ]
         rows = {name: row for row, name in enumerate(names)}
         self._tools, self._known = tools, Similarities(rows, names, np.array(vectors))
 

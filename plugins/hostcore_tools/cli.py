@@ -109,11 +109,8 @@ async def search(
 
         def show(done: float, total: float | None, message: str | None) -> None:
             spinner.close()
-            if (step := (message, int(10 * done / total) if total else 0)) not in shown:
-                shown.add(step)
-                click.echo(one_line(f"{message}: {10 * step[1]}%"), err=True)
+            click.echo(one_line(message or ""), err=True)
 
-        shown: set[object] = set()
         spinner.enter_context(waiting("Searching"))
         found = await members.tool_search(" ".join(words), limit, context.changed(on_progress=show))
     return _listing(found, export, "No tool matches. Try other words.")

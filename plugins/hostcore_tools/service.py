@@ -209,4 +209,5 @@ def _for_its_agent(context: ToolContext) -> ToolContext:
         return context
     names = ("guard", "selector", "session_id", "agent_id", "on_ask", "principal", "client")
     lacking = {name: getattr(own, name) for name in names if getattr(context, name) is None}
+    lacking["extra"] = {**own.extra, **context.extra}
     return context.changed(safe=context.safe or own.safe, agent=own.agent, **lacking)

@@ -26,6 +26,8 @@ def main():
     parser.add_argument("topics", nargs="*", metavar="TOPIC", help=", ".join(topics))
     parser.add_argument("--runs", type=int, default=11)
     parser.add_argument("--peers", type=Path, default=HERE.parents[1] / ".venv" / "peers")
+    parser.add_argument("--search-data", type=Path, action="append", default=[], metavar="FOLDER")
+    parser.add_argument("--search-model", type=os.path.abspath, metavar="FOLDER")
     options = parser.parse_args()
     install_peers(options.peers)
     print("| Work | hostcore | Peer | Times as fast |\n|---|---|---|---|", flush=True)
@@ -34,6 +36,7 @@ def main():
     for topic in sorted(options.topics or topics, key=("gateway", "growth").__contains__):
         with tempfile.TemporaryDirectory() as root:
             bench = Bench(Path(root).resolve(), options.peers.resolve(), options.runs)
+            bench.options = options
             runpy.run_path(HERE / f"bench_{topic}.py")["run"](bench)
         os.environ.update(variables)
 

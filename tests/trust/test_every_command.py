@@ -97,6 +97,7 @@ def steps(root, vendor):
         (1, "secrets set filed"),
         (0, "secrets remove filed"),
         (0, "tools list"),
+        (0, "tools search echo"),
         (0, "tools show fake__echo"),
         (1, "tools call fake__die"),
         (0 if shutil.which("bwrap") else 1, "tools call confined"),

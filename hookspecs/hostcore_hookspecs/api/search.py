@@ -8,7 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 if TYPE_CHECKING:
     from .tools import ToolContext, ToolInfo
 
-__all__ = ["InnerCall", "SearchMembers", "SearchMode"]
+__all__ = ["RECENT_FILES", "InnerCall", "SearchMembers", "SearchMode"]
+
+RECENT_FILES = "hostcore.recent_files"
+"""A key in a context's `extra`: a source of tools may trust the files that it has just read."""
 
 
 class SearchMembers(Protocol):

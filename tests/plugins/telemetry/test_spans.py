@@ -224,7 +224,7 @@ async def test_an_agents_run_is_one_trace(sandbox, kit, spans, kind, provider):
     *steps, run = spans.get_finished_spans()
     assert [step.name for step in steps] == ["chat m", "execute_tool echo", "chat m"]
     assert run.name == "invoke_agent" and all(step.parent == run.context for step in steps)
-    assert steps[0].kind.name == "CLIENT"
+    assert steps[0].kind.name == "CLIENT" and steps[1].attributes["gen_ai.tool.call.id"]
     assert steps[0].attributes.items() >= {
         ("gen_ai.operation.name", "chat"),
         ("gen_ai.provider.name", provider),
