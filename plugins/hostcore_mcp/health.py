@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 # Less than `doctor` gives a check, so that a silent server costs only its own line.
 _CHECK_SECONDS, _LIST_SECONDS = 20, 5
 _MOST_REPAIRS = 20
-_LISTS = {"prompts": "prompts", "resources": "resources", "resource_templates": "resources"}
 
 
 async def _connect(env: Env, name: str, seconds: float | None = None) -> McpServer:
@@ -49,9 +48,8 @@ async def _examine(env: Env, server: ManagedServer) -> list[Finding]:
     if status.state != "connected":
         return found
     found += _changes(server)
-    offered = server.cache.listing.capabilities
-    kinds = [kind for kind, capability in _LISTS.items() if capability in offered]
-    reads = (asyncio.wait_for(server.listed(kind), _LIST_SECONDS) for kind in kinds)
+    kinds = server.lists.offered
+    reads = (asyncio.wait_for(server.lists.read(kind), _LIST_SECONDS) for kind in kinds)
     outcomes = await asyncio.gather(*reads, return_exceptions=True)
     fix = "Tell the server's author."
     for kind, outcome in zip(kinds, outcomes, strict=True):

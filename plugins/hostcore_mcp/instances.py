@@ -98,18 +98,3 @@ class Instances:
         instances = [*self, *self._retired]
         self._current, self._owners, self._retired, self._sweep = {}, {}, set(), None
         await asyncio.gather(*(instance.close() for instance in instances))
-
-
-class InUse:
-    """A context manager that counts an instance's users."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self.ended_at = time.monotonic()
-
-    def __enter__(self) -> None:
-        self.count += 1
-
-    def __exit__(self, *_: object) -> None:
-        self.count -= 1
-        self.ended_at = time.monotonic()

@@ -16,7 +16,8 @@ from . import server_pool
 from .errors import INVALID_PARAMS, METHOD_NOT_FOUND, RESOURCE_NOT_FOUND, BadRequestError
 from .instructions import Instructions
 from .launch import Launch, refuse_loop
-from .server import REQUEST_SECONDS, ManagedServer
+from .server import ManagedServer
+from .settings import REQUEST_SECONDS
 
 if TYPE_CHECKING:
     from mcp.client import Client
@@ -54,6 +55,9 @@ class Members:
         with (server := server.of(None)).in_use:
             server.supervisor.reset_backoff()
             await server.refresh()
+            server.lists.forget()
+            await server.lists.complete()
+            server.in_use.holds_state = True
         return server.status()
 
     async def _ask(
@@ -64,7 +68,7 @@ class Members:
         sent: object = None,
     ) -> _T:
         with (server := server.of(context)).in_use:
-            await server.supervisor.connection()  # First, to boot while the SDK is imported.
+            await server.start_for_use()  # First, to boot while the SDK is imported.
             from .connection import check_sendable
 
             check_sendable(sent)
@@ -72,39 +76,36 @@ class Members:
             return await server.relay.request(send, seconds, context)
 
     async def _listed(
-        self, name: str | None, capability: str, kind: str, context: ToolContext | None
+        self, name: str | None, kind: str, context: ToolContext | None
     ) -> list[dict[str, Any]]:
         async def of(server: ManagedServer) -> list[dict[str, Any]]:
-            if not await server.can_list(capability):
-                return []
-            items = await server.listed(kind, context)
-            for item in items:
-                item["server"] = server.name
-                if kind == "prompts":
-                    item["name"] = f"{server.prefix}__{item['name']}"
+            # Asked for by name, a slow server is waited for.
+            listed = await server.listed(kind, context, is_awaited=name is not None)
+            items = [{**item, "server": server.name} for item in listed]
+            for item in items if kind == "prompts" else ():
+                item["name"] = f"{server.prefix}__{item['name']}"
             (use_kind, key), record = _LISTS[kind], server.record()
             return [i for i in items if not self._uses.hides(use_kind, i[key], context, record)]
 
         if name is None:
             return await self._servers.from_each(of, context)
         with (server := self._servers.named(name).of(context)).in_use:
-            await server.supervisor.connection()  # Asked for by name, it is waited for.
             return await of(server)
 
     async def mcp_prompts(
         self, server: str | None = None, context: ToolContext | None = None
     ) -> list[dict[str, Any]]:
-        return await self._listed(server, "prompts", "prompts", context)
+        return await self._listed(server, "prompts", context)
 
     async def mcp_resources(
         self, server: str | None = None, context: ToolContext | None = None
     ) -> list[dict[str, Any]]:
-        return await self._listed(server, "resources", "resources", context)
+        return await self._listed(server, "resources", context)
 
     async def mcp_resource_templates(
         self, server: str | None = None, context: ToolContext | None = None
     ) -> list[dict[str, Any]]:
-        return await self._listed(server, "resources", "resource_templates", context)
+        return await self._listed(server, "resource_templates", context)
 
     async def mcp_prompt(
         self,
@@ -203,7 +204,7 @@ class Members:
                     on_update(updated)
 
             with (asked := asked.of(use.context)).in_use:
-                await asked.supervisor.connection()
+                await asked.start_for_use()
                 from .connection import check_sendable
 
                 check_sendable(uri)

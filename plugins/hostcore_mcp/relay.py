@@ -87,6 +87,7 @@ class Relay:
 
     def __init__(self, env: Env, server: ManagedServer) -> None:
         self.subscriptions = Subscriptions(env, server)
+        self.has_given_roots = False
         self._env = env
         self._server = server
         self._folders: list[Path] = []
@@ -210,6 +211,11 @@ class Relay:
         given = await ask() if ask else None
         return [*map(_root, self._folders or [self._env.folder])] if given is None else given
 
+    async def roots_for(self, context: ToolContext | None) -> Roots:
+        """The roots that the server would be given for a caller."""
+        roots = await self._roots_of(context)
+        return await self._default_roots() if roots is None else roots
+
     async def _roots_of(self, context: ToolContext | None) -> Roots | None:
         """A caller's roots, if they are not those that every server of the Env is given."""
         if not (caller := _caller(context)) or (roots := await caller.roots()) is None:
@@ -289,6 +295,7 @@ class Relay:
         }
 
     async def _list_roots(self, callers: list[ToolContext], per_request: bool) -> dict[str, Roots]:
+        self.has_given_roots = True
         if per_request:
             roots = await self._agreed_roots(callers)
         else:

@@ -30,7 +30,7 @@ from hostcore import (
     ToolTimeoutError,
     Uses,
 )
-from hostcore_hookspecs.api.mcp import McpState
+from hostcore_hookspecs.api.mcp import FRESH_LISTS, McpState
 from hostcore_hookspecs.api.tools import ToolOutdatedError
 
 from . import EVENTS, server_pool
@@ -41,8 +41,10 @@ from .errors import (
     NoAnswerError,
     SessionLostError,
 )
-from .instances import Instances, InUse
+from .idle import InUse
+from .instances import Instances
 from .launch import Launch, target_of
+from .lists import Lists
 from .names import prefix
 from .outputs import OutputChecks
 from .people import Person, grant_of, is_personal, key_of
@@ -63,7 +65,6 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 
 _LISTING_WAIT_SECONDS = 10
-REQUEST_SECONDS = 60
 _RECHECK_SECONDS = 5
 _NOTICE_SECONDS = 0.05
 # Ending just before the catalog's own deadline lets the error quote the server.
@@ -91,7 +92,8 @@ class ManagedServer:
         own = env.service(Uses).plain.principal if self.is_personal else None
         self.person = Person(own) if own else None
         self.instances = Instances(env, self)
-        self.in_use = InUse()
+        self.in_use = InUse(env, self)
+        self.lists = Lists(self)
         self.name = name
         self.prefix = prefix(name)
         self.entry = entry
@@ -104,9 +106,8 @@ class ManagedServer:
         self._env = env
         self._loaded: Launch | None = None
         self._dropped_tools: set[str] = set()
-        self._is_withdrawn = False
+        self.is_withdrawn = False
         self._followed: Connection | None = None
-        self._notes: dict[str, list[str]] = {}
         self._outputs = OutputChecks()
         self._errors_in_a_row: list[McpError] = []
         self.is_refused = bool(env.policy.sources and self.refusal())
@@ -135,7 +136,7 @@ class ManagedServer:
         other = ManagedServer(self._env, self.name, self.entry, self)
         other.person, other.pins.keeps_history = person or self.person, False
         other.cache.stop_saving()
-        other._is_withdrawn = person is None
+        other.is_withdrawn = person is None
         return other
 
     @property
@@ -147,6 +148,18 @@ class ManagedServer:
         """Whether it is used as somebody other than the system's user."""
         parent = self._parent
         return bool(parent and (self.person is not parent.person or parent._is_anothers))
+
+    @property
+    def holds_state(self) -> bool:
+        """Whether it has been asked for more than lists. A client's instance goes by its parent."""
+        parent = self._parent if self.is_withdrawn else None
+        return self.in_use.holds_state or bool(parent and parent.holds_state)
+
+    async def start_for_use(self) -> Connection:
+        """Start it for more than a list, after which it is not stopped unasked."""
+        connection = await self.supervisor.connection()
+        self.in_use.holds_state = True
+        return connection
 
     @property
     def is_idle(self) -> bool:
@@ -191,6 +204,10 @@ class ManagedServer:
             self.instances.retire(other)
         return False
 
+    def started(self) -> None:
+        self.lists.started()
+        self.in_use.started()
+
     async def prepare(self) -> Launch:
         """The launch with which to start it now, with its secrets."""
         launch = self.load_cache()
@@ -228,9 +245,9 @@ class ManagedServer:
         return self.cache.is_fresh(self.entry.get("cache_seconds"), is_idle)
 
     def _publish(self, declarations: list[Declaration] | None) -> None:
-        shown = [] if self._is_withdrawn else self.pins.admitted(declarations, self._loaded)
+        shown = [] if self.is_withdrawn else self.pins.admitted(declarations, self._loaded)
         server = self._loaded.record if shown and self._loaded else Server(self.name)
-        if self._parent and not self._is_withdrawn:
+        if self._parent and not self.is_withdrawn:
             before, self._toolset = (
                 self._toolset,
                 self._parent._toolset.shared(shown, self.entry, server),
@@ -245,7 +262,7 @@ class ManagedServer:
 
     def _follow_pins(self) -> None:
         """Publish what the pins admit now."""
-        if self._loaded and not self._is_withdrawn and (self._toolset.tools or self.pins.withheld):
+        if self._loaded and not self.is_withdrawn and (self._toolset.tools or self.pins.withheld):
             before = self.pins.approved
             self._publish(self.cache.listing.tools)
             if self.pins.approved != before:
@@ -271,12 +288,24 @@ class ManagedServer:
         self.pins.report(lambda original: self._toolset.includes(original, self.entry))
         return list(self._toolset.tools.values())
 
-    async def can_list(self, capability: str) -> bool:
-        """Whether it has prompts or resources. It is started only if it does."""
-        await self.tools()
-        if is_offered := capability in self.cache.listing.capabilities:
+    async def listed(
+        self, kind: str, context: ToolContext | None, is_awaited: bool
+    ) -> list[dict[str, Any]]:
+        """Its `prompts`, `resources` or `resource_templates`. It is started only if need be."""
+        items = None
+        if not (self.supervisor.live or (context and context.extra.get(FRESH_LISTS))):
+            self.load_cache()
+            items = await self.lists.cached(kind, context) if self._is_fresh() else None
+        if items is None:
+            if is_awaited:
+                await self.supervisor.connection()
+            await self.tools()
+            if kind not in self.lists.offered:
+                return []
             await self._within_listing_timeout(self.supervisor.connection)
-        return is_offered
+            items = await self.lists.read(kind, context)
+        self._report(self.lists.notes.get(kind, []))
+        return items
 
     async def _within_listing_timeout(self, work: Callable[[], Awaitable[object]]) -> None:
         """Run `work` for a listing, which waits little, and skips a server that has just failed."""
@@ -319,32 +348,16 @@ class ManagedServer:
         before = self._toolset.tools
         self._publish(self.cache.listing.tools)
         self._dropped_tools = before.keys() - self._toolset.tools or self._dropped_tools
-        if self._loaded and not self._is_withdrawn:
+        if self._loaded and not self.is_withdrawn:
             await self.pins.observe(self.cache.listing, self._loaded)
-
-    async def listed(self, kind: str, context: ToolContext | None = None) -> list[dict[str, Any]]:
-        """Its `prompts`, `resources` or `resource_templates`."""
-        await self.supervisor.connection()  # First, so that it boots while the SDK is imported.
-        from .connection import read_pages
-
-        try:
-            items, _, self._notes[kind] = await self.relay.request(
-                lambda client: read_pages(getattr(client, f"list_{kind}"), kind),
-                self.entry.get("timeout", REQUEST_SECONDS),
-                context,
-            )
-        except McpError as error:
-            if error.code == METHOD_NOT_FOUND:
-                return []
-            raise
-        self._report(self._notes[kind])
-        return items
 
     @property
     def notes(self) -> list[str]:
         """What was repaired or left out of the lists that have been read."""
         return [
-            note for notes in (self.cache.listing.notes, *self._notes.values()) for note in notes
+            note
+            for notes in (self.cache.listing.notes, *self.lists.notes.values())
+            for note in notes
         ]
 
     def _report(self, notes: list[str]) -> None:
@@ -370,6 +383,8 @@ class ManagedServer:
             if self._followed is not connection:
                 self._followed = connection
                 self._env.create_task(self._follow_change(connection))
+        elif method.endswith("/list_changed"):
+            self.lists.forget(method.split("/")[1])
         self.relay.notified(method, params)
         self._tell(method, params)
 
@@ -425,9 +440,11 @@ class ManagedServer:
         context: ToolContext | None = None,
     ) -> _T:
         """Make a request. It is sent again only if a lost session had it rejected unread."""
+        is_use = self.in_use.holds_state
 
         async def once() -> _T:
             connection = await self.supervisor.connection()
+            self.in_use.holds_state |= is_use  # It may have been started again for this request.
             limit = seconds
             if context and (remaining := context.remaining) is not None:
                 limit = min(limit or remaining, max(remaining - _HEAD_START_SECONDS, remaining / 2))
@@ -456,7 +473,7 @@ class ManagedServer:
         self, name: str, declaration: Declaration, args: dict[str, Any], context: ToolContext
     ) -> ToolResult:
         # First, so that the server boots while the SDK is imported.
-        await self.supervisor.connection()
+        await self.start_for_use()
         from .connection import check_sendable, tool_result
 
         async def progress(progress: float, total: float | None, message: str | None) -> None:
@@ -558,6 +575,7 @@ class ManagedServer:
             self.entry = entry
             if self._toolset.tools or self.supervisor.live:
                 self._publish(self.cache.listing.tools)
+            self.in_use.watch()
             for other in self.instances:
                 other.reconfigure(entry)
 
@@ -567,11 +585,12 @@ class ManagedServer:
         self.supervisor.reset_backoff()
         self._errors_in_a_row = []
         self.cache.clear()
+        self.lists.forget()
         self._publish(None)
 
     def withdraw(self) -> None:
         """Take its tools out of the catalog for good, since the settings no longer have it."""
-        self._is_withdrawn = True
+        self.is_withdrawn = True
         self.cache.stop_saving()
         self._publish(None)
 
@@ -579,6 +598,7 @@ class ManagedServer:
         self.relay.subscriptions.close()
         stops = self.supervisor.stop, self.instances.stop
         await asyncio.gather(*(stop(for_good=True) for stop in stops))
+        self.in_use.watch()  # This ends its timer.
 
 
 class Supervisor:
@@ -637,6 +657,7 @@ class Supervisor:
     async def _probe_or_start(self, delay: float) -> Connection | HostcoreError:
         if old := self._connection:
             if old.is_open and await old.probe():
+                self._env.loop.call_soon(self._server.in_use.watch)
                 return old
             await old.close()
         await asyncio.sleep(delay)
@@ -648,6 +669,7 @@ class Supervisor:
             return error
         self.failure = None
         connection.on_failure = self._lost
+        self._server.started()
         return connection
 
     async def _start_with_fallback(self, launch: Launch) -> Connection:

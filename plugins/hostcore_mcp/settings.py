@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from hostcore import Env
 
 START_SECONDS = 60
+REQUEST_SECONDS = 60
 
 _TEXT = {"type": "string", "minLength": 1}
 _TEXTS = {"type": "array", "items": _TEXT}
@@ -64,13 +65,17 @@ KEYS: dict[str, tuple[str, dict[str, Any]]] = {
     "sampling": ("Let the server use the model of a client of `serve` that offers it.", _FLAG),
     "timeout": ("The seconds that a request may take; by default tool_calls.timeout.", _SECONDS),
     "start_timeout": ("The seconds that starting may take; by default 60.", _SECONDS),
+    "idle_seconds": (
+        "Stop it after so long without use, even if it has been called; by default never.",
+        _SECONDS,
+    ),
     "max_instances": (
         "The most further instances, for people or clients that cannot share one; by default 32, "
         "or 1,000 people for a url.",
         {"type": "integer", "minimum": 1},
     ),
     "cache_seconds": (
-        "How long its list of tools is kept at most; by default a day, or an hour behind a url "
+        "How long its lists are kept at most; by default a day, or an hour behind a url "
         "or a launcher such as npx.",
         {"type": "number", "minimum": 0},
     ),

@@ -102,7 +102,7 @@ class Subscriptions:
 
         while True:
             try:
-                connection = await self._server.supervisor.connection()
+                connection = await self._server.start_for_use()
                 follow = _listen if is_modern(connection.protocol) else self._subscribe
                 await follow(connection, uri, on_start)
             except HostcoreError as error:

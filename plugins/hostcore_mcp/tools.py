@@ -98,9 +98,23 @@ class ToolListCache:
         command_line = str([entry.get("command"), entry.get("args")])
         self._lifetime = _HOUR if "url" in entry or _LAUNCHER_OR_URL.search(command_line) else _DAY
         self._refreshing = asyncio.Lock()
+        self._unsaved: dict[tuple[str, str], dict[str, Any]] = {}
 
-    def _file(self, fingerprint: str) -> CacheFile:
-        return CacheFile(self._path, (_CACHE_VERSION, fingerprint))
+    def _file(self, fingerprint: str, suffix: str = "") -> CacheFile:
+        path = self._path and self._path.with_suffix(suffix)
+        return CacheFile(path, (_CACHE_VERSION, fingerprint))
+
+    def other(self, kind: str) -> dict[str, Any]:
+        """What is kept of another kind of list. Its own file spares a listing of tools its size."""
+        fingerprint = self.listing.fingerprint
+        stored = self._file(fingerprint, f".{kind}").read()
+        return self._unsaved.get((fingerprint, kind), stored) or {}
+
+    def save_other(self, kind: str, kept: dict[str, Any]) -> None:
+        (file := self._file(fingerprint := self.listing.fingerprint, f".{kind}")).write(kept)
+        self._unsaved.pop((fingerprint, kind), None)
+        if file.read() != kept:
+            self._unsaved[fingerprint, kind] = kept
 
     def load(self, fingerprint: str) -> None:
         stored = CachedList(*self._file(fingerprint).read() or [fingerprint])
@@ -121,9 +135,12 @@ class ToolListCache:
     def stop_saving(self) -> None:
         self._path = None
 
+    def lifetime(self, seconds: float | None) -> float:
+        return self._lifetime if seconds is None else seconds
+
     def is_fresh(self, seconds: float | None, is_idle: bool = False) -> bool:
         """A hint of 0 is the SDKs' default, so it counts only for a server that is up and idle."""
-        listing, limit = self.listing, self._lifetime if seconds is None else seconds
+        listing, limit = self.listing, self.lifetime(seconds)
         if listing.ttl or (listing.ttl == 0 and is_idle and not listing.failure):
             limit = min(limit, listing.ttl)
         age = time.time() - listing.listed_at

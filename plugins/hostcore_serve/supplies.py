@@ -33,6 +33,7 @@ from hostcore import (
 )
 from hostcore.masking import MASK
 from hostcore.text import did_you_mean
+from hostcore_hookspecs.api.mcp import FRESH_LISTS
 
 from .calls import CallRunner, Refusals, RequestRefusedError, Work
 from .catalog import NOT_PUBLISHED, SKILL_FILE, Selection, showing_denied, skill_uri
@@ -237,7 +238,7 @@ class PromptsAndResources:
         self._skills = Skills(env, selection)
 
     def _supplies(
-        self, context: ToolContext, skills: bool = True
+        self, context: ToolContext, skills: bool = True, is_search: bool = False
     ) -> Iterator[tuple[str, ServeSupply]]:
         """Each supply with its plugin's name, in the order in which they get names and URIs."""
         env = self._env
@@ -254,6 +255,9 @@ class PromptsAndResources:
                         env.report(f"Nothing of the plugin {plugin.name!r} is served: {error}")
         if env.service(McpMembers, None):
             yield "mcp", Upstream(env, context)
+            if is_search:  # What no cached list has may be new.
+                fresh = context.changed(extra={**context.extra, FRESH_LISTS: True})
+                yield "mcp", Upstream(env, fresh)
 
     async def _listed(
         self, listing: McpList, context: ToolContext, plugin: str, supply: ServeSupply
@@ -296,7 +300,7 @@ class PromptsAndResources:
         """The offers of a name or URI, lazily, so that a local one waits for no server to start."""
         # What a rule hides is found too, so that the refusal can name the rule.
         context = showing_denied(self._calls.plain_context(request))
-        for plugin, supply in self._supplies(context, skills):
+        for plugin, supply in self._supplies(context, skills, is_search=True):
             link = None
             if isinstance(supply, Upstream) and RESOURCES in listings:
                 link = self._links.entry(self._sessions.of(request), key)

@@ -12,7 +12,18 @@ if TYPE_CHECKING:
     from .tools import ToolContext
 
 
-__all__ = ["McpError", "McpLoginRequiredError", "McpMembers", "McpRecords", "McpServer", "McpState"]
+__all__ = [
+    "FRESH_LISTS",
+    "McpError",
+    "McpLoginRequiredError",
+    "McpMembers",
+    "McpRecords",
+    "McpServer",
+    "McpState",
+]
+
+FRESH_LISTS = "mcp.fresh_lists"
+"""A key of `ToolContext.extra`. If it is true, prompts and resources are not taken from a cache."""
 
 McpState: TypeAlias = Literal[
     "idle", "starting", "connected", "failed", "login-required", "disabled", "denied"
@@ -75,7 +86,7 @@ class McpMembers(Protocol):
         """Every configured server, as it is now. Starts nothing."""
 
     async def mcp_connect(self, name: str) -> McpServer:
-        """Start a server now, whatever its backoff, and list its tools afresh."""
+        """Start a server now, whatever its backoff, read its lists afresh, and keep it up."""
 
     async def mcp_prompts(
         self, server: str | None = None, context: ToolContext | None = None

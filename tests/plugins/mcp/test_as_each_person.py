@@ -206,6 +206,25 @@ async def test_idle_peoples_connections_close(sandbox, up, monkeypatch):
         assert (await me(env, of("alice")))["who"] == "alice"
 
 
+async def test_only_the_person_whose_list_changed_is_told(sandbox):
+    heard = {"alice": [], "bob": []}
+
+    def listening_as(person):
+        async def hear(message):
+            heard[person].append(message.method)
+
+        return connected(server.of(person), "legacy", message_handler=hear)
+
+    async with people_server(older=True) as up, serving(sandbox, up, headers=NAMED) as server:
+        async with listening_as("alice") as alice, listening_as("bob") as bob:
+            await asyncio.gather(tool_names(alice), tool_names(bob))
+            await alice.call_tool("s__grow")
+            await eventually(lambda: heard["alice"])
+            assert "s__grown" in await tool_names(alice)
+            assert "s__grown" not in await tool_names(bob)
+            assert not heard["bob"]
+
+
 async def test_a_persons_list_passes_through_pins(sandbox, up):
     sandbox.write(
         "user/settings.yaml", json.dumps({"mcp": {"s": {"url": up.url, "headers": NAMED}}})
