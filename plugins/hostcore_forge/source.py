@@ -26,6 +26,7 @@ from hostcore import (
 )
 from hostcore.tree import same
 from hostcore_hookspecs.api.forge import ForgeTier
+from hostcore_hookspecs.api.mcp import FOR_NOBODY
 from hostcore_hookspecs.api.policy import SHOW_DENIED
 from hostcore_hookspecs.api.serve import Identities, is_temporary
 
@@ -78,7 +79,8 @@ Its value says whether a forged tool is known to have the name.
 """
 # The check of dependencies is shared by all principals. Each step is judged when it is called.
 _LOOKUP_CONTEXTS = [
-    ToolContext(extra={UNFORGED_ONLY: is_forged, SHOW_DENIED: True}) for is_forged in (False, True)
+    ToolContext(extra={UNFORGED_ONLY: is_forged, SHOW_DENIED: True, FOR_NOBODY: True})
+    for is_forged in (False, True)
 ]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING
@@ -97,6 +98,10 @@ class Grant:
 
     async def _exchange(self, _: object) -> Mapping[str, str]:
         assert self._person and self._person.token
+        # After a refusal the SDK would wait, even once the person is back with a new token.
+        if isinstance(end := self._person.principal.claims.get("exp"), int | float):
+            if end < time.time():
+                raise AuthorizationRequiredError("the caller's token has expired. Sign in again")
         return {
             "grant_type": _EXCHANGE,
             "subject_token": self._person.token,
@@ -118,7 +123,11 @@ class Grant:
         if "invalid_client" in str(error):
             await launch.with_secrets(refused=True)
         reason = reason_of(error, launch)
-        if isinstance(error, AuthorizationRequiredError) and error.challenge:
+        if (
+            isinstance(error, AuthorizationRequiredError)
+            and error.response is not None
+            and error.challenge
+        ):
             reason = f"it refused the token from {one_line(self._issuer)}"
         said = f"The MCP server {launch.name!r} could not be authorised: {reason}."
         said = masking.masked(said, [self._person.token] if self._person else [], "***")

@@ -7,10 +7,10 @@ import os
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from hostcore import HostcoreError, NotFoundError, PolicyError, Uses
+from hostcore import HostcoreError, NotFoundError, PolicyError, Tool, Uses
 from hostcore.text import did_you_mean
 from hostcore_hookspecs.api.gateways import gateways
-from hostcore_hookspecs.api.policy import SHOW_DENIED
+from hostcore_hookspecs.api.mcp import FOR_NOBODY
 
 from . import EVENTS, OPENED_WITH, project_servers
 from .people import is_personal
@@ -18,7 +18,7 @@ from .server import ManagedServer
 from .settings import LAUNCH_KEYS, entries_in
 
 if TYPE_CHECKING:
-    from hostcore import Env, Server, Tool, ToolContext
+    from hostcore import Env, Server, ToolContext
 
     from .connection import Connection
     from .relay import Roots
@@ -122,13 +122,14 @@ class ServerPool:
         self, ask: Callable[[ManagedServer], Awaitable[Iterable[_T]]], context: ToolContext | None
     ) -> list[_T]:
         """Ask all servers at once. One that fails is reported, and costs only its own answer."""
-        usable = [server for server in self.current().values() if server.enabled]
-        # A gateway's own look at its catalog is for nobody.
-        if self._env in gateways and context and SHOW_DENIED in context.extra:
-            if context.principal is self._env.service(Uses).plain.principal:
-                usable = [server for server in usable if not server.is_personal]
+        servers = self.current().values()
+        usable = [s for s in servers if s.enabled and not self._is_for_nobody(s, context)]
         answers = await asyncio.gather(*(self._ask_or_report(s, ask, context) for s in usable))
         return [item for answer in answers for item in answer]
+
+    def _is_for_nobody(self, server: ManagedServer, context: ToolContext | None) -> bool:
+        is_personal = server.is_personal and self._env in gateways
+        return bool(is_personal and context and FOR_NOBODY in context.extra)
 
     async def _ask_or_report(
         self,
@@ -151,6 +152,8 @@ class ServerPool:
     async def find_tool(self, name: str, context: ToolContext) -> Tool | None:
         if not (server := self.owner(name)):
             return None
+        if self._is_for_nobody(server, context):
+            return Tool(name, _stand_in, "", {"type": "object"}, server=server.record())
         try:
             with (instance := server.of(context)).in_use:
                 return await instance.find(name)
@@ -167,6 +170,10 @@ class ServerPool:
         if self._poll:
             self._poll.cancel()
         await asyncio.gather(*(server.close() for server in self._servers.values()), *self._closing)
+
+
+def _stand_in() -> None:
+    raise NotFoundError("This tool is each person's own. Call it as one of them.")
 
 
 def _same_launch(before: dict[str, Any], after: dict[str, Any]) -> bool:

@@ -32,6 +32,7 @@ from hostcore import (
     Uses,
 )
 from hostcore.text import did_you_mean
+from hostcore_hookspecs.api.mcp import FOR_NOBODY
 from hostcore_hookspecs.api.policy import SHOW_DENIED
 from hostcore_hookspecs.api.probe import HostAccess
 from hostcore_hookspecs.api.profiles import NameFilter, Profile
@@ -168,7 +169,7 @@ async def _nobody(_: Question) -> None:
     """A stand-in for a user, so that interactive tools are listed."""
 
 
-_ANYONE = showing_denied(ToolContext(from_model=True, on_ask=_nobody))
+_ANYONE = showing_denied(ToolContext(from_model=True, on_ask=_nobody, extra={FOR_NOBODY: True}))
 
 
 class Watcher:
@@ -213,7 +214,9 @@ class Watcher:
     def _on_notice(self, payload: Mapping[str, Any]) -> None:
         match payload["method"].split("/"):
             case [_, "prompts" | "resources" as kind, "list_changed"]:
-                self._announce(kind)
+                self._announce(kind, None, payload.get("person"))
+            case [_, "tools", "list_changed"] if "person" in payload:
+                self._announce("tools", None, payload["person"])
 
     async def _poll(self, before: _Texts) -> None:
         pause, tools_before = _POLL_SECONDS, None
@@ -266,12 +269,14 @@ class ChangeNotifier:
         self._selection = selection
         self._loop = env.loop
         self._watcher: Watcher | None = None
-        self._listeners: dict[object, Callable[[ServerEvent], None]] = {}
-        self._due: dict[ServerEvent, None] = {}
+        self._listeners: dict[object, tuple[Callable[[ServerEvent], None], str | None]] = {}
+        self._due: dict[tuple[ServerEvent, str | None], None] = {}
 
-    def subscribe(self, listener: Callable[[ServerEvent], None]) -> Callable[[], None]:
+    def subscribe(
+        self, listener: Callable[[ServerEvent], None], person: str | None = None
+    ) -> Callable[[], None]:
         key = object()
-        self._listeners[key] = listener
+        self._listeners[key] = listener, person
         self._watcher = self._watcher or Watcher(self._env, self._selection, self.announce)
 
         def unsubscribe() -> None:
@@ -285,17 +290,19 @@ class ChangeNotifier:
     async def publish(self, event: ServerEvent) -> None:
         self._queue(event)
 
-    def announce(self, kind: str, uri: str | None = None) -> None:
-        """Tell the clients that a list, or the resource at `uri`, has changed. Thread-safe."""
-        self._loop.call_soon_threadsafe(self._queue, ResourceUpdated(uri) if uri else _LISTS[kind])
+    def announce(self, kind: str, uri: str | None = None, person: str | None = None) -> None:
+        """Tell all clients, or a person's, that a list or a resource has changed. Thread-safe."""
+        event = ResourceUpdated(uri) if uri else _LISTS[kind]
+        self._loop.call_soon_threadsafe(self._queue, event, person)
 
-    def _queue(self, event: ServerEvent) -> None:
+    def _queue(self, event: ServerEvent, person: str | None = None) -> None:
         if not self._due:
             self._loop.call_later(_GATHER_SECONDS, self._deliver)
-        self._due[event] = None
+        self._due[event, person] = None
 
     def _deliver(self) -> None:
         due, self._due = self._due, {}
-        for event in due:
-            for listener in list(self._listeners.values()):
-                listener(event)
+        for event, person in due:
+            for listener, owner in list(self._listeners.values()):
+                if person in (None, owner):
+                    listener(event)

@@ -19,6 +19,7 @@ from hostcore import HostcoreError, McpMembers
 
 from .calls import as_dict
 from .catalog import ChangeNotifier
+from .identity import owner_in
 from .sessions import Client, Sessions
 from .supplies import PromptsAndResources
 from .wire import Request
@@ -34,6 +35,10 @@ _TOO_MANY = f"A client may subscribe to at most {MAX_SUBSCRIPTIONS:,} resources.
 _Listener: TypeAlias = Callable[[ServerEvent], None]
 # The request of the stream that is opening, and its listeners.
 _stream: ContextVar[tuple[Request, list[_Listener]]] = ContextVar("stream")
+
+
+def _person(request: Request) -> str | None:
+    return owner_in(request.request.scope) if request.request is not None else None
 
 
 class _StreamBus:
@@ -54,7 +59,7 @@ class _StreamBus:
             ):
                 listener(event)
 
-        return self._changes.subscribe(hear)
+        return self._changes.subscribe(hear, _person(request))
 
 
 class Notices:
@@ -133,7 +138,7 @@ class Notices:
             ):
                 client.tell(event)
 
-        unsubscribe = self._changes.subscribe(hear)
+        unsubscribe = self._changes.subscribe(hear, _person(request))
         self._followed.add(client)
         try:
             self._initialized.set()

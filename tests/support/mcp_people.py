@@ -114,6 +114,7 @@ class PeopleServer(Server):
             self.extra[self._name(context)] = ["grown"]
             await context.session.send_tool_list_changed()
         said = json.dumps({"who": self.who(headers), **headers})
+        said = self._name(context) if params.name.startswith("of_") else said
         return {"content": [{"type": "text", "text": said}], "resultType": "complete"}
 
     def app(self, older):
@@ -133,7 +134,7 @@ class PeopleServer(Server):
             reply = inner
             if scope["path"] != "/mcp":
                 reply = Response(status_code=404)
-            elif not self.who(request.headers):
+            elif not self.who(request.headers) or request.headers.get("x-user") == "stranger":
                 reply = Response(None, 401, {"WWW-Authenticate": 'Bearer error="invalid_token"'})
             elif older and b"server/discover" in body:
                 error = {"code": -32601, "message": "Method not found"}

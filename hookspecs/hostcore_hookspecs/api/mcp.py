@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 
 __all__ = [
+    "FOR_NOBODY",
     "FRESH_LISTS",
     "McpError",
     "McpLoginRequiredError",
@@ -22,6 +23,11 @@ __all__ = [
     "McpState",
 ]
 
+FOR_NOBODY = "mcp.for_nobody"
+"""A key of `ToolContext.extra`, for a look at the catalog on behalf of all of a gateway's people.
+
+A server that is used as each person then lists nothing, and any name with its prefix is found.
+"""
 FRESH_LISTS = "mcp.fresh_lists"
 """A key of `ToolContext.extra`. If it is true, prompts and resources are not taken from a cache."""
 

@@ -1,6 +1,7 @@
 """Servers that are given the caller: in headers, by an exchanged token, or by their own secret."""
 
 import asyncio
+import gc
 import getpass
 import json
 import random
@@ -13,6 +14,7 @@ from mcp_types import PromptReference
 
 from hostcore import HostcoreError, McpError, Principal, SettingsError, ToolContext
 from support import eventually
+from support.forge import composed
 from support.gateway import gateway
 from support.mcp_people import CLIENT, people_server
 from support.mcp_servers import Fake, opened, supplied
@@ -162,6 +164,39 @@ async def test_a_service_account_has_one_token_until_it_expires(sandbox, up):
         assert (await me(env, of("alice")))["who"] == "bot" and len(up.issuer.grants) > grants
         assert not env.mcp_status()[0].logged_in
     assert not [file for token in up.issuer.issued for file in files_with(sandbox, token)]
+
+
+async def test_a_person_whom_the_server_refuses_spoils_no_shared_token(sandbox, up):
+    oauth = {"grant": "client_credentials", "issuer": up.issuer.url, **CLIENT}
+    async with opened(sandbox, s={"url": up.url, "headers": NAMED, "oauth": oauth}) as env:
+        for group in "abcde":
+            with pytest.raises(McpError, match="could not be authorised"):
+                await me(env, of("stranger", group))
+            assert (await me(env, of("alice", group)))["who"] == "bot"
+
+
+async def test_a_forged_tool_runs_its_steps_as_the_caller(sandbox, up):
+    settings = {"mcp": {"s": {"url": up.url, "oauth": EXCHANGE}}, "forge": {"enabled": True}}
+    async with gateway(sandbox, up.issuer, True, settings) as server:
+        async with connected(server.of("alice")) as client:
+            made = composed("made", [{"tool": "s__of_alice"}], {}, "alice")
+            await text_of(client, "forge_tool", **made)
+            assert "made" in await tool_names(client)
+            assert "alice" in await text_of(client, "made")
+        assert not server.env.problems
+
+
+async def test_people_who_have_made_room_leave_nothing_in_memory(sandbox, up):
+    def instances():
+        gc.collect()
+        return sum(
+            type(o).__name__ == "Person" and "nth" in o.principal.id for o in gc.get_objects()
+        )
+
+    async with opened(sandbox, s={"url": up.url, "headers": NAMED, "max_instances": 2}) as env:
+        for number in range(8):
+            await me(env, of(f"nth{number}"))
+        await eventually(lambda: instances() == 2)
 
 
 async def test_each_person_has_a_process_with_their_secret(sandbox):
