@@ -97,6 +97,7 @@ async def test_selection_filters_and_the_log_hold_over_instructions(sandbox, pat
 
     async with sandbox.open(plugins=[guard := Guard()]) as env:
         assert await shown(exclude=["y__*"]) == ["x"]
+        await eventually(lambda: guard.seen("prompt"))
         assert guard.seen("prompt") == [("x__instructions", "x", "ok", None)]
         assert await shown(include=["y__pid"]) == ["y"]
         assert await shown(exclude=["x__instructions"]) == ["y"]
