@@ -63,8 +63,6 @@ async def use(env, scenario, given, results):
 
 async def play(folder, url, scenario, given):
     oauth = {key: given[key] for key in ("client_id", "client_secret", "issuer") if key in given}
-    if scenario == "auth/client-credentials-basic":
-        oauth["grant"] = "client_credentials"
     if scenario == "auth/basic-cimd":
         oauth["client_metadata_url"] = "https://conformance-test.local/client-metadata.json"
     results = {}
