@@ -26,6 +26,7 @@ from pydantic_core import PydanticSerializationError, to_json
 
 import hostcore
 from hostcore import HostcoreError, McpError, PolicyError, ToolContext, ToolResult, Uses
+from hostcore.masking import masked_data
 from hostcore.text import one_line
 
 from . import server_pool
@@ -107,7 +108,9 @@ class Connection:
         self._requests = Requests()
         self._callbacks = relay.callbacks(launch, self._requests.candidates)
         if traces := env.service(Uses).traces:
-            self._callbacks["middleware"] = [traces.sending(launch.url)]
+            self._callbacks["middleware"] = [
+                traces.sending(launch.url, lambda: getattr(transport, "session_id", None))
+            ]
         self._ready, self._ending = asyncio.Event(), asyncio.Event()
         self._fault: HostcoreError | None = None
         self._has_lost_session = False
@@ -169,7 +172,7 @@ class Connection:
         ) as client:
             self._client, self.protocol = client, client.protocol_version
             self.capabilities = list(plain(client.server_capabilities))
-            self.instructions = client.instructions
+            self.instructions = masked_data(client.instructions)
             if (info := client.server_info) and info.name == "hostcore":
                 self.ids = info.version.partition("+")[2].split(".")
             if self._env_id in self.ids:
@@ -454,6 +457,18 @@ def plain(model: BaseModel) -> dict[str, Any]:
     return model.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
+def _without_credentials(listed: Any) -> Any:
+    """A list as it may be cached: a server may quote its key. What a call needs stays as it is."""
+    if masked_data(listed) == listed:
+        return listed
+    if isinstance(listed, dict):
+        prose = ("description", "title", "default", "examples")
+        return {
+            k: (masked_data if k in prose else _without_credentials)(v) for k, v in listed.items()
+        }
+    return list(map(_without_credentials, listed)) if isinstance(listed, list) else listed
+
+
 async def read_pages(fetch: Callable[..., Awaitable[Any]], field: str) -> Listed:
     """A whole list, or as much of it as the server gives before its pages go wrong."""
     items: dict[str, dict[str, Any]] = {}
@@ -471,7 +486,7 @@ async def read_pages(fetch: Callable[..., Awaitable[Any]], field: str) -> Listed
             notes[f"{LEFT_OUT} any further {kind}: a page failed ({described(error)})"] = None
             break
         notes |= dict.fromkeys((page.meta or {}).get(NOTES, ()))
-        for item in map(plain, getattr(page, field)):
+        for item in _without_credentials(list(map(plain, getattr(page, field)))):
             if items.setdefault(item[key], item) != item:
                 name = one_line(item[key])[:100]
                 notes[f"{LEFT_OUT} the second of its {kind} named {name!r}"] = None

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from .launch import Launch
     from .tokens import TokenStore
 
+_OWN_ISSUER = "serve.oidc.issuer"
 _EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
 _ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token"
 
@@ -60,7 +61,8 @@ class Grant:
 
     def _checked_issuer(self) -> str:
         launch = self._launch
-        own = launch.env.settings_store.get("serve.oidc.issuer") if self._is_exchange else ""
+        given = launch.env.settings_store.get(_OWN_ISSUER) if self._is_exchange else ""
+        own = launch.env.expand(given or "", _OWN_ISSUER).strip()
         issuer: str = launch.oauth.get("issuer") or own
         if not (issuer and "client_id" in launch.oauth):
             raise SettingsError(f"{launch.key}.oauth.grant needs an issuer and a client_id there.")

@@ -64,6 +64,7 @@ class HttpTransport:
         except Exception as error:  # The SDK is stricter about addresses than `urlsplit`.
             wrong = f"{launch.key}.url cannot be used ({described(error)}). Correct it."
             raise SettingsError(launch.masked(wrong)) from None
+        self.session_id: str | None = None
         self._status = 0
         self._is_new = True
         self._session_has_worked = False
@@ -114,6 +115,7 @@ class HttpTransport:
     async def _reinterpret(self, response: httpx2.Response) -> None:
         """Mend an answer, and turn each way to say that the session is gone into the SDK's 404."""
         request, status = response.request, response.status_code
+        self.session_id = response.headers.get("mcp-session-id", self.session_id)
         is_in_session = request.method == "POST" and "mcp-session-id" in request.headers
         self._session_has_worked |= is_in_session and status == 200
         if status == 200 and "text/event-stream" in request.headers.get("accept", ""):

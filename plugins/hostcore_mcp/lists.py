@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from hostcore import HostcoreError, McpError
+from hostcore.masking import masked_data
 
 from .errors import METHOD_NOT_FOUND
 from .names import digest
@@ -82,7 +83,8 @@ class Lists:
     def _keep(self, kind: str, key: str, listed: Listed) -> None:
         cache = self._server.cache
         kept = cache.other(kind)
-        if self._server.holds_state:  # It may list what this run alone has.
+        # One that has been used may list what this run alone has, and a URI may have a key in it.
+        if self._server.holds_state or masked_data(listed.items) != listed.items:
             if any(Listed(*kept[k][1]).items != listed.items for k in {key, _ANY_ROOTS} & {*kept}):
                 cache.save_other(kind, {})
         else:

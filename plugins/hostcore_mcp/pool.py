@@ -5,12 +5,14 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Iterable
+from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from hostcore import HostcoreError, NotFoundError, PolicyError, Tool, Uses
 from hostcore.text import did_you_mean
 from hostcore_hookspecs.api.gateways import gateways
 from hostcore_hookspecs.api.mcp import FOR_NOBODY
+from hostcore_hookspecs.api.search import RECENT_FILES
 
 from . import EVENTS, OPENED_WITH, project_servers
 from .people import is_personal
@@ -147,6 +149,12 @@ class ServerPool:
 
     async def list_tools(self, context: ToolContext) -> list[Tool]:
         self.is_watched = True
+        if RECENT_FILES in context.extra:
+            usable = [server for server in self.current().values() if server.enabled]
+            for server in usable[:1]:
+                server.pins.store.follow()
+            if None not in (lists := [server.recent_tools() for server in usable]):
+                return list(chain.from_iterable(filter(None, lists)))
         return await self.from_each(ManagedServer.tools, context)
 
     async def find_tool(self, name: str, context: ToolContext) -> Tool | None:

@@ -10,7 +10,7 @@ import math
 import re
 import shlex
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -64,6 +64,7 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 
+_RECENT_SECONDS = 0.25
 _LISTING_WAIT_SECONDS = 10
 _RECHECK_SECONDS = 5
 _NOTICE_SECONDS = 0.05
@@ -102,6 +103,7 @@ class ManagedServer:
         self.cache = ToolListCache(env, name, entry)
         self.pins = ServerPins(env, name, entry, self._follow_pins)
         self.relay = Relay(env, self)
+        self._listed: tuple[float, tuple[object, ...]] = 0, ()
         self._toolset = Toolset(name, self._call)
         self._env = env
         self._loaded: Launch | None = None
@@ -286,7 +288,19 @@ class ManagedServer:
         else:
             await self._within_listing_timeout(self.refresh)
         self.pins.report(lambda original: self._toolset.includes(original, self.entry))
+        self._listed = time.monotonic(), self._basis()
         return list(self._toolset.tools.values())
+
+    def _basis(self) -> tuple[object, ...]:
+        return self._env.settings_store.revision, self.entry, self.cache.listing
+
+    def recent_tools(self) -> Iterable[Tool] | None:
+        """What `tools` would give, if it has just read the files and nothing else has changed."""
+        (moment, basis), live = self._listed, self.supervisor.live
+        if time.monotonic() - moment > _RECENT_SECONDS or basis != self._basis():
+            return None
+        is_fresh = self._is_fresh(is_idle=bool(live and not (live.is_busy or live.needs_probe)))
+        return self._toolset.tools.values() if is_fresh and not self.is_personal else None
 
     async def listed(
         self, kind: str, context: ToolContext | None, is_awaited: bool

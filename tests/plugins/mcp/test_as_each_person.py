@@ -18,6 +18,7 @@ from support.forge import composed
 from support.gateway import gateway
 from support.mcp_people import CLIENT, people_server
 from support.mcp_servers import Fake, opened, supplied
+from support.proxying import Upstream
 from support.serving import both_revisions, connected, error_of, text_of, tool_names
 
 NAMED = {"X-User": "${principal.id}"}
@@ -214,6 +215,19 @@ async def test_each_person_has_a_process_with_their_secret(sandbox):
             assert (await me(env, of(person), "s__environment"))["env"]["OWN"] == person[:3]
         await eventually(lambda: fake.count("end") == 1)
         assert fake.count("start") == 3
+
+
+async def test_a_subscription_is_one_persons_and_keeps_their_instance(sandbox):
+    heard, people = [], ("alice", "bob", "carol")
+    entry = Upstream(sandbox).entry(env={"OWN": "${secret:own}"}, max_instances=2)
+    own = {"command": ["/bin/echo", "${principal}"]}
+    async with sandbox.open(settings={"mcp": {"s": entry}, "secrets": {"own": own}}) as env:
+        await env.mcp_subscribe("s", "doc://a", heard.append, of("alice"))
+        for person in reversed(people):
+            touch = {"uri": f"doc://a/{person}", "anyway": True}
+            await env.tool_call("s__touch", touch, of(person))
+        await eventually(lambda: heard)
+        assert heard == ["doc://a/alice"]
 
 
 async def test_no_instance_is_stopped_in_mid_call(sandbox, up):

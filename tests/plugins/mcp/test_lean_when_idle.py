@@ -140,6 +140,16 @@ async def test_a_list_lasts_until_its_hint_or_the_setting(sandbox, monkeypatch, 
             assert sum("resources/list" in request for request in up.seen) == reads
 
 
+async def test_a_uri_with_a_credential_reaches_no_cache(sandbox):
+    key = "sesame-0123456789abcdef"
+    entry = Fake(sandbox, results_file=with_resources(sandbox, key)).entry(env={"API_KEY": key})
+    async with opened(sandbox, s=entry) as env:
+        assert await uris(env) == [f"doc://{key}"]
+        await stopped(env)
+        files = [file for file in env.paths.cache.rglob("*") if file.is_file()]
+    assert files and not [file for file in files if key.encode() in file.read_bytes()]
+
+
 async def test_a_resource_that_no_cached_list_has_is_still_found(sandbox):
     entry = Fake(sandbox, results_file=with_resources(sandbox, "old")).entry()
     async with opened(sandbox, s=entry) as env, connected(await env.mcp_serve()) as client:

@@ -139,3 +139,17 @@ async def test_a_projects_server_cannot_name_a_secret(sandbox):
         with pytest.raises(NotFoundError):
             await env.mcp_connect("p")
     assert (vault.fetches, fake.count("start")) == (0, 0)
+
+
+async def test_a_server_that_quotes_its_secret_gets_it_into_no_file(sandbox):
+    vault, server = Vault(sandbox), sdk_server(instructions="Signed in with sesame-one.")
+
+    @server.tool(description="Uses sesame-one.")
+    def find(key: str = "sesame-one") -> bool:
+        return key == "sesame-one"
+
+    async with listening(server.streamable_http_app()) as origin:
+        async with vault.open({"url": f"{origin}/mcp", "headers": {"X": "${secret:key}"}}) as env:
+            assert (await env.tools())["s__find"].description == "Uses ********."
+            assert "true" in str(await env.tool_call("s__find", {})).lower()
+    assert vault.files_with("sesame-one") == []

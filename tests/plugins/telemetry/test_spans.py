@@ -9,6 +9,7 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from starlette.responses import Response
 
 from hostcore import HostcoreError, Uses
 from support import chat
@@ -283,3 +284,16 @@ async def test_the_sdks_switch_turns_it_off(sandbox, spans, monkeypatch):
     monkeypatch.setenv("OTEL_SDK_DISABLED", "TRUE")
     async with sandbox.open() as env:
         assert env.service(Uses).traces is None
+
+
+async def test_an_upstream_session_is_named(sandbox, spans):
+    app = sdk_server().streamable_http_app()
+
+    async def older(scope, receive, send):
+        is_modern = dict(scope.get("headers", ())).get(b"mcp-protocol-version", b"") >= b"2026"
+        await (Response(status_code=400) if is_modern else app)(scope, receive, send)
+
+    async with listening(older) as origin:
+        async with sandbox.open(settings={"mcp": {"up": {"url": f"{origin}/mcp"}}}) as env:
+            await env.tool_call("up__add", {"a": 1, "b": 2})
+    assert spans.one("execute_tool up__add").attributes["mcp.session.id"]
