@@ -11,11 +11,12 @@ from hostcore import Check, Extension, Service, Setting, hookimpl, static
 @hookimpl
 @static
 def hostcore_extend() -> Extension:
-    from hostcore import SkillMembers
+    from hostcore import SkillMembers, ToolSource
     from hostcore_hookspecs.api.skills import SkillAccess
 
     from .discovery import FrontMatterCache
     from .service import ModelAccess, SkillCatalog, checked, requests, summary
+    from .tools import ScriptTool
 
     methods = [name for name in vars(SkillMembers) if name.startswith("skill")]
     return Extension(
@@ -23,6 +24,7 @@ def hostcore_extend() -> Extension:
             Service(SkillMembers, SkillCatalog, methods=methods),
             Service(SkillAccess, ModelAccess),
             Service(FrontMatterCache),
+            ToolSource(ScriptTool, fallback=True),
         ],
         options={"skill_dirs": None},
         prepare={"skill": checked},

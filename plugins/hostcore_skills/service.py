@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from posixpath import normpath
@@ -31,6 +31,7 @@ from .library import Library
 from .placeholders import placeholders
 from .required import OrganisationSkills
 from .resources import Resources, is_image
+from .scripts import NO_SCRIPTS, RUN_TOOL, has_own_name, request, scripts_of
 
 if TYPE_CHECKING:
     from hostcore import Env, ProjectRequest, ToolContext
@@ -140,6 +141,11 @@ class Reader:
         result: str | SkillImage = self._use(name, path, None, takes_images=True)
         return result
 
+    def admitted(self, name: str, path: str) -> Skill:
+        """A skill, after a use of its file at `path` that gives out none of its text."""
+        self._use(name, path, None, takes_images=False, reads=False)
+        return self.skill(name)
+
     def located(self, name: str, path: str) -> tuple[str, str | None]:
         """The skill and path that a link stands for, which may lead into another skill."""
         if "\0" in path or not self.has(name) or Resources(self._env, self.skill(name)).find(path):
@@ -155,11 +161,16 @@ class Reader:
         return name, path
 
     def _use(
-        self, name: str, path: str | None, included: Definition | None, takes_images: bool
+        self,
+        name: str,
+        path: str | None,
+        included: Definition | None,
+        takes_images: bool,
+        reads: bool = True,
     ) -> Any:
         from hostcore import Uses
 
-        if isinstance(path, str):
+        if reads and isinstance(path, str):
             name, path = self.located(name, path)
         args = None if path is None else {"path": path}
         with self._env.service(Uses).begin("skill", name, args, self._context) as use:
@@ -174,6 +185,8 @@ class Reader:
                 names = tuple((included or self.library.latest[name]).names)
                 use.check({"path": normpath(path.replace("\\", "/"))} if path else None, names)
                 use.admit_sync()
+                if not reads:
+                    return None
                 subject = f"The file {path!r}"
                 image = None
                 if takes_images and path and is_image(path):
@@ -190,14 +203,39 @@ class Reader:
             return image if image and filtered == text else filtered
 
 
+class _SkillTools(Collection[str]):
+    """The skill tools' names. It is asked about each tool, so it searches the catalog for one."""
+
+    _NAMES = ("skill_load", "skill_read", RUN_TOOL)
+
+    def __init__(self, env: Env) -> None:
+        self._env = env
+
+    def __contains__(self, name: object) -> bool:
+        return has_own_name(self._env) if name == RUN_TOOL else name in self._NAMES
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in self._NAMES if name in self)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
 class ModelAccess:
     """The `SkillAccess` service."""
 
     load_tool = "skill_load"
-    tools = (load_tool, "skill_read")
 
     def __init__(self, env: Env) -> None:
         self._env = env
+        self.tools = _SkillTools(env)
+
+    @property
+    def run_tool(self) -> str | None:
+        return RUN_TOOL if RUN_TOOL in self.tools else None
+
+    def without_scripts(self, context: ToolContext) -> ToolContext:
+        return context.changed(extra={**context.extra, NO_SCRIPTS: True})
 
     def skill_named(self, tool: str, args: Mapping[str, Any]) -> str | None:
         if tool not in self.tools or not args.get("name"):
@@ -327,17 +365,17 @@ class SkillCatalog:
 
 
 def requests(env: Env) -> list[ProjectRequest]:
-    """The includes in the project's skills that need approval."""
-    own = Scan(env, (layer for layer in layers_of(env) if layer.level is Level.PROJECT))
-    if not any("{{" in definition.skill.body for definition in own):
+    """The includes and scripts of the project's skills that need approval."""
+    if not any(Scan(env, (layer for layer in layers_of(env) if layer.level is Level.PROJECT))):
         return []
     library = Library(env)
-    return [
-        request
-        for each in library.definitions
-        if each.level is Level.PROJECT
-        for request in library.includes.requests(each.skill.body, each.place, each)
-    ]
+    own = [each for each in library.definitions if each.level is Level.PROJECT]
+    includes = [r for d in own for r in library.includes.requests(d.skill.body, d.place, d)]
+    library.includes.approves = lambda _: True  # To ask would tell the user of it once more.
+    skills = (library.composed(d) for d in own if library.composer.body(d) is not None)
+    latest = (s for s in skills if s.file == library.latest[s.name].skill.file and not s.hidden)
+    scripts = (request(env, library, skill) for skill in latest if any(scripts_of(env, skill)))
+    return [*includes, *filter(None, scripts)]
 
 
 async def summary(env: Env) -> Summary:

@@ -1,17 +1,18 @@
-"""The tools with which a model loads a skill and reads its files. It never sees a folder."""
+"""The tools with which a model loads a skill and reads or runs its files. It sees no folder."""
 
 from __future__ import annotations
 
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from hostcore import HostcoreError, SkillError, ToolContext, ToolFailedError, ToolResult, tool
+from hostcore import HostcoreError, SkillError, Tool, ToolContext, ToolFailedError, ToolResult, tool
 from hostcore.text import one_line
 
 from .discovery import Scan, layers_of
 from .resources import Resources
+from .scripts import NO_SCRIPTS, RUN_TOOL, any_script, has_own_name, sandbox_works, scripts_of
 from .service import Reader
 
 if TYPE_CHECKING:
@@ -56,7 +57,16 @@ def skill_load(context: ToolContext, name: str | None = None) -> str:
         return section
     lines = [f"- {one_line(path)}" for path in paths[:_FILES_SHOWN]]
     lines += [f"({len(paths) - _FILES_SHOWN:,} more)"] if paths[_FILES_SHOWN:] else []
+    if _may_run(context) and any(scripts_of(context.env, skill)) and sandbox_works(context.env):
+        lines += ["", f"To run one of its scripts, call {RUN_TOOL} with its path from this list."]
     return "\n".join([section, "", "Its files, which skill_read reads:", *lines])
+
+
+def _may_run(context: ToolContext) -> bool:
+    env = context.env
+    if context.safe or context.extra.get(NO_SCRIPTS) or env.policy.denial("tool", RUN_TOOL):
+        return False
+    return has_own_name(env) and not env.settings_store.get("tool_calls.trusted_only")
 
 
 @tool(safe=True, available=any_skill)
@@ -73,3 +83,43 @@ def skill_read(context: ToolContext, name: str, path: str) -> str | ToolResult:
         return content
     data = b64encode(content.data).decode()
     return ToolResult([{"type": "image", "data": data, "mimeType": content.mime_type}])
+
+
+async def _run(args: Mapping[str, Any], context: ToolContext) -> str:
+    from .running import run
+
+    return await run(args, context)
+
+
+_TEXT = {"type": "string"}
+_SKILL_RUN = Tool(
+    RUN_TOOL,
+    _run,
+    "Run a script that comes with a skill, in the project's folder and with no network.",
+    {
+        "type": "object",
+        "properties": {
+            "name": {**_TEXT, "description": "The skill."},
+            "script": {**_TEXT, "description": "Its path in the skill, such as scripts/check.py."},
+            "args": {"type": "array", "items": _TEXT, "description": "Its arguments."},
+        },
+        "required": ["name", "script"],
+        "additionalProperties": False,
+    },
+    available=any_script,
+    raw=True,
+    takes_null=True,
+)
+
+
+class ScriptTool:
+    """The source of `skill_run`. It is not declared, so that a user's tool can have that name."""
+
+    def __init__(self, env: Env) -> None:
+        pass
+
+    async def list_tools(self, context: ToolContext) -> list[Tool]:
+        return [] if context.extra.get(NO_SCRIPTS) else [_SKILL_RUN]
+
+    async def find_tool(self, name: str, context: ToolContext) -> Tool | None:
+        return _SKILL_RUN if name == RUN_TOOL and not context.extra.get(NO_SCRIPTS) else None

@@ -54,6 +54,12 @@ async def _findings(env: Any) -> Any:
     return await findings(env)
 
 
+def _scripts(env: Any) -> object:
+    from .sandbox.scripts import Scripts
+
+    return Scripts(env)
+
+
 async def _summary(env: Any) -> Any:
     from hostcore import Summary
 
@@ -64,12 +70,14 @@ async def _summary(env: Any) -> Any:
 @static
 def hostcore_extend() -> Extension:
     from hostcore import ToolMembers, ToolSessions
+    from hostcore_hookspecs.api.scripts import ScriptSandbox
     from hostcore_hookspecs.api.tools import ToolCandidates, ToolPreview
 
     from .definition import completed
 
     return Extension(
         services=[
+            Service(ScriptSandbox, _scripts),
             Service(ToolMembers, _service, methods=_METHODS),
             Service(ToolSessions, _sessions),
             Service(ToolPreview, _for_plugins),

@@ -6,14 +6,18 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from weakref import WeakKeyDictionary
 
 if TYPE_CHECKING:
     from ..records import HostEnv
     from .trust import ProjectRequest
 
-__all__ = ["FOLDER", "Install", "Installs", "PluginServers", "installs"]
+__all__ = ["FOLDER", "Install", "Installs", "PluginServers", "installs", "previews"]
 
 FOLDER = "installed"
+
+previews: WeakKeyDictionary[Any, Install] = WeakKeyDictionary()
+"""By Env, an install that is not saved, which that Env lists while the user is shown it."""
 
 
 class Install(NamedTuple):
@@ -52,7 +56,10 @@ class PluginServers(Protocol):
 
 def installs(env: HostEnv) -> Sequence[Install]:
     """`Installs.active`. With nothing installed, it imports nothing."""
-    if not (env.paths.user and os.path.isdir(f"{env.paths.user}/{FOLDER}")):
-        return ()
-    service = env.service(Installs, None)
+    try:
+        names = os.listdir(f"{env.paths.user}/{FOLDER}") if env.paths.user else []
+    except OSError:
+        names = []
+    has_any = env in previews or any(name[0] != "." for name in names)
+    service = env.service(Installs, None) if has_any else None
     return service.active() if service else ()

@@ -105,8 +105,13 @@ class SkillMembers(Protocol):
 class SkillAccess(Protocol):
     """The service for a plugin that offers skills to a model: `env.service(SkillAccess, None)`."""
 
-    tools: Collection[str]
-    """The names of the tools with which a model loads skills and reads their files."""
+    @property
+    def tools(self) -> Collection[str]:
+        """The names of the tools with which a model loads skills, and reads or runs their files."""
+
+    @property
+    def run_tool(self) -> str | None:
+        """The one of `tools` that runs a script; None if a plugin's tool has its name."""
 
     load_tool: str
     """The one of `tools` that loads a skill. A call of it that names none lists them all."""
@@ -131,6 +136,9 @@ class SkillAccess(Protocol):
 
     def required(self, files: Mapping[Path, str]) -> list[str]:
         """For `RequiredText`: `files`' texts filled in, then a section for each required skill."""
+
+    def without_scripts(self, context: ToolContext) -> ToolContext:
+        """`context`, in which there is no `run_tool`, also when another tool passes it on."""
 
     def limited(self, context: ToolContext, published: Callable[[str], bool]) -> ToolContext:
         """`context`, with which `read` and the tools know only skills whose names are `published`.

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from hostcore import Tool
 
@@ -50,6 +50,13 @@ _NETWORK_VARIABLES = (
 )
 _SCRATCH = "/tmp"
 _HOME = "/run/home"
+
+
+class Extras(NamedTuple):
+    """What else a call may read: `mounts` by their place inside, `readable` where they are."""
+
+    mounts: Mapping[str, Path] = {}
+    readable: Sequence[Path] = ()
 
 
 def private_folders(env: Env) -> list[Path]:
@@ -94,6 +101,7 @@ def inner_arguments(
     read_only: Sequence[Path],
     hidden: Sequence[Path],
     given: dict[str, str],
+    extras: Extras,
 ) -> Iterator[str | Path]:
     """A later mount covers an earlier."""
     is_nested = layer.method == "nested"
@@ -111,6 +119,7 @@ def inner_arguments(
     certificates = [os.environ.get(name, "") for name in _CERTIFICATES if tool.network]
     wanted = [
         *_SYSTEM,
+        *extras.readable,
         *code.needed(path, private[1:]),
         *map(Path, filter(os.path.isabs, certificates)),
     ]
@@ -141,6 +150,8 @@ def inner_arguments(
     yield from _masks([project], [f for f in private if not any(map(f.is_relative_to, hidden))])
     for file in code.loose_files(address):
         yield from ("--ro-bind", file, code.LOOSE_FOLDER / file.name)
+    for point, folder in extras.mounts.items():
+        yield from ("--ro-bind", folder, point)
     yield from ("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", project, "--")
     channel = "" if is_nested else str(layer.channel.fileno())
     yield from (sys.executable, "-I", str(Path(__file__).with_name("worker.py")), channel, *path)

@@ -39,6 +39,7 @@ from hostcore.threads import in_thread
 from ..results import jsonable
 from . import bubblewrap, code, hiding, places, trial
 from .applying import Outcome, apply, stage
+from .bubblewrap import Extras
 from .changes import Changes
 from .layer import Layer, Method
 from .limits import Limits, Monitor, OverLimitError
@@ -72,15 +73,19 @@ class NoSandboxError(ToolRefusedError):
         self.reason = reason
 
 
+def program_outside(env: Env, name: str) -> str | None:
+    """A program on PATH, but never the project's own of that name."""
+    folders = [f for f in os.get_exec_path() if os.path.isabs(f)]
+    folders = [f for f in folders if not Path(f).resolve().is_relative_to(env.folder)]
+    return shutil.which(name, path=os.pathsep.join(folders))
+
+
 def _program(env: Env, tool: Tool) -> str:
     if sys.platform != "linux":
         raise NoSandboxError(tool, "bubblewrap needs Linux. Use another tool.")
     if env.service(ProcessMembers, None) is None:
         raise NoSandboxError(tool, "that needs the plugin 'process'. See `hostcore plugins`.")
-    # Never the project's own program of that name.
-    folders = [f for f in os.get_exec_path() if os.path.isabs(f)]
-    folders = [f for f in folders if not Path(f).resolve().is_relative_to(env.folder)]
-    if program := shutil.which("bwrap", path=os.pathsep.join(folders)):
+    if program := program_outside(env, "bwrap"):
         return program
     raise NoSandboxError(tool, "bubblewrap is not installed. Install the package `bubblewrap`.")
 
@@ -99,8 +104,10 @@ def _cause_and_fix(said: str, project: Path) -> str:
     )
 
 
-async def run_confined(env: Env, tool: Tool, args: dict[str, Any], context: ToolContext) -> Any:
-    call = ConfinedCall(env, tool)
+async def run_confined(
+    env: Env, tool: Tool, args: dict[str, Any], context: ToolContext, extras: Extras | None = None
+) -> Any:
+    call = ConfinedCall(env, tool, extras)
     async with AsyncExitStack() as stack:
         if not tool.safe:
             lock = os.open(env.folder, os.O_RDONLY)
@@ -136,7 +143,8 @@ async def run_confined(env: Env, tool: Tool, args: dict[str, Any], context: Tool
 class ConfinedCall:
     """One call of a sandboxed tool: running its worker, and applying what that wrote."""
 
-    def __init__(self, env: Env, tool: Tool) -> None:
+    def __init__(self, env: Env, tool: Tool, extras: Extras | None = None) -> None:
+        self._extras = extras or Extras()
         project, (home, *own) = env.folder, bubblewrap.private_folders(env)
         ours = (*own, *code.prefixes())
         if home.is_relative_to(project) or any(map(project.is_relative_to, ours)):
@@ -151,7 +159,7 @@ class ConfinedCall:
                 "upgrade. Restart this program to use it."
             )
         self._env, self._tool, self._project, self._private = env, tool, project, [home, *own]
-        self._program, self._address = _program(env, tool), code.address_of(resolve(tool.fn))
+        self.program, self._address = _program(env, tool), code.address_of(resolve(tool.fn))
         top = project.stat()
         if not tool.safe and top.st_mode & stat.S_ISGID and top.st_gid != os.getgid():
             raise NoSandboxError(
@@ -173,9 +181,10 @@ class ConfinedCall:
         ends = (Path(os.path.realpath(path)) for path in hidden if os.path.exists(path))
         masked = outermost(end for end in ends if project in end.parents)
         inner = bubblewrap.inner_arguments(
-            tool, self._address, project, layer, self._private, read_only, masked, self._variables
+            *(tool, self._address, project, layer, self._private),
+            *(read_only, masked, self._variables, self._extras),
         )
-        outer = [*bubblewrap.outer_arguments(tool, project, self._limits, layer), self._program]
+        outer = [*bubblewrap.outer_arguments(tool, project, self._limits, layer), self.program]
         return [*outer, *inner] if layer.method == "nested" else [*inner]
 
     async def _start(self, layer: Layer) -> ChildProcess:
@@ -189,7 +198,7 @@ class ConfinedCall:
                 layer.switch_to(method)
             words = await in_thread(partial(self._arguments, layer))
             child = await self._env.spawn(
-                self._program, words, cwd="/", env=self._variables, pass_fds=[channel]
+                self.program, words, cwd="/", env=self._variables, pass_fds=[channel]
             )
             try:
                 if await child.readline():
