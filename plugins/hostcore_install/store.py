@@ -208,4 +208,6 @@ class Store:
                     if is_ours and not (record and inner == record.digest[:12]):
                         shutil.rmtree(home / inner, ignore_errors=True)
                 with suppress(OSError):
+                    for draft in home.glob(f".{_RECORD}.*.tmp"):
+                        draft.unlink()
                     home.rmdir()
