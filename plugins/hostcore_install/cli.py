@@ -39,14 +39,14 @@ def _row(store: Store, name: str) -> dict[str, Any]:
     try:
         record = store.record(name)
     except FileError as error:
-        return {"name": name, "state": "failed", "reason": str(error)}
+        return {"name": name, "origin": "", "state": "failed", "reason": str(error)}
     assert record
     denial, install = store.denial(record), store.placed(record)
     return {
         "name": name,
         "state": "denied" if denial else "active",
         "reason": denial and str(denial),
-        "source": record.source,
+        "origin": record.source,
         "ref": record.ref,
         "commit": record.commit,
         "root": str(install.root),
@@ -57,7 +57,7 @@ def _row(store: Store, name: str) -> dict[str, Any]:
 def _listing(store: Store) -> Listing:
     columns: list[Any] = [
         *("name", "state", "ref", ("commit", lambda row: row.get("commit", "")[:12])),
-        ("source", lambda row: "; ".join(filter(None, (row.get("source"), row["reason"])))),
+        ("source", lambda row: "; ".join(filter(None, (row["origin"], row["reason"])))),
     ]
     rows = [_row(store, name) for name in store.names()]
     return Listing(rows, columns, when_empty="Nothing is installed. Run: hostcore install SOURCE")

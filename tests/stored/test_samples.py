@@ -201,3 +201,15 @@ def test_connections_are_undone(sandbox, sample):
     before = (sample / "connection/before.json").read_bytes()
     assert contents(sandbox.home) == {sandbox.home / files["cursor"]: before}
     assert not (sandbox.home / ".codex").exists()
+
+
+async def test_an_install(sandbox, sample):
+    shutil.copytree(sample / "installed", sandbox.user / "installed")
+    async with sandbox.open() as env:
+        assert (env.skills()["review"].source, env.prompts()["ship"].source) == ("kit", "kit")
+        assert [(s.name, s.target) for s in env.mcp_status() if s.origin == "kit"] == [
+            ("kit", "node")
+        ]
+    [row] = sandbox.json("install")
+    assert (row["origin"], row["ref"]) == ("https://example.com/acme/kit/plugin", "v1")
+    assert row["data"] == f"{sandbox.user}/data/installed/kit-{crc32(row['origin'].encode()):08x}"
