@@ -160,7 +160,9 @@ class Contents:
 
 
 def _command(plugin: dict[str, Any], own: str) -> str:
-    source = plugin.get("source")
+    source: Any = plugin.get("source")
+    url: Any
+    folder: Any
     if not isinstance(source, dict):
         url, folder, ref = own, str(source).removeprefix("./"), None
     elif url := source.get("url") or source.get("repo"):

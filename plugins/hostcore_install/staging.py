@@ -44,7 +44,7 @@ class Staged:
     def __init__(
         self, env: Env, store: Store, source: Source, name: str | None, work: Path
     ) -> None:
-        self._env, self._store = env, store
+        self._env, self._store, self._has_texts = env, store, False
         commit = ""
         if source.is_git:
             repository = Repository(source, work / "git", env.folder)
@@ -65,8 +65,11 @@ class Staged:
         self.before = before = store.record(name)
         self.record = Record(
             *(name, own_name or name, source.url, source.is_git, source.folder, source.ref, commit),
-            *(digest_of(files), before.time if before else time.time()),
-            *(contents.skills, contents.prompts, contents.servers),
+            digest=digest_of(files),
+            time=before.time if before else time.time(),
+            skills=contents.skills,
+            prompts=contents.prompts,
+            servers=contents.servers,
         )
         if denial := store.denial(self.record):
             raise denial.error(f"The plugin {name!r}, from {self.record.source},")
@@ -137,6 +140,9 @@ class Staged:
             for s in skills.values()
             if install.name in s.replaces and s.source != install.name
         ]
+        for file in (file for top in install.folders["skill"] for file in top.rglob("SKILL.md")):
+            if denial := env.policy.denial("skill", file.parent.name):
+                taken.append(f"the skill {file.parent.name} ({denial})")
         for folder in install.folders["prompt"]:
             for file in sorted(folder.rglob("*.md")):
                 other = prompts.get(":".join(file.relative_to(folder).with_suffix("").parts))

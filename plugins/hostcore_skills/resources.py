@@ -27,6 +27,12 @@ MAX_IMAGE_BYTES = 5 * 1024 * 1024
 _IMAGES = {"png": rb"\x89PNG", "jpeg": rb"\xff\xd8", "gif": rb"GIF8", "webp": rb"(?s)RIFF....WEBP"}
 
 
+def own_folder(name: str) -> str:
+    """A pattern of the ways in which a skill's instructions name its folder."""
+    in_plugin = rf"\$\{{(CLAUDE_)?PLUGIN_ROOT\}}/skills/{re.escape(name)}"
+    return rf"(\$\{{?(CLAUDE_)?SKILL_DIR\}}?|\{{baseDir\}}|{in_plugin})(?=/|$)"
+
+
 def is_image(path: str) -> bool:
     """Whether a file is an image by its name."""
     return path.lower().endswith((".png", ".jpg", ".jpeg", ".gif", ".webp"))

@@ -29,7 +29,7 @@ from hostcore_hookspecs.api.layers import Level
 from hostcore_hookspecs.api.scripts import ScriptSandbox
 from hostcore_hookspecs.errors import RefusedError
 
-from .resources import Resources
+from .resources import Resources, own_folder
 from .scripts import RUN_TOOL, interpreter, request, scripts_of
 from .service import Reader
 
@@ -40,8 +40,6 @@ MAX_COPIED_BYTES = 256 * 1024 * 1024
 
 # Where the sandbox has the copy, which says nothing of where the skill is.
 _INSIDE = "/run/skill"
-# How instructions name their own folder.
-_OWN_FOLDER = r"\$\{?(CLAUDE_)?SKILL_DIR\}?|\{baseDir\}|\$\{(CLAUDE_)?PLUGIN_ROOT\}/skills/[^/]+"
 _VARIABLES = dict.fromkeys(("SKILL_DIR", "CLAUDE_SKILL_DIR", "PYTHONPATH"), _INSIDE)
 
 
@@ -52,7 +50,7 @@ class ScriptCall:
         self.mounts = {_INSIDE: copy}
         self._env = env = context.env
         reader = Reader(env, context, for_model=True)
-        script = re.sub(f"^({_OWN_FOLDER})/", "", script.replace("\\", "/"))
+        script = re.sub(f"^{own_folder(name)}/", "", script.replace("\\", "/"))
         self.script = script = posixpath.normpath(script)
         self.skill = skill = reader.admitted(name, script)
         file = Resources(env, skill).find(script)
@@ -74,8 +72,8 @@ class ScriptCall:
                     each.read_bytes().removeprefix(BOM.encode()).replace(b"\r\n", b"\n")
                 )
         # A project's could hold anything, and is no part of what is approved.
-        for each in reader.library.latest[name].chain():
-            for folder in each.skill.directories if each.level is not Level.PROJECT else ():
+        for layer in reader.library.latest[name].chain():
+            for folder in layer.skill.directories if layer.level is not Level.PROJECT else ():
                 modules = folder / "node_modules"
                 if folder in skill.directories and modules.is_dir() and inside(modules, folder):
                     (copy / modules.name).mkdir(exist_ok=True)
@@ -119,7 +117,7 @@ async def run(args: Mapping[str, Any], context: ToolContext) -> str:
                 partial(ScriptCall, context, args["name"], args["script"], Path(copy))
             )
             words = [
-                re.sub(f"({_OWN_FOLDER})(?=/|$)", _INSIDE, word) for word in args.get("args") or ()
+                re.sub(own_folder(args["name"]), _INSIDE, word) for word in args.get("args") or ()
             ]
             skill, command = call.skill, [*call.command, *words]
             sandbox = env.service(ScriptSandbox)

@@ -30,7 +30,7 @@ from .discovery import SKILL_FILE, Definition, Scan, layers_of
 from .library import Library
 from .placeholders import placeholders
 from .required import OrganisationSkills
-from .resources import Resources, is_image
+from .resources import Resources, is_image, own_folder
 from .scripts import NO_SCRIPTS, RUN_TOOL, has_own_name, request, scripts_of
 
 if TYPE_CHECKING:
@@ -38,8 +38,6 @@ if TYPE_CHECKING:
 
 
 _NOTED = 3
-# How instructions name their own folder.
-_OWN_FOLDER = r"^(\$\{?CLAUDE_SKILL_DIR\}?|\{baseDir\})/"
 _PUBLISHED = "published_skills"
 _STAYS = "The placeholder stays as written."
 
@@ -150,7 +148,7 @@ class Reader:
         """The skill and path that a link stands for, which may lead into another skill."""
         if "\0" in path or not self.has(name) or Resources(self._env, self.skill(name)).find(path):
             return name, path
-        link = re.sub(_OWN_FOLDER, "", path.replace("\\", "/")).partition("#")[0]
+        link = re.sub(f"^{own_folder(name)}/", "", path.replace("\\", "/")).partition("#")[0]
         folders = () if os.path.isabs(link) or link == SKILL_FILE else self.skill(name).directories
         for folder in reversed(folders):
             # `..` from a linked folder may mean beside the link, or beside what it leads to.
