@@ -32,6 +32,7 @@ from hostcore import (
     Uses,
 )
 from hostcore.text import did_you_mean
+from hostcore_hookspecs.api.install import installs
 from hostcore_hookspecs.api.mcp import FOR_NOBODY
 from hostcore_hookspecs.api.policy import SHOW_DENIED
 from hostcore_hookspecs.api.probe import HostAccess
@@ -76,7 +77,8 @@ def _needed(env: Env, key: Any, plugin: str, feature: str) -> Any:
 class Selection(NameFilter):
     """What one server publishes, and how: what both its own options and its profile allow.
 
-    A `remote` server, which others may reach, describes its host only if `include` says so.
+    A `remote` server, which others may reach, describes its host and runs skills' scripts only if
+    `include` says so.
     """
 
     def __init__(self, env: Env, own: Profile, profile: Profile, remote: bool) -> None:
@@ -86,6 +88,8 @@ class Selection(NameFilter):
         self._host = env.service(HostAccess, None) if remote else None
         if self._host and self.names_in_full(self._host.tool):
             self._host = None
+        runner = self.skill_access.run_tool if self.skill_access and remote else None
+        self._withheld = None if runner and self.names_in_full(runner) else runner
         self.search: SearchMode | None = None
         if profile.search if own.search is None else own.search:
             self.search = _needed(env, SearchMode, "search", "Search")
@@ -108,6 +112,8 @@ class Selection(NameFilter):
             context = self.skill_access.limited(context, self.admits_skill)
         if self._host:
             context = self._host.hidden(context)
+        if self._withheld and self.skill_access:
+            context = self.skill_access.without_scripts(context)
         return context.changed(safe=self._safe, guard=self._guard if self.has_globs else None)
 
     def has_any_of(self, server: str, tools: Sequence[str]) -> bool:
@@ -130,7 +136,7 @@ class Selection(NameFilter):
         """What keeps a tool from being published, if anything does."""
         if tool.secret or (self.has_globs and not self.admits_tool(tool)):
             return NOT_PUBLISHED
-        if self._host and tool.name == self._host.tool:
+        if tool.name == self._withheld or (self._host and tool.name == self._host.tool):
             return NOT_PUBLISHED
         return "safe mode" if self._safe and not tool.safe else None
 
@@ -158,11 +164,12 @@ class Selection(NameFilter):
 
 
 class _Texts(NamedTuple):
-    """A snapshot of the prompts and skills, whose changes raise no event."""
+    """A snapshot of the prompts, skills and installs, whose changes raise no event."""
 
     prompts: list[Prompt]
     skill_descriptions: dict[str, str]
     skill_bodies: dict[str, int]
+    installs: Sequence[object]
 
 
 async def _nobody(_: Question) -> None:
@@ -249,9 +256,12 @@ class Watcher:
             [prompt for name, prompt in prompts.items() if self._selection.admits("prompt", name)],
             {name: skill.description for name, skill in skills.items()},
             {name: hash(skill.body) for name, skill in skills.items()},
+            installs(self._env),
         )
 
     def _compare(self, before: _Texts, now: _Texts) -> None:
+        if now.installs != before.installs:
+            self._announce_all(None)
         if now.prompts != before.prompts:
             self._announce("prompts")
         if now.skill_descriptions != before.skill_descriptions:
