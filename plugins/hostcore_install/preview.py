@@ -40,8 +40,8 @@ def text_of(plan: Mapping[str, Any]) -> str:
             description = shortened(one_line(each["description"]), 72)
             lines.append(f"  {kind} {_shown(each['name'])}: {description}")
     lines += [f"  {line}" for server in plan["servers"] for line in server_lines(server)]
-    if plan["left_out"]:
-        lines += ["Not carried:", *(f"  {one_line(each)}" for each in plan["left_out"])]
+    for key, title in (("unused", "Added, but not in use here:"), ("left_out", "Not carried:")):
+        lines += [title, *(f"  {one_line(each)}" for each in plan[key])] if plan[key] else []
     if plan["changes"]:
         lines += ["Changes:", *plan["changes"]]
     return "\n".join(lines)

@@ -44,7 +44,7 @@ class Staged:
     def __init__(
         self, env: Env, store: Store, source: Source, name: str | None, work: Path
     ) -> None:
-        self._env, self._store, self._has_texts = env, store, False
+        self._env, self._store = env, store
         commit = ""
         if source.is_git:
             repository = Repository(source, work / "git", env.folder)
@@ -90,10 +90,11 @@ class Staged:
     def plan(self) -> dict[str, Any]:
         """All that the user is shown, as data."""
         record, contents = self.record, self._contents
-        texts, left_out = self._texts()
+        texts = self._texts()
         servers = list(self._servers())
-        left_out += contents.left_out
-        if not (servers or self._has_texts):
+        problems = (each for each in self._env.problems if f"{self.root}/" in each)
+        left_out = [*(each.replace(f"{self.root}/", "") for each in problems), *contents.left_out]
+        if not (servers or any(texts.values())):
             reasons = "".join(f"\n  Not carried: {each}" for each in left_out)
             raise HostcoreError(
                 f"{record.source} holds no skill, prompt or MCP server that hostcore can use. "
@@ -112,8 +113,8 @@ class Staged:
             "changes": list(changes(old, self.root)) if old else [],
         }
 
-    def _texts(self) -> tuple[dict[str, list[dict[str, str]]], list[str]]:
-        """The skills and prompts that the Env would gain, by its own search, and the others."""
+    def _texts(self) -> dict[str, list[Any]]:
+        """The skills and prompts that the Env would gain, by its own search, and the `unused`."""
         env, root, log = self._env, self.root, logging.getLogger("hostcore")
 
         def is_others(message: logging.LogRecord) -> bool:
@@ -148,9 +149,7 @@ class Staged:
                 other = prompts.get(":".join(file.relative_to(folder).with_suffix("").parts))
                 if other and other.source != install.name:
                     taken.append(f"the prompt {other.name} ({other.source} has one)")
-        self._has_texts = bool(taken or any(texts.values()))
-        problems = (problem for problem in env.problems if f"{root}/" in problem)
-        return texts, [*taken, *(problem.replace(f"{root}/", "") for problem in problems)]
+        return {**texts, "unused": taken}
 
     def _servers(self) -> Iterator[dict[str, Any]]:
         install = self._store.placed(self.record)

@@ -119,8 +119,8 @@ def test_an_install_takes_no_name_and_lends_no_file(sandbox, system_folder):
     write_skill(sandbox, "theirs", "Theirs.", root="system/skills")
     sandbox.write("user/prompts/hello.md", "Mine.")
     install(sandbox, Folder(sandbox, "zed", {"SKILL.md": skill("older", "Older.")}))
-    left_out = install(sandbox, Folder(sandbox, "also", files))["left_out"]
-    assert [each.split()[2] for each in left_out] == ["mine", "older", "hello"]
+    unused = install(sandbox, Folder(sandbox, "also", files))["unused"]
+    assert [each.split()[2] for each in unused] == ["mine", "older", "hello"]
     assert bodies(sandbox) == {"mine": "Mine.", "theirs": "Theirs.", "older": "Older."}
     with sandbox.open_sync() as env:
         assert env.skill_resources("mine") == [] and env.prompts()["hello"].body == "Mine."

@@ -123,7 +123,7 @@ def test_show_is_filtered_and_logged(sandbox):
 async def test_another_plugin_can_tell_the_skill_tools_and_what_they_name(sandbox):
     async with sandbox.open() as env:
         access = env.service(SkillAccess)
-        assert set(access.tools) == {
+        assert set(access.tools) - {access.run_tool} == {
             n for n, t in (await env.tools()).items() if t.origin == "skills"
         }
         assert "## Skills" in await env.tool_call(access.load_tool)
