@@ -99,7 +99,6 @@ class _Index:
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self.secrets: set[str] = set()
-        self.spellings: list[str] = []
         self._scanned: list[str] = []
         self._filed: dict[str, list[str]] = {}
         for secret in secrets:
@@ -107,7 +106,6 @@ class _Index:
 
     def add(self, secret: str) -> None:
         for spelling in () if secret in self.secrets else _spellings(secret):
-            self.spellings.append(spelling)
             if len(spelling) < 15 or len(self._scanned) < 16:  # A few are quicker to scan for.
                 self._scanned.append(spelling)
             else:
@@ -129,9 +127,6 @@ class Known:
 
     def __bool__(self) -> bool:
         return bool(self._indexes)
-
-    def __iter__(self) -> Iterator[str]:
-        return (s for index in self._indexes for s in index.spellings)
 
     def within(self, text: str) -> list[str]:
         return [spelling for index in self._indexes for spelling in index.within(text)]
