@@ -71,12 +71,20 @@ class Connection:
         self._app = app = self._apps.table()[name]
         assert env.paths.data
         records = [Record(env.paths.data, name, file) for file in app.files]
-        self.record = min(records, key=lambda r: (r.notes is None, not os.path.lexists(r.file)))
+        self.record = min(records, key=self._rank) if records[1:] else records[0]
         self._key = (app.section, NAME)
         self._aside = f"{app.section}MovedToHostcore"
         self._lines: list[str] = []
         self._notes: list[str] = []
         self._draft: Editor | None = None
+
+    def _rank(self, record: Record) -> tuple[bool, ...]:
+        """Of an app's files: the connected one, else one with servers, else one that exists."""
+        try:
+            has_servers = record.editor().get((self._app.section,)) not in (MISSING, None, {})
+        except FileError:
+            has_servers = True
+        return record.notes is None, not has_servers, not os.path.lexists(record.file)
 
     def is_connected(self, editor: Editor) -> bool:
         return self._apps.runs_hostcore(editor.get(self._key))

@@ -14,7 +14,7 @@ from hostcore.tree import Numeral
 
 from .apps import app_of, project_of, rule_files
 from .exclusions import RuleList, rules_in
-from .loose import mapping
+from .loose import mapping, texts
 from .switches import switched_off
 
 _TOP_KEYS = ("mcpServers", "servers", "mcp_servers", "mcp", "context_servers")
@@ -159,6 +159,11 @@ class AppFile:
     def _note_the_rest(self) -> None:
         document = self._document
         self.notes += self._elsewhere()
+        ours = mapping(document.get("mcpServers"))
+        for folder, part in mapping(document.get("projects")).items():
+            off = [name for name in texts(mapping(part).get("disabledMcpServers")) if name in ours]
+            if off and part is not self._own:
+                self.notes.append(f"Not carried over: that {folder} disables {', '.join(off)}.")
         if "mcpServerCommand" in document or "serverCommand" in mapping(document.get("mcp")):
             self.notes.append(
                 "Not taken: the server in `serverCommand`. Add it with `hostcore mcp add`."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import re
 import sys
@@ -32,6 +33,7 @@ _PROJECT_FILES = {
 }
 # What runs it on this machine, as `ssh` and `docker` do not.
 _LOCAL_LAUNCHER = re.compile(r"hostcore|python\w*|py|uvx?|pipx|poetry|env|cmd")
+_TIMEOUT_FIELDS = {"codex": "tool_timeout_sec", "cline": "timeout"}
 _PLATFORM_FOLDERS = ["XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME"]
 
 
@@ -187,6 +189,10 @@ def serve_entry(app: str, settings: Mapping[str, Any], project: Path) -> dict[st
         entry["required"] = True  # Otherwise it waits one second, and begins without our tools.
         named = set(re.findall(r"(?<!\$)\$\{(\w+)", json.dumps(settings)))
         entry["env_vars"] = sorted(named - {"project"})  # It passes on no others.
+    timeouts = (server.get("timeout") for server in settings.values())
+    longest = max((each for each in timeouts if isinstance(each, int | float)), default=0)
+    if app in _TIMEOUT_FIELDS and longest > 60:  # Otherwise it gives up after a minute.
+        entry[_TIMEOUT_FIELDS[app]] = math.ceil(min(longest, 3600))
     return {key: value for key, value in entry.items() if value}
 
 

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hostcore.tree import get_in, leaves, same
+
 from . import apps, server_pool
 from .adding import Import
-from .app_files import AppFile
+from .app_files import AppFile, AppServer
+from .conversion import Conversion
 from .loose import flag, mapping, texts
 
 if TYPE_CHECKING:
@@ -44,7 +48,25 @@ class AppsService:
     async def take(
         self, file: Path, names: Collection[str], dry_run: bool
     ) -> tuple[list[dict[str, Any]], list[str]]:
+        servers = AppFile(file, self._env.folder).servers
+        wanted = {each.name: each for each in servers if each.name in names and not each.project}
         run = Import(self._env, "user", replace=False, dry_run=dry_run)
-        await run.take(file, lambda server: server.name in names and not server.project)
+        await run.take(file, lambda server: server.name in wanted)
         output = run.output()
+        for row in output.data:
+            if row["action"] == "kept":
+                row |= self._compared(wanted[row["name"]])
         return output.data, output.note.splitlines()[:-1]  # The last says what to run next.
+
+    def _compared(self, server: AppServer) -> dict[str, Any]:
+        """A taken name's row. Settings added since an import, such as `cwd`, make no new server."""
+        ours = self._env.settings_store.get(("mcp", server.name))
+        theirs = Conversion(server, None, "${project}").entry
+        theirs.pop("enabled", None)
+        if all(same(get_in(ours, path), value) for path, value in leaves(theirs)):
+            return {"action": "unchanged", "notes": []}
+        note = (
+            "hostcore has another server of this name. To take this one in its place, first run: "
+            f"hostcore mcp remove {shlex.quote(server.name)}"
+        )
+        return {"notes": [note]}

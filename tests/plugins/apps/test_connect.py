@@ -311,3 +311,42 @@ async def test_a_moved_server_that_cannot_go_back_is_named(sandbox, env):
     note = disconnect(env, "cursor").note
     assert "a stays under" in note and "b is no longer under" in note
     assert list(read(file).values()) == [{"a": entry("a")}, {"a": {"command": "newer"}}]
+
+
+async def test_a_server_that_stayed_moves_once_it_is_mended(sandbox, env):
+    entry = Fake(sandbox, tools=["echo"]).entry
+    servers = {"boxed": entry(sandboxEnabled=True), "typo": entry(command="absent-x")}
+    file = sandbox.write(
+        env.service(Apps).table()["vscode"].files[0], json.dumps({"servers": servers})
+    )
+    await connect(env, "vscode", move=True)
+    env.settings_store.set("mcp.boxed.enabled", True)
+    env.settings_store.set("mcp.boxed.trust_hints", True)
+    file.write_text(file.read_text().replace("absent-x", sys.executable))
+    text = (await connect(env, "vscode", move=True)).text()
+    assert "hostcore mcp remove typo" in text and "--replace" not in text
+    assert list(read(file)["servers"]) == ["hostcore", "typo"]
+
+
+async def test_the_file_with_the_servers_is_the_one_that_is_edited(sandbox, env, unstarted):
+    bare = sandbox.write("home/.config/opencode/opencode.json", '{"theme": "x"}')
+    server = {"type": "local", "command": ["x"]}
+    file = sandbox.write(bare.with_suffix(".jsonc"), json.dumps({"mcp": {"a": server}}))
+    done = await connect(env, "opencode", move=True, dry_run=True)
+    assert done.data["file"] == str(file) and done.data["servers"][0]["moved"]
+
+
+async def test_a_moved_server_keeps_its_time_for_a_call(sandbox, env, unstarted):
+    text = '[mcp_servers.a]\ncommand = "absent-x"\ntool_timeout_sec = 600\n'
+    file = sandbox.write("home/.codex/config.toml", text)
+    await connect(env, "codex", move=True)
+    assert read(file)["mcp_servers"]["hostcore"]["tool_timeout_sec"] == 600
+
+
+async def test_a_switch_for_another_project_is_named(sandbox, env):
+    data = {
+        "mcpServers": {"a": {"command": "x"}},
+        "projects": {"/b": {"disabledMcpServers": ["a"]}},
+    }
+    sandbox.write("home/.claude.json", json.dumps(data))
+    assert "/b disables a" in (await connect(env, "claude-code", move=True, dry_run=True)).note
