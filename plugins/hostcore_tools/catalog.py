@@ -48,6 +48,7 @@ if TYPE_CHECKING:
 
 
 PROGRAM = PluginInfo("program", "embedder")
+_MOST_ENTRIES = 20_000
 _TRUSTED_ROOTS = ("built-in", "overlay", "embedder")
 
 
@@ -204,6 +205,8 @@ class Source:
     def entry(self, tool: Tool) -> Entry:
         known = self._entries.get(tool.name)
         if known is None or known.tool is not tool:
+            if len(self._entries) >= _MOST_ENTRIES:  # Each person may have tools of other names.
+                self._entries.clear()
             known = self._entries[tool.name] = Entry(tool, self._plugin, supplied=True)
             self._last = [], []
         return known

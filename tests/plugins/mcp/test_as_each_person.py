@@ -12,7 +12,7 @@ import pytest
 from mcp.shared.exceptions import MCPError
 from mcp_types import PromptReference
 
-from hostcore import HostcoreError, McpError, Principal, SettingsError, ToolContext
+from hostcore import HostcoreError, McpError, Principal, SettingsError, Tool, ToolContext
 from support import eventually
 from support.forge import composed
 from support.gateway import gateway
@@ -187,17 +187,19 @@ async def test_a_forged_tool_runs_its_steps_as_the_caller(sandbox, up):
         assert not server.env.problems
 
 
-async def test_people_who_have_made_room_leave_nothing_in_memory(sandbox, up):
-    def instances():
+async def test_people_who_have_made_room_leave_nothing_in_memory(sandbox, up, monkeypatch):
+    def is_gone():
         gc.collect()
-        return sum(
-            type(o).__name__ == "Person" and "nth" in o.principal.id for o in gc.get_objects()
-        )
+        kept = [each for each in gc.get_objects() if type(each) in (Principal, Tool)]
+        # Timers that the first call set hold its context.
+        return not any(each[0] in ("nth1", "s__of_nth1") for each in kept)
 
+    monkeypatch.setattr("hostcore_tools.catalog._MOST_ENTRIES", 3)
+    monkeypatch.setattr("hostcore_mcp.tools._SHARED_LISTS", 2)
     async with opened(sandbox, s={"url": up.url, "headers": NAMED, "max_instances": 2}) as env:
-        for number in range(8):
-            await me(env, of(f"nth{number}"))
-        await eventually(lambda: instances() == 2)
+        for number in range(6):
+            await env.tool_call(f"s__of_nth{number}", {}, of(f"nth{number}"))
+        await eventually(is_gone)
 
 
 async def test_each_person_has_a_process_with_their_secret(sandbox):
