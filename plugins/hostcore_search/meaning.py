@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from .vectors import Similarities, Step, VectorIndex
 
-STALLED_SECONDS = 5
+STALLED_SECONDS = 10
 # Well inside the minute after which MCP clients give up on a call.
 MODELS_WAIT_SECONDS = 20
 RETRY_SECONDS = 600

@@ -48,9 +48,12 @@ def _model_files(model: str, cache: Path | None, note: Note) -> tuple[Path, Path
 
 
 def _downloaded(model: str, folder: Path | None, note: Note) -> tuple[Path, Path]:
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import constants, hf_hub_download
     from huggingface_hub.errors import RemoteEntryNotFoundError
     from tqdm import tqdm  # type: ignore[import-untyped]
+
+    # By default it tells of each 10 MB, so that a slow line would seem to be a dead one.
+    constants.DOWNLOAD_CHUNK_SIZE = min(constants.DOWNLOAD_CHUNK_SIZE, 128 * 1024)
 
     class Progress(tqdm):  # type: ignore[misc]
         """A bar that prints nothing."""

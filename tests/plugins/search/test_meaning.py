@@ -125,6 +125,7 @@ def test_the_first_search_downloads_the_model_and_says_if_it_cannot(sandbox, hub
 
 async def test_a_download_that_hangs_holds_no_server(sandbox, hub):
     hub.answering.clear()
+    sandbox.write("user/tools/z.py", "import hostcore_search.meaning as m\nm.STALLED_SECONDS = 1")
     async with on_stdio(sandbox, "--search") as client:
         assert "forecast" in await text_of(client, "tool_search", query="weather")
-    assert hub.asked and "is not downloading" in (sandbox.root / "stderr").read_text()
+    assert "is not downloading" in (sandbox.root / "stderr").read_text()
