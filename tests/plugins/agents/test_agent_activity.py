@@ -151,13 +151,14 @@ async def test_a_denied_or_unknown_model_is_refused(opened, heard, serve, model,
 async def test_a_model_that_moves_to_a_denied_host_is_refused(opened, heard, serve):
     from pydantic_ai import Agent
 
-    server = serve()
-    async with opened(deny_models=["localhost/*"]) as env:
+    _, other = serve(), serve()
+    denied = f"{other.url.split('/')[2]}/*"
+    async with opened(deny_models=[denied]) as env:
         agent = Agent(env.pydantic_model())
-        env.settings["providers"]["ai"]["url"] = server.url.replace("127.0.0.1", "localhost")
+        env.settings["providers"]["ai"]["url"] = other.url
         with pytest.raises(Exception, match=r"Connection error|denied"):
             await agent.run("Hi")
-    assert heard.outcomes("model") == [("ai/m", "refused", "org: deny_models: localhost/*")]
+    assert heard.outcomes("model") == [("ai/m", "refused", f"org: deny_models: {denied}")]
 
 
 @pytest.mark.parametrize(

@@ -195,7 +195,7 @@ async def test_a_refusal_with_very_many_tools_says_to_offer_fewer(sandbox, serve
         for number in range(129):
             env.tool_add(f"t{number}", lambda: 1)
         with pytest.raises(EndpointError, match="offered 129 tools"):
-            await (await env.agent_create(tools=["t*"])).run("Hi")
+            await (await env.agent_create(tools=["t*"], search=False)).run("Hi")
 
 
 @pytest.mark.parametrize("expires_at", [1, 2**40])

@@ -180,7 +180,7 @@ def test_any_json_as_one_schema_costs_no_other_tool(sandbox, serve, kit, schemas
     server = serve(calls(add={"a": 2}), kind=kind, endpoint={"models": [model]} if model else {})
     with sandbox.open_sync(plugins=[*kit.plugins, SOURCE]) as env:
         env.service(Source).offer(*schemas)
-        env.agent_create(model and f"ai/{model}").run("Hi")
+        env.agent_create(model and f"ai/{model}", search=False).run("Hi")
         left_out = {f"odd{n}" for n in range(len(schemas))} - server.seen[0].tools.keys()
         assert left_out == {p.split("'")[1] for p in env.problems if "is not offered" in p}
     assert len(left_out) < len(schemas) / 5

@@ -157,6 +157,16 @@ async def test_search_follows_tool_files_and_servers(sandbox):
         assert await found(env, "book") == []
 
 
+@pytest.mark.parametrize("text", ["require_pins: true", "allow_mcp: []", "deny_mcp: [office]"])
+async def test_a_change_of_policy_holds_for_the_very_next_search(sandbox, policy, text):
+    configure(sandbox, office=upstream(sandbox, "office", {"book": "Reserve a room."}))
+    async with sandbox.open() as env:
+        assert await found(env, "room") == await found(env, "room") == ["office__book"]
+        policy(text)
+        env.settings_store.reload()
+        assert await found(env, "room") == []
+
+
 async def test_a_plugin_keeps_the_member_and_the_settings_that_it_had_first(sandbox):
     mine = plugin(
         "search",
