@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import hashlib
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from hostcore import SettingsError
 from hostcore_hookspecs.api.limits import LimitError
 
-from .limits_counting import CAP, REDIS_URL, Demand, MemoryCounts, Rate, Refusal, rates_of
+from .limits_counting import CAP, REDIS_URL, Demand, MemoryCounts, Rate, Refusal, digest, rates_of
 
 if TYPE_CHECKING:
     from hostcore import Env, ToolContext
@@ -97,8 +96,7 @@ class Limiter:
         if not (rates or (plan.cap and takes_slot)):
             return None
         assert context.principal
-        person = hashlib.sha256(ascii(context.principal.id).encode()).hexdigest()[:32]
-        return Demand(person, rates, plan.cap if takes_slot else None)
+        return Demand(digest(context.principal.id), rates, plan.cap if takes_slot else None)
 
     def _take_here(self, demand: Demand) -> Callable[[], None] | None:
         if self._is_shared:

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from .globs import Globs
 
 if TYPE_CHECKING:
-    from limits import RateLimitItem
+    from limits import RateLimitItem, WindowStats
     from limits.strategies import MovingWindowRateLimiter
 
     from hostcore_hookspecs.policy import PolicyOrigin, PolicySource
@@ -45,6 +45,11 @@ class Demand(NamedTuple):
     rates: Sequence[Rate]
     cap: int | None
 
+    @property
+    def counts(self) -> list[tuple[RateLimitItem, str, str]]:
+        """Each rate, as the library's strategies take it."""
+        return [(rate.item, rate.key, self.person) for rate in self.rates]
+
 
 class Refusal(Exception):
     """A demand that cannot be met. Its `args` are why, the rule, and the seconds until a retry."""
@@ -54,8 +59,20 @@ class Refusal(Exception):
         return cls(f"you already run as many calls at once as {CAP} allows, {cap:,}", CAP, 1)
 
     @classmethod
+    def spent(cls, demand: Demand, states: Sequence[WindowStats]) -> Self:
+        """The refusal by the rate that takes longest to have room again."""
+        waits = [state.reset_time - time.time() if state.remaining <= 0 else 0 for state in states]
+        rate = demand.rates[waits.index(max(waits))]
+        return cls(rate.why, rate.rule, max(1, math.ceil(max(waits))))
+
+    @classmethod
     def uncounted(cls) -> Self:
         return cls("its limits cannot be counted now", "limits unavailable", 2)
+
+
+def digest(value: object) -> str:
+    """A part of a key in Redis, which shows nothing of `value`."""
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
 
 
 def _parsed(text: str) -> list[RateLimitItem]:
@@ -92,9 +109,7 @@ def rates_of(entry: Mapping[str, Any], origin: PolicyOrigin) -> list[Rate]:
     decider = f"the limit {rule!r} of {origin}" if entry.get("id") else f"a limit of {origin}"
     return [
         Rate(
-            hashlib.sha256(ascii((scope, item.amount, item.get_expiry())).encode()).hexdigest()[
-                :16
-            ],
+            digest((scope, item.amount, item.get_expiry())),
             item,
             Globs(entry),
             rule,
@@ -102,25 +117,6 @@ def rates_of(entry: Mapping[str, Any], origin: PolicyOrigin) -> list[Rate]:
         )
         for item in _parsed(entry["per_principal"])
     ]
-
-
-def count(
-    windows: MovingWindowRateLimiter, demand: Demand, undo: Callable[[Rate], None] = lambda _: None
-) -> None:
-    """Count a use in all of its rates or in none. `undo` is for a race with another process."""
-    rates, person = demand.rates, demand.person
-    if all(windows.test(rate.item, rate.key, person) for rate in rates[1:]):
-        for done, rate in enumerate(rates):
-            if not windows.hit(rate.item, rate.key, person):
-                for counted in rates[:done]:
-                    undo(counted)
-                break
-        else:
-            return
-    states = [(windows.get_window_stats(rate.item, rate.key, person), rate) for rate in rates]
-    state, rate = max(states, key=lambda pair: (pair[0].remaining <= 0, pair[0].reset_time))
-    wait = state.reset_time - time.time() if state.remaining <= 0 else 0
-    raise Refusal(rate.why, rate.rule, max(1, math.ceil(wait)))
 
 
 class MemoryCounts:
@@ -135,26 +131,26 @@ class MemoryCounts:
         from limits.storage import MemoryStorage
         from limits.strategies import MovingWindowRateLimiter
 
-        storage: Any = MemoryStorage()
-        sweep, due = storage._MemoryStorage__schedule_expiry, 0.0
+        class SeldomSwept(MemoryStorage):
+            """By default a timer goes through everyone's counts, in a new thread, every 10 ms."""
 
-        def sweep_seldom() -> None:
-            """By itself it goes through everyone's counts, in a new thread, every 10 ms."""
-            nonlocal due
-            if time.monotonic() > due:
-                due = time.monotonic() + _SWEEP_SECONDS
-                sweep()
+            def __setattr__(self, name: str, value: object) -> None:
+                if isinstance(value, threading.Timer):
+                    value.interval, value.daemon = _SWEEP_SECONDS, True
+                super().__setattr__(name, value)
 
-        storage._MemoryStorage__schedule_expiry = sweep_seldom
-        return MovingWindowRateLimiter(storage)
+        return MovingWindowRateLimiter(SeldomSwept())
 
     def take(self, demand: Demand) -> Callable[[], None] | None:
         """Count a use, or raise `Refusal`. Gives what frees its slot, if it has one."""
         with self._lock:
             if demand.cap and self._running[demand.person] >= demand.cap:
                 raise Refusal.full(demand.cap)
-            if demand.rates:
-                count(self._windows, demand)
+            if counts := demand.counts:
+                windows = self._windows
+                has_room = all(windows.test(*count) for count in counts[1:])
+                if not (has_room and all(windows.hit(*count) for count in counts)):
+                    raise Refusal.spent(demand, [windows.get_window_stats(*c) for c in counts])
             if not demand.cap:
                 return None
             self._running[demand.person] += 1

@@ -5,17 +5,17 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
-import threading
+import re
 import time
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import aclosing, nullcontext, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from hostcore import SettingsError, threads
 
-from .limits_counting import CAP, REDIS_URL, Demand, Rate, Refusal, count
+from .limits_counting import CAP, REDIS_URL, Demand, Refusal
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -24,12 +24,9 @@ log = logging.getLogger("hostcore")
 
 LEASE_SECONDS = 15
 
-_T = TypeVar("_T")
 _PREFIX = "hostcore"
-_THREADS = 8
+_CONNECTIONS = 16
 _REPLY_SECONDS = 1
-# For what no socket's timeout covers: the queue, a secret's source and the name's lookup.
-_PATIENCE_SECONDS = 5
 _PAUSE_SECONDS = 1
 # A call's reply does not wait for its slot to be freed, so the next call may get here first.
 _SLOT_WAITS = 0.02, 0.1
@@ -48,178 +45,205 @@ end
 return redis.call('expire', slots, seconds)
 """
 
+_Slot = tuple[str, str]
+"""The key of a person's slots, and the name of one."""
 
-class _Connection:
-    """The library's storage, with the leases that it has no strategy for. Each method blocks."""
 
-    def __init__(self, url: str) -> None:
-        from limits.storage import RedisStorage
-        from limits.strategies import MovingWindowRateLimiter
+class _Client:
+    """The library's storage, with the leases that it has no strategy for. It keeps to one loop."""
 
-        timeouts: Any = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), _REPLY_SECONDS)
+    def __init__(self, env: Env, url: str) -> None:
+        """It blocks, for the imports and the URL's secret."""
+        from limits.aio.storage import RedisStorage
+        from limits.aio.strategies import MovingWindowRateLimiter
+        from limits.errors import ConfigurationError
+
+        url = re.sub("^unix:", "redis+unix:", env.expand(url, REDIS_URL).strip())
+        options: Any = {"socket_timeout": None}  # Its timeouts cost more than `_in_time`.
         try:
-            self._storage = RedisStorage(url, key_prefix=_PREFIX, **timeouts)
-        except ValueError:  # Its text may quote the password.
+            storage = RedisStorage(url, implementation="redispy", key_prefix=_PREFIX, **options)
+        except (ValueError, ConfigurationError):  # Its text may quote the password.
             raise SettingsError(
                 f"{REDIS_URL} is no URL such as redis://:PASSWORD@HOST:6379/0. Percent-encode "
                 "the password."
             ) from None
-        self._windows = MovingWindowRateLimiter(self._storage)
-        self.redis: Any = self._storage.get_connection()
-        self._lease = self.redis.register_script(_LEASE.encode())
+        self._windows = MovingWindowRateLimiter(storage)
+        self._bridge: Any = storage.bridge
+        self._redis = self._bridge.get_connection()
+        self._lease = self._redis.register_script(_LEASE)
 
-    def take(self, demand: Demand, key: str, slot: str) -> None:
-        if demand.cap and not self._lease([key], [slot, demand.cap, LEASE_SECONDS]):
+    async def take(self, demand: Demand, slot: _Slot) -> None:
+        """Take a slot, and count a use in all of its rates or in none."""
+        key, name = slot
+        if demand.cap and not await self._lease([key], [name, demand.cap, LEASE_SECONDS]):
             raise Refusal.full(demand.cap)
-        try:
-            count(self._windows, demand, partial(self._uncount, demand.person))
-        except Refusal:
-            if demand.cap:
-                self.redis.zrem(key, slot)
-            raise
+        windows, counts = self._windows, demand.counts
+        if all([await windows.test(*count) for count in counts[1:]]):
+            for done, count in enumerate(counts):
+                if not await windows.hit(*count):
+                    # Another call came between. A window is a list of times, the newest first.
+                    for item, *names in counts[:done]:
+                        await self._redis.lpop(self._bridge.prefixed_key(item.key_for(*names)))
+                    break
+            else:
+                return
+        raise Refusal.spent(demand, [await windows.get_window_stats(*count) for count in counts])
 
-    def _uncount(self, person: str, rate: Rate) -> None:
-        """The library keeps a window as a list of times, the newest first."""
-        self.redis.lpop(self._storage.prefixed_key(rate.item.key_for(rate.key, person)))
+    async def update(self, freed: list[_Slot], renewed: list[_Slot]) -> None:
+        async with self._redis.pipeline(transaction=False) as batch:
+            for key, name in freed:
+                batch.zrem(key, name)
+            for key, name in renewed:
+                await self._lease([key], [name, 0, LEASE_SECONDS], client=batch)
+            await batch.execute()
 
-    def renew(self, slots: dict[str, str]) -> None:
-        with self.redis.pipeline(transaction=False) as batch:
-            for slot, key in slots.items():
-                self._lease([key], [slot, 0, LEASE_SECONDS], client=batch)
-            batch.execute()
+    async def probe(self) -> None:
+        """Write, since a Redis that is full or read-only still answers PING."""
+        await self._redis.set(f"{_PREFIX}:ready", 1, ex=1)
+
+    async def aclose(self) -> None:
+        with suppress(Exception):
+            await self._redis.aclose()
 
 
 class RedisCounts:
-    """The counts in one Redis. Threads of its own talk to it, whichever loop or thread asks."""
+    """The counts in one Redis."""
 
     def __init__(self, env: Env, url: str) -> None:
-        self._env = env
-        self._url = url
-        self._threads = ThreadPoolExecutor(_THREADS, "hostcore-limits")
-        self._lock = threading.Lock()
-        self._connection: _Connection | None = None
+        self._loop = env.loop
+        self._new_client = partial(threads.in_thread, partial(_Client, env, url))
+        self._client: _Client | None = None
+        self._connecting = asyncio.Lock()
+        self._turns = asyncio.Semaphore(_CONNECTIONS)
         self._paused_until = 0.0
-        self._slots: dict[str, str] = {}
-        self._closed = threading.Event()
-        threading.Thread(target=self._renew, name="hostcore-leases", daemon=True).start()
+        self._held: set[_Slot] = set()
+        self._freed: list[_Slot] = []
+        self._has_news = asyncio.Event()
+        self._keeper: asyncio.Task[None] | None = None
+        self._is_closed = False
 
     async def take(self, demand: Demand) -> Callable[[], None] | None:
         """Count a use, or raise `Refusal`. Gives what frees its slot, if it has one."""
         for seconds in _SLOT_WAITS:
             try:
-                return await self._result(self._taking(demand))
+                return await self._take(demand)
             except Refusal as refusal:
                 if refusal.args[1] != CAP:
                     raise
             await asyncio.sleep(seconds)
-        return await self._result(self._taking(demand))
+        return await self._take(demand)
 
     def take_sync(self, demand: Demand) -> Callable[[], None] | None:
-        wait([work := self._taking(demand)], _PATIENCE_SECONDS)
-        return self._outcome(work)
+        if self._loop.is_running() and asyncio._get_running_loop() is not self._loop:
+            return asyncio.run_coroutine_threadsafe(self.take(demand), self._loop).result()
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, self.take(demand)).result()
 
     async def is_up(self) -> bool:
-        """Whether it takes a write, which a full or read-only one that answers PING does not."""
         with suppress(Refusal):
-            await self._result(self._start(lambda to: to.redis.set(f"{_PREFIX}:ready", 1, ex=1)))
+            await self._ask(_Client.probe)
             return True
         return False
 
-    def _taking(self, demand: Demand) -> Future[Callable[[], None] | None]:
-        key, slot = f"{_PREFIX}:slots/{demand.person}", os.urandom(8).hex()
-
-        def take(connection: _Connection) -> Callable[[], None] | None:
-            connection.take(demand, key, slot)
-            if not demand.cap:
-                return None
-            self._slots[slot] = key
-            return partial(self._free, slot)
-
-        return self._start(take)
-
-    def _free(self, slot: str) -> None:
-        """If Redis does not hear of it, the lease runs out."""
-        if key := self._slots.pop(slot, None):
-            with suppress(Refusal):
-                self._start(lambda to: to.redis.zrem(key, slot))
-
-    def _renew(self) -> None:
-        while not self._closed.wait(LEASE_SECONDS / 3):
-            if self._slots:
-                with suppress(Refusal):
-                    self._start(lambda to: to.renew(self._slots.copy()))
-
-    def _start(self, work: Callable[[_Connection], _T]) -> Future[_T]:
-        if time.monotonic() >= self._paused_until:
-            with suppress(RuntimeError):  # It has closed.
-                return self._threads.submit(self._perform, work)
-        raise Refusal.uncounted()
-
-    def _perform(self, work: Callable[[_Connection], _T]) -> _T:
-        if time.monotonic() < self._paused_until:
-            raise Refusal.uncounted()
-        if is_trial := bool(self._paused_until):
-            self._pause()  # The others need not wait with this one.
+    async def _take(self, demand: Demand) -> Callable[[], None] | None:
+        slot = f"{_PREFIX}:slots/{demand.person}", os.urandom(8).hex()
+        if not demand.cap:
+            await self._ask(lambda client: client.take(demand, slot))
+            return None
+        self._held.add(slot)
+        if not self._keeper:
+            self._loop.call_soon_threadsafe(self._wake_keeper)
         try:
-            with self._lock:
-                # Anew after a failure, since the URL's secret may have changed.
-                connection = self._connection or _Connection(self._env.expand(self._url, REDIS_URL))
-                self._connection = connection
-            return work(connection)
-        except Refusal:
+            await self._ask(lambda client: client.take(demand, slot))
+        except BaseException:
+            self._free(slot)
             raise
-        except Exception as error:
-            is_trial, self._connection = False, None
-            self._fail(str(error) or type(error).__name__)
-            raise Refusal.uncounted() from None
-        finally:
-            if is_trial:
-                self._paused_until = 0
-                log.warning("Redis answers again, and limits are counted.")
+        return partial(self._free, slot)
 
-    def _pause(self) -> None:
+    def _free(self, slot: _Slot) -> None:
+        """Any thread may call it. If Redis does not hear of it, the lease runs out."""
+        self._held.discard(slot)
+        self._freed.append(slot)
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self._wake_keeper)
+
+    def _wake_keeper(self) -> None:
+        self._keeper = self._keeper or self._loop.create_task(self._keep_slots())
+        self._has_news.set()
+
+    async def _keep_slots(self) -> None:
+        """Tell Redis of the slots that are free, many at once, and renew the others."""
+        renew_at = self._loop.time() + LEASE_SECONDS / 3
+        while self._freed or not self._is_closed:
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(renew_at):
+                    await self._has_news.wait()
+            self._has_news.clear()
+            freed, renewed = [self._freed.pop() for _ in range(len(self._freed))], []
+            if self._loop.time() >= renew_at:
+                renew_at, renewed = self._loop.time() + LEASE_SECONDS / 3, list(self._held)
+            if freed or renewed:
+                with suppress(Refusal):
+                    await self._ask(partial(_Client.update, freed=freed, renewed=renewed))
+
+    async def _ask(self, work: Callable[[_Client], Awaitable[None]]) -> None:
+        """Do `work`, or raise `Refusal`. After a failure, only one a second tries."""
+        is_home = asyncio.get_running_loop() is self._loop
+        async with self._turns if is_home else nullcontext():
+            if time.monotonic() < self._paused_until:
+                raise Refusal.uncounted()
+            if is_trial := bool(self._paused_until):
+                self._paused_until = time.monotonic() + _PAUSE_SECONDS
+            try:
+                if is_home:
+                    await _in_time(work(self._client or await self._connect()))
+                else:  # The Env's loop may be blocked on this one.
+                    async with aclosing(await self._new_client()) as client:
+                        await _in_time(work(client))
+            except Refusal:
+                self._recover(is_trial)
+                raise
+            except Exception as error:
+                self._fail(str(error) or "It does not answer.")
+                if is_home and (failed := self._client):
+                    self._client = None  # The URL's secret may have changed.
+                    await failed.aclose()
+                raise Refusal.uncounted() from None
+            self._recover(is_trial)
+
+    async def _connect(self) -> _Client:
+        async with self._connecting:
+            self._client = client = self._client or await self._new_client()
+        return client
+
+    def _fail(self, why: str) -> None:
+        if not self._paused_until:
+            log.warning("Limited calls are refused until the Redis of %s works: %s", REDIS_URL, why)
         self._paused_until = time.monotonic() + _PAUSE_SECONDS
 
-    def _fail(self, reason: str) -> None:
-        is_news = not self._paused_until
-        self._pause()
-        if is_news:
-            log.warning(
-                "Limited calls are refused until the Redis of %s works: %s", REDIS_URL, reason
-            )
-
-    async def _result(self, work: Future[_T]) -> _T:
-        done = asyncio.wrap_future(work)
-        done.add_done_callback(lambda _: done.cancelled() or done.exception())
-        try:
-            await asyncio.wait([done], timeout=_PATIENCE_SECONDS)
-        except asyncio.CancelledError:
-            _abandon(work)
-            raise
-        return self._outcome(work)
-
-    def _outcome(self, work: Future[_T]) -> _T:
-        if work.done():
-            return work.result()
-        _abandon(work)
-        self._fail(f"It did not answer in {_PATIENCE_SECONDS} s.")
-        raise Refusal.uncounted()
+    def _recover(self, is_trial: bool) -> None:
+        if is_trial:
+            self._paused_until = 0
+            log.warning("Redis answers again, and limits are counted.")
 
     async def close(self) -> None:
-        self._closed.set()
-        for slot in list(self._slots):
-            self._free(slot)
-        await threads.in_thread(self._threads.shutdown)
-        if self._connection:
-            self._connection.redis.close()
+        self._is_closed = True
+        self._freed += self._held
+        self._wake_keeper()
+        assert self._keeper
+        await self._keeper
+        if self._client:
+            await self._client.aclose()
 
 
-def _abandon(work: Future[Any]) -> None:
-    """Free the slot that `work` may yet take, since nobody is left to."""
-
-    def free(_: object) -> None:
-        if not work.exception() and callable(work.result()):
-            work.result()()
-
-    if not work.cancel():
-        work.add_done_callback(free)
+async def _in_time(work: Awaitable[None]) -> None:
+    """Wait twice `_REPLY_SECONDS`, in two parts, so that a stalled loop is not blamed on Redis."""
+    loop = asyncio.get_running_loop()
+    async with asyncio.timeout(None) as limit:
+        first = loop.call_later(
+            _REPLY_SECONDS, lambda: limit.reschedule(loop.time() + _REPLY_SECONDS)
+        )
+        try:
+            await work
+        finally:
+            first.cancel()

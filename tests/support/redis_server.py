@@ -17,6 +17,8 @@ class RedisServer:
         self.url = f"redis://:{PASSWORD}@127.0.0.1:{self.port}/0"
         self._command = [need("redis-server"), "--bind", "127.0.0.1", "--port", str(self.port)]
         self._command += ["--save", "", "--dir", str(folder), "--requirepass", PASSWORD]
+        self.socket_url = f"unix://:{PASSWORD}@{folder}/s"
+        self._command += ["--unixsocket", f"{folder}/s"]
         self.start()
 
     def start(self):
@@ -33,7 +35,7 @@ class RedisServer:
 
 
 @pytest.fixture
-def redis_server(tmp_path):
-    server = RedisServer(tmp_path)
+def redis_server(tmp_path_factory):
+    server = RedisServer(tmp_path_factory.mktemp("r"))  # A socket's path must be short.
     yield server
     server.stop()

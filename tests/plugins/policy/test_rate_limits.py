@@ -166,6 +166,8 @@ async def test_a_member_that_is_not_awaited_is_limited_too(sandbox, policy, stor
         env.skill_load("review")
         with pytest.raises(LimitError):
             env.skill_load("review")
+        with pytest.raises(LimitError, match="1 per hour"):
+            await asyncio.to_thread(env.skill_load, "review")
         assert await passed(env, "one", 3) == 3
 
 
@@ -326,6 +328,26 @@ async def test_without_redis_limited_calls_are_refused_until_it_is_back(
             assert await env.service(Limits).is_ready()
     assert "refused until the Redis" in caplog.text
     assert PASSWORD not in caplog.text
+
+
+async def test_a_stalled_loop_is_not_taken_for_a_mute_redis(sandbox, redis_server, monkeypatch):
+    monkeypatch.setattr(limits_redis, "_REPLY_SECONDS", 0.3)
+    configure(sandbox, redis_url=redis_server.url, concurrent_calls=5)
+    async with sandbox.open() as env:
+        await until_passed(env)
+        redis_server.process.send_signal(signal.SIGSTOP)
+        call = asyncio.create_task(passed(env, "one", 1))
+        await asyncio.sleep(0.05)
+        redis_server.process.send_signal(signal.SIGCONT)
+        time.sleep(0.7)
+        assert await call == 1
+
+
+def test_a_sync_program_counts_in_a_redis_on_a_socket_and_frees_its_slot(sandbox, redis_server):
+    configure(sandbox, redis_url=redis_server.socket_url, concurrent_calls=1)
+    for _ in range(2):
+        with sandbox.open_sync() as env:
+            assert [env.tool_call("one") for _ in range(3)] == [1] * 3
 
 
 async def test_a_wrong_url_is_explained_and_not_quoted(sandbox, caplog):
