@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from hostcore import Principal, Question, ToolContext, threads
 from hostcore.text import one_line
-from hostcore_hookspecs.api.policy import Target, Verdict
+from hostcore_hookspecs.api.policy import FirstQuestion, Target, Verdict
 
 from .globs import KINDS, Globs, kinds_of, listed
 
@@ -165,10 +165,12 @@ class Rules:
         args: Mapping[str, Any],
         asking: Sequence[Verdict],
         person: ToolContext,
+        is_first: bool,
     ) -> None:
         if person.on_ask is None:
             raise asking[0].error(target, "there is nobody to ask")
-        question = Question(_question(target, args, asking), {"type": "boolean"})
+        kind = FirstQuestion if is_first else Question
+        question = kind(_question(target, args, asking), {"type": "boolean"})
         try:
             answer = await threads.run(person.on_ask, question)
         except Exception as error:

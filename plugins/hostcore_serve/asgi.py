@@ -6,7 +6,7 @@ import asyncio
 import os
 import re
 from collections.abc import AsyncIterator, Awaitable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import Any, cast
 
@@ -88,6 +88,7 @@ class App:
             self._streaming.asgi_app, server.sessions, MAX_SESSIONS, IDLE_SECONDS
         )
         self.path = path
+        self.calls = server.calls
         self.probes = Probes(env, authentication.shared_token, self._is_ready)
         self._server = server
         self._authentication = authentication
@@ -96,11 +97,6 @@ class App:
         self._started = asyncio.Event()
         self._closed = asyncio.Event()
         self._running = env.create_task(self._run())
-
-    @property
-    def is_busy(self) -> bool:
-        """Whether a call is running, and not waiting for its client's next request."""
-        return self._server.calls.is_busy
 
     async def _is_ready(self) -> bool:
         return not self._closed.is_set() and await self._authentication.is_ready()
@@ -217,6 +213,8 @@ class App:
 
 def create_app(project: str | os.PathLike[str] = ".", **options: Any) -> ASGIApp:
     """An application that opens `project` when its server starts. `options` are `mcp_app`'s."""
+    opening = asyncio.Lock()
+    mounted = AsyncExitStack()
 
     @asynccontextmanager
     async def lifespan(outer: Starlette) -> AsyncIterator[None]:
@@ -227,7 +225,16 @@ def create_app(project: str | os.PathLike[str] = ".", **options: Any) -> ASGIApp
             outer.router.default = env.mcp_app(**options)
             yield
 
-    return Starlette(lifespan=lifespan)
+    async def first_request(scope: Scope, receive: Receive, send: Send) -> None:
+        """No lifespan reaches an application that is mounted in another."""
+        async with opening:
+            if app.router.default is first_request:
+                await mounted.enter_async_context(lifespan(app))
+        await app.router.default(scope, receive, send)
+
+    app = Starlette(lifespan=lifespan)
+    app.router.default = first_request
+    return app
 
 
 class _RejectionTap:

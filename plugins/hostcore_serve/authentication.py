@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import hmac
-import inspect
+import json
 import logging
-from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import urlsplit
 
+from starlette.authentication import AuthenticationError
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
@@ -48,7 +48,6 @@ class Authentication:
         self.paths = {path.rstrip("/"), *([urlsplit(url).path.rstrip("/")] if url else ())}
         self.shared_token = None if issuer or authenticate else token
         self._authenticate = authenticate
-        self._is_async = inspect.iscoroutinefunction(authenticate)
         self._identities = cast(KnownIdentities, env.service(Identities))
         self._tokens: AccessTokens | None = None
         self._challenge: dict[str, str] = {}
@@ -105,13 +104,16 @@ class Authentication:
         return None
 
     async def _ask(self, authenticate: Authenticate, request: Request) -> Principal:
-        asking: Any = partial(authenticate, request)
         try:
-            given = await (asking() if self._is_async else threads.in_thread(asking))
-            if given is not None:
+            given = await threads.run(authenticate, request)
+            if given is not None and given is not False:
                 return _own_copy(given)
         except HTTPException as error:
-            raise NotAdmittedError(error.status_code, error.detail, None, error.headers) from None
+            detail: object = error.detail  # FastAPI's may be any data.
+            reason = detail if isinstance(detail, str) else json.dumps(detail, default=str)
+            raise NotAdmittedError(error.status_code, reason, None, error.headers) from None
+        except AuthenticationError as error:
+            raise NotAdmittedError(401, str(error)) from None
         except Exception:
             log.exception("authenticate= failed, so a request was refused.")
             raise NotAdmittedError(500, "This server could not check who you are.") from None

@@ -25,7 +25,6 @@ from pydantic_core import from_json
 from hostcore import (
     ClientCapabilityError,
     HostcoreError,
-    McpCaller,
     Principal,
     Question,
     RefusedError,
@@ -36,6 +35,7 @@ from hostcore import (
     schemas,
 )
 from hostcore.masking import masked_data
+from hostcore_hookspecs.api.policy import FirstQuestion
 from hostcore_hookspecs.uses import UseKind
 
 from .catalog import Selection
@@ -109,6 +109,9 @@ class Caller:
         self.current: Request | None = request
         self.asked: dict[str, PendingRequest] = {}
         self.answers: dict[str, Any] = {}
+        self.unanswered = 0
+        self.is_unstarted = False
+        """Whether the call waits for a rule's approval, before any of its work."""
         self.wakeup = asyncio.Event()
         self.is_remote = request.request is not None
         self._first = request
@@ -204,15 +207,18 @@ class Caller:
         if params:  # The address of a page to visit may need its token.
             params = {k: v if k == "url" else self._redacted(v) for k, v in params.items()}
         typed = request_type.model_validate({"params": params and encodable(params)})
-        if is_modern(self._first):
-            return await self._in_next_round(as_dict(typed), result_type, key)
         about = ServerMessageMetadata(related_request_id=self._first.request_id)
+        self.unanswered += 1
         try:
+            if is_modern(self._first):
+                return await self._in_next_round(as_dict(typed), result_type, key)
             return as_dict(
                 await self._first.session.send_request(typed, result_type, metadata=about)
             )
         except (MCPError, ValidationError) as error:
             raise HostcoreError(f"The client did not answer {method}: {error}") from error
+        finally:
+            self.unanswered -= 1
 
     def _require(self, capability: str, mode: str) -> None:
         required: dict[str, Any] = {capability: {mode: {}} if capability == "elicitation" else {}}
@@ -260,7 +266,7 @@ class Caller:
                     del self.asked[key]
 
 
-async def _ask(caller: McpCaller, question: Question) -> Any:
+async def _ask(caller: Caller, question: Question) -> Any:
     """The user's answer to a tool's question, which is put as an MCP elicitation."""
     message = question.message
     if question.url:
@@ -272,7 +278,11 @@ async def _ask(caller: McpCaller, question: Question) -> Any:
     is_form = "properties" in schema
     fields = schema if is_form else {"properties": {"answer": schema}, "required": ["answer"]}
     form = {"type": "object", **fields}
-    reply = await caller.request(_ELICIT, {"message": message, "requestedSchema": form})
+    caller.is_unstarted = isinstance(question, FirstQuestion)
+    try:
+        reply = await caller.request(_ELICIT, {"message": message, "requestedSchema": form})
+    finally:
+        caller.is_unstarted = False
     if reply["action"] != "accept":
         return None
     content = reply.get("content", {})
@@ -426,8 +436,8 @@ def _abandon(waiting: tuple[_Call, asyncio.TimerHandle] | None) -> None:
         call.stop()
 
 
-def _unpacked(state: str, owner: str | None) -> tuple[str, dict[str, Any]]:
-    """The name of the call that a request state is from, and the answers that it has had.
+def _unpacked(state: str, owner: str | None) -> tuple[str, dict[str, Any], bool]:
+    """The name of the call that a request state is from, its answers, and if it has yet to start.
 
     Without a shared token anybody can seal one, so it grants nothing: a call is found only among
     its owner's, and a client could send any answers anyway.
@@ -436,7 +446,7 @@ def _unpacked(state: str, owner: str | None) -> tuple[str, dict[str, Any]]:
         match from_json(state):
             case {"call": str(name), "answers": dict(answers), **rest}:
                 if rest.get("owner") == owner:
-                    return name, answers
+                    return name, answers, rest.get("unstarted") is True
     raise MCPError(INVALID_PARAMS, "That question was not put to you. Make the call anew.")
 
 
@@ -453,6 +463,8 @@ class CallRunner:
         self._unrestricted = selection.searching(env.service(Uses).plain.changed(from_model=True))
         self._context = selection.restricted(self._unrestricted)
         self._waiting: FairTable[str, tuple[_Call, asyncio.TimerHandle]] = FairTable(MAX_WAITING)
+        self._name = os.urandom(8).hex()
+        self._taken_over: FairTable[str, bool] = FairTable(MAX_WAITING)
         self._calls: set[_Call] = set()
         self._closed = False
 
@@ -460,6 +472,14 @@ class CallRunner:
     def is_busy(self) -> bool:
         """Whether a call is running, and not waiting for its client's next request."""
         return len(self._calls) > len(self._waiting)
+
+    @property
+    def awaits_answer(self) -> bool:
+        """Whether a call has asked a question whose answer no other replica could take."""
+        callers = (call.caller for call in self._calls)
+        return any(
+            c.unanswered and not (c.is_unstarted and self._sessions.stateless) for c in callers
+        )
 
     def _caller(self, request: Request, session: Session, *, has_rounds: bool) -> Caller:
         return Caller(request, session, self._sessions.client(request), has_rounds, self._redacted)
@@ -489,20 +509,22 @@ class CallRunner:
     async def run(
         self, request: Request, session: Session, work: Work, *, repeatable: bool
     ) -> dict[str, Any]:
-        """The work's result, or its questions. Only `repeatable` work is ever started again.
+        """The work's result, or its questions. Only `repeatable` work is ever done again.
 
         The work begins one use, or calls the member that does.
         """
         params = request.params or {}
         answers = params.get("inputResponses") or {}
         sealed = params.get("requestState")
-        name, earlier = _unpacked(sealed, session.owner) if sealed else ("", {})
+        name, earlier, is_unstarted = (
+            _unpacked(sealed, session.owner) if sealed else ("", {}, False)
+        )
         if waiting := self._waiting.pop(session.owner, name):
             call, timer = waiting
             timer.cancel()
             call.caller.current = request
             call.caller.accept(answers)
-        elif sealed and not repeatable:
+        elif sealed and not (repeatable or (is_unstarted and self._take_over(session.owner, name))):
             raise MCPError(
                 INVALID_PARAMS,
                 "The call that asked this question is over, or waits on another replica. It was "
@@ -526,6 +548,12 @@ class CallRunner:
             call.caller.detach()
             if client:
                 client.running_calls -= 1
+
+    def _take_over(self, owner: str | None, name: str) -> bool:
+        """Take another server's call that waits for approval, unless this is a repeated answer."""
+        is_new = not (name.startswith(self._name) or self._taken_over.get(owner, name))
+        self._taken_over.put(owner, name, True)
+        return is_new
 
     def _start(self, request: Request, session: Session, work: Work) -> _Call:
         if self._closed:
@@ -561,10 +589,11 @@ class CallRunner:
             return call.outcome
         if call.is_over:
             raise call.outcome or MCPError(INVALID_PARAMS, _CLOSING)
-        name = os.urandom(16).hex()
+        name = self._name + os.urandom(16).hex()
         timer = asyncio.get_running_loop().call_later(ANSWER_SECONDS, self._expire, owner, name)
         _abandon(self._waiting.put(owner, name, (call, timer)))
-        state = {"call": name, "owner": owner, "answers": caller.answers if repeatable else {}}
+        answers = caller.answers if repeatable or caller.is_unstarted else {}
+        state = {"call": name, "owner": owner, "answers": answers, "unstarted": caller.is_unstarted}
         return {
             "resultType": "input_required",
             "inputRequests": {key: asked.request for key, asked in caller.asked.items()},

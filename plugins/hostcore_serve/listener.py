@@ -246,18 +246,22 @@ class Listener:
         for connection in state.connections:
             connection.retire(_RETIRE_SECONDS)
         await asyncio.sleep(delay + _LOOK_SECONDS)
+        began = time.monotonic()
+        # An answer is a new request. Half of the time is left for the calls that come meanwhile.
+        while self._app.calls.awaits_answer and time.monotonic() < began + seconds / 2:
+            await asyncio.sleep(_LOOK_SECONDS)
         if is_last():
             refuse_more(self._listening)
             await asyncio.sleep(_LOOK_SECONDS)  # For the handshakes that have begun.
         self._server.port_closing.set()
         await self._server.port_closed.wait()
-        began = time.monotonic()
+        retired = time.monotonic() + _RETIRE_SECONDS
         while True:
-            waited, idle = time.monotonic() - began, list(filter(_is_idle, state.connections))
-            for connection in idle if waited > _RETIRE_SECONDS else ():
+            now, idle = time.monotonic(), list(filter(_is_idle, state.connections))
+            for connection in idle if now > retired else ():
                 connection.shutdown()
-            is_busy = self._app.is_busy or any(map(_has_call, state.connections))
-            if waited >= seconds or not (is_busy or idle):
+            is_busy = self._app.calls.is_busy or any(map(_has_call, state.connections))
+            if now >= began + seconds or not (is_busy or idle):
                 return not is_busy
             await asyncio.sleep(_LOOK_SECONDS)
 

@@ -9,6 +9,7 @@ import asyncio
 import json
 import logging
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -19,11 +20,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from hostcore.cli import before_exit
+
 from .ending import stop_signals
 
 log = logging.getLogger("hostcore")
 
 _LONGEST_WAIT_SECONDS = 30
+_METRICS = "PROMETHEUS_MULTIPROC_DIR"
 
 
 class Supervisor:
@@ -113,7 +117,7 @@ class Supervisor:
                 *("--worker", *map(str, shared)),
                 stdin=subprocess.DEVNULL,
                 pass_fds=shared,
-                env={**os.environ, "PROMETHEUS_MULTIPROC_DIR": self._metrics.name},
+                env={**os.environ, _METRICS: self._metrics.name},
             )
         ours.setblocking(False)
         return worker, ours
@@ -151,12 +155,13 @@ class Worker:
             self._link.sendall(json.dumps(greeting).encode())
 
     def when_orphaned(self, stop: Callable[[], None]) -> None:
-        """Call `stop`, in a thread, once the supervisor is gone."""
+        """Call `stop`, in a thread, once the supervisor is gone, and tidy up in its place."""
 
         def watch() -> None:
             with suppress(OSError):
                 while self._link.recv(1):
                     self.all_end = True
+            before_exit.append(lambda _: shutil.rmtree(os.environ[_METRICS], ignore_errors=True))
             stop()
 
         threading.Thread(target=watch, name="serve-supervisor", daemon=True).start()

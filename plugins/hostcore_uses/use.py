@@ -126,9 +126,8 @@ class Use:
             self.context = context.changed(on_progress=partial(_progress, tell, redact))
         # Or a tool could answer for the person, by giving an inner call its own `on_ask`.
         outer = running_use.get()
-        self._outermost: ToolContext = (
-            outer._outermost if outer and not outer.has_ended else context
-        )
+        self._is_inner = bool(outer and not outer.has_ended)
+        self._outermost: ToolContext = outer._outermost if outer and self._is_inner else context
 
     def _enter(self) -> None:
         if self.has_rules or self.context is not self._path.plain:
@@ -229,8 +228,9 @@ class Use:
         person, approved = self._outermost, set[object]()
         while person.call and person.call.asker:  # A tool's context, taken to its own thread.
             person = person.call.asker
+        is_first = person is self._outermost and not self._is_inner
         while (rules := self._path.rules) and not approved.issuperset(self._asking):
-            await rules.approve(target, self._judged, self._asking, person)
+            await rules.approve(target, self._judged, self._asking, person, is_first)
             approved.update(self._asking)
             self._judge(target, self._judged)  # The policy may have changed meanwhile.
         if (limits := self._path.limits) and not self._is_counted:

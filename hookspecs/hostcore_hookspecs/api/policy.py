@@ -6,15 +6,22 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from ..errors import PolicyError
+from .tools import Question
 
 if TYPE_CHECKING:
     from ..uses import Principal, Server, UseKind
     from .tools import ToolContext
 
-__all__ = ["SHOW_DENIED", "PolicyRules", "Target", "Verdict"]
+__all__ = ["SHOW_DENIED", "FirstQuestion", "PolicyRules", "Target", "Verdict"]
 
 SHOW_DENIED = "policy.show_denied"
 """A key of `ToolContext.extra`. If it is true, lists keep what policy hides. Uses are unchanged."""
+
+
+class FirstQuestion(Question):
+    """A rule's question about a call of which nothing has run, so that it may be started anew."""
+
+    __slots__ = ()
 
 
 class Target(NamedTuple):
@@ -87,5 +94,9 @@ class PolicyRules(Protocol):
         args: Mapping[str, Any],
         asking: Sequence[Verdict],
         person: ToolContext,
+        is_first: bool,
     ) -> None:
-        """Put one question to the `on_ask` of `person`. Raises `PolicyError` unless it is a yes."""
+        """Put one question to the `on_ask` of `person`. Raises `PolicyError` unless it is a yes.
+
+        `is_first` says that the use is the person's own, and no inner one.
+        """

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 import httpx2
 import psutil
 import pytest
+from mcp import types
 
 from support import eventually, free_port, missing, need
 from support.activity import written
@@ -21,18 +22,21 @@ from support.manual import blocks
 from support.processes import living
 from support.redis_server import redis_server  # noqa: F401
 from support.serving import (
+    both_revisions,
+    connected,
     message,
     post,
     raw_connection,
     raw_reply,
     raw_request,
     routing,
+    text_of,
 )
 
 TOOLS = """
 import asyncio, os
 from pathlib import Path
-from hostcore import tool
+from hostcore import ToolContext, tool
 
 @tool
 async def pid():
@@ -45,6 +49,10 @@ async def slow():
     while not Path("go").exists():
         await asyncio.sleep(0.02)
     return "finished"
+
+@tool
+async def order(context: ToolContext):
+    return await context.ask("Dish?")
 """
 FORKING = """
 import os, time
@@ -204,6 +212,22 @@ async def test_a_drain_lets_a_call_finish_and_waits_for_no_stream(sandbox):
     ]
 
 
+@both_revisions
+async def test_a_drain_waits_for_an_answer(sandbox, mode):
+    async def answer(*_):
+        server.child.terminate()
+        while (await get(server, "/readyz")).status_code == 200:
+            pass
+        await asyncio.sleep(1.2)
+        return types.ElicitResult(action="accept", content={"answer": "tea"})
+
+    async with started(sandbox) as server:
+        async with connected(server, mode, elicitation_callback=answer) as client:
+            await client.list_tools()
+            assert await text_of(client, "order") == "tea"
+        assert await server.child.wait() == 0
+
+
 async def test_a_second_signal_ends_a_drain_in_good_order(sandbox):
     configure(sandbox, serve={"drain_seconds": 600})
     async with started(sandbox) as server:
@@ -288,8 +312,10 @@ async def test_workers_share_limits_and_metrics_and_are_replaced(sandbox, policy
         await eventually(lambda: len({*parent.children()} - {first}) == 2)
         assert "Retry in" in await call_without(second)
         workers = [each.pid for each in parent.children()]
+        metrics = Path(second.environ()["PROMETHEUS_MULTIPROC_DIR"])
         parent.kill()
         await eventually(lambda: not living(workers))
+        assert not metrics.exists()
         assert f"{first.pid} has ended with signal 9" in (await server.child.stderr.read()).decode()
 
 

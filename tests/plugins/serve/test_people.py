@@ -6,12 +6,16 @@ import random
 import threading
 import time
 from collections import Counter
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 from mcp import types
 from mcp.shared.exceptions import MCPError
+from starlette.applications import Starlette
+from starlette.authentication import AuthenticationError
 from starlette.exceptions import HTTPException
+from starlette.routing import Mount
 
 from hostcore import HostcoreError, Principal, ToolContext, hookimpl, tool
 from hostcore_serve.asgi import create_app
@@ -92,10 +96,10 @@ async def older_call(http, url, session, name):
     return await http.post(url, json=older_message("tools/call", name=name), headers=session)
 
 
-async def asked(client, name):
+async def asked(client, name, word="tea"):
     """Call a tool that asks. Gives the message that answers it."""
     result = (await post(client, message("tools/call", ASKING, name=name))).json()["result"]
-    answer = {"action": "accept", "content": {"answer": "tea"}}
+    answer = {"action": "accept", "content": {"answer": word}}
     answers = dict.fromkeys(result["inputRequests"], answer)
     state = result["requestState"]
     return message("tools/call", ASKING, name=name, inputResponses=answers, requestState=state)
@@ -186,6 +190,33 @@ async def test_another_replica_reads_a_questions_state(serving):
         assert text_in(await post(two.of("alice"), answer)) == "alice says tea"
         answer = await asked(one.of("alice"), "order")
         assert "waits on another replica" in (await post(two.of("alice"), answer)).text
+
+
+@tool
+async def pay() -> str:
+    """Change something."""
+    return "paid"
+
+
+@tool
+async def checkout(context: ToolContext) -> str:
+    """Call a tool that a rule asks about."""
+    return await context.env.tool_call("pay")
+
+
+async def test_any_replica_takes_an_approval_but_only_once(serving, policy):
+    policy("rules: [{effect: ask, tool: pay}]")
+    replica = partial(serving, plugin("shop", tools=[pay, checkout]), stateless=True)
+    async with replica() as one, replica() as two:
+        for taker in (one, two):
+            answer = await asked(one.of("alice"), "pay", True)
+            assert "not put to you" in (await post(taker.of("bob"), answer)).text
+            assert text_in(await post(taker.of("alice"), answer)) == "paid"
+            assert "not started again" in (await post(taker.of("alice"), answer)).text
+        refusal = await asked(one.of("alice"), "pay", False)
+        assert "was not given" in text_in(await post(two.of("alice"), refusal))
+        inner = await asked(one.of("alice"), "checkout", True)
+        assert "not started again" in (await post(two.of("alice"), inner)).text
 
 
 async def test_one_person_pushes_out_only_their_own(serving, monkeypatch):
@@ -358,6 +389,12 @@ def by_key(request):
             return Principal("alice", ["staff"])
         case "banned":
             raise HTTPException(403, "Not you.")
+        case "data":
+            raise HTTPException(403, {"as": "FastAPI allows"})
+        case "unknown":
+            raise AuthenticationError("Who?")
+        case "false":
+            return False
         case "broken":
             raise RuntimeError("the directory's password is hunter2")
         case "true":
@@ -377,6 +414,7 @@ async def test_a_programs_own_scheme(sandbox, caplog):
         client = SimpleNamespace(url=f"{url}/mcp", headers={"Authorization": "Bearer shared"})
         assert text_in(await post(client, who, **{"X-Key": "good"})) == "alice staff"
         refusals = {"": 401, "banned": 403, "broken": 500, "true": 500, "letters": 500}
+        refusals |= {"data": 403, "unknown": 401, "false": 401}
         for key, status in refusals.items():
             reply = await post(client, who, **{"X-Key": key})
             assert (reply.status_code, "hunter2" in reply.text) == (status, False)
@@ -390,6 +428,15 @@ async def test_a_programs_own_scheme(sandbox, caplog):
             assert text_in(await post(client, who)) == "bob"
             refused = await post(client, message("tools/list"))
             assert "resource_metadata" in refused.headers["WWW-Authenticate"]
+
+
+async def test_an_application_that_is_mounted_opens_at_its_first_request(sandbox):
+    sandbox.write("user/tools/counter.py", COUNTER)
+    inner = create_app(sandbox.project, authenticate=by_key)
+    async with listening(Starlette(routes=[Mount("/tools", inner)])) as url:
+        client = SimpleNamespace(url=f"{url}/tools/mcp", headers={"X-Key": "good"})
+        calls = (post(client, message("tools/call", name="who")) for _ in range(3))
+        assert {*map(text_in, await asyncio.gather(*calls))} == {"alice staff"}
 
 
 async def test_a_question_that_may_be_for_a_cancelled_call_goes_to_nobody_else(sandbox, serving):
