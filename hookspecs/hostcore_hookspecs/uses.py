@@ -12,7 +12,9 @@ if TYPE_CHECKING:
     from .api.tools import ToolContext
     from .errors import PolicyError
 
-__all__ = ["Activity", "Failure", "Principal", "Server", "Usage", "Use", "UseKind", "Uses"]
+__all__ = [
+    "Activity", "Failure", "Observer", "Principal", "Server", "Usage", "Use", "UseKind", "Uses",
+]  # fmt: skip
 
 UseKind: TypeAlias = Literal["tool", "resource", "prompt", "skill", "model"]
 Observer: TypeAlias = "Callable[[Use, UseKind, str, Any], Callable[[Activity], None]]"
