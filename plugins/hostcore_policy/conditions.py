@@ -7,9 +7,7 @@ import os
 import re
 import sys
 import threading
-from collections import deque
 from collections.abc import Mapping
-from contextlib import suppress
 from functools import lru_cache, partial
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
@@ -32,7 +30,7 @@ _TEXT_OR_COMMENT = (
 )
 _FIELD = r"(?<![\w.])(?P<owner>tool|server|principal)\.(?P<field>\w++)(?!\s*\()"
 _BOUND = r"\.\s*(?:all|exists|exists_one|existsOne|map|filter)\(\s*(\w+)"
-_LONGEST_REMEMBERED = 1000
+_LONGEST_REMEMBERED = 4000
 
 _Fields: TypeAlias = dict[str, "_Fields"]
 """The keys that are read of a value, and of each of those. Empty if all of it may be."""
@@ -75,7 +73,11 @@ def _tree(paths: list[list[str]]) -> _Fields:
 def _pruned(value: Any, fields: _Fields) -> Any:
     if not fields or type(value) is not dict:
         return value
-    return {name: _pruned(value[name], inner) for name, inner in fields.items() if name in value}
+    kept = {}
+    for name, inner in fields.items():
+        if name in value:
+            kept[name] = _pruned(value[name], inner) if inner else value[name]
+    return kept
 
 
 class Condition:
@@ -124,29 +126,74 @@ class Conditions:
             for each in conditions
             for name in each.functions
         }
-        self._false_for: deque[bytes] = deque(maxlen=32)
+        self._args = self._reads.pop("args", None)
+        self._reads_person = "principal" in variables
+        self._reads_target = bool(self._reads.keys() - {"principal", "project"})
 
     def outcomes(
         self, target: Target, args: Mapping[str, Any] | None, principal: Principal
     ) -> Mapping[Condition, bool | str]:
         """For each, its answer or why it has none. Empty if all are false."""
-        values, key = {}, None
-        for name, fields in self._reads.items():  # The library copies all that it is given.
-            values[name] = _pruned(_variable(name, target, args, principal, self._project), fields)
-        if "within" not in self._functions:  # Its answer depends on the disk.
-            with suppress(ValueError):
-                key = marshal.dumps(values, 2)  # Unlike equality, it tells 1 from 1.0 and true.
-        if key in self._false_for:
+        # The library takes far longer to copy a value than to evaluate a condition. So it gets
+        # only what is read, and all but the arguments only once.
+        args = None if self._args is None else _pruned(args, self._args)
+        who = self._reads_person and (principal.id, principal.groups, {**principal.claims})
+        what = self._reads_target and (target.name, target.safe, *(target.server or ())[:3])
+        caller, given = _key((who, what)), _key(args)
+        known = _known(self, caller) if caller else _Known()
+        if given in known.false_for:
             return {}
         try:
-            context = self._cel.Context(values, self._functions)
+            try:
+                context = known.contexts.pop()
+            except IndexError:
+                context = self._context(target, principal)
+            context.add_variable("args", args)
         except Exception as error:
             return dict.fromkeys(self._conditions, _reason(error))
+        outcomes = {}
         if _outcome(self._any, context) is not False:
-            return {each: _outcome(each.program, context) for each in self._conditions}
-        if key and len(key) <= _LONGEST_REMEMBERED:
-            self._false_for.append(key)
-        return {}
+            outcomes = {each: _outcome(each.program, context) for each in self._conditions}
+        elif given and "within" not in self._functions:  # Its answer depends on the disk.
+            known.false_for = (given, *known.false_for[:3])
+        context.add_variable("args", None)
+        known.contexts.append(context)
+        return outcomes
+
+    def _context(self, target: Target, principal: Principal) -> Any:
+        values = {
+            name: _pruned(_variable(name, target, principal, self._project), fields)
+            for name, fields in self._reads.items()
+        }
+        return self._cel.Context(values, self._functions)
+
+
+class _Known:
+    """What some conditions keep of one caller.
+
+    That is the latest arguments for which all were false, and the library's contexts with the other
+    variables. A thread takes one out while it uses it.
+    """
+
+    __slots__ = ("contexts", "false_for")
+
+    def __init__(self) -> None:
+        self.contexts: list[Any] = []
+        self.false_for: tuple[bytes, ...] = ()
+
+
+@lru_cache(4096)
+def _known(conditions: Conditions, caller: bytes) -> _Known:
+    return _Known()
+
+
+def _key(value: Any) -> bytes | None:
+    """Small, plain data as bytes. Unlike equality, they tell 1 from 1.0 and true."""
+    try:
+        key = marshal.dumps(value, 2)
+    except ValueError:
+        return None
+    return key if len(key) <= _LONGEST_REMEMBERED else None
 
 
 together = lru_cache(1024)(Conditions)
@@ -168,10 +215,8 @@ def _reason(error: BaseException) -> str:
     return one_line(str(error)).split(". ")[0].rstrip(".")[:200] or type(error).__name__
 
 
-def _variable(name: str, target: Target, args: object, principal: Principal, project: str) -> Any:
+def _variable(name: str, target: Target, principal: Principal, project: str) -> Any:
     match name:
-        case "args":
-            return args
         case "principal":
             id, groups, claims = principal
             return {"id": id, "groups": list(groups), "claims": dict(claims)}
