@@ -171,6 +171,9 @@ class Uses(Protocol):
     ) -> None:
         """Tell every listener that a server changed `name`. With a `rule`, that withholds it."""
 
+    def backlog(self) -> int:
+        """In a `hostcore_activity`, how many more records wait for it. It can write them as one."""
+
     def context(self, given: ToolContext | None = None) -> ToolContext:
         """`given` with its `env`, `principal` and `client`; by default that of the running use."""
 

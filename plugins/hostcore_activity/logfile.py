@@ -82,7 +82,7 @@ def _write(descriptor: int, line: bytes, is_alone: bool) -> int:
 if sys.platform == "win32":
 
     def append(file: str, line: bytes) -> None:
-        """Add one line. Here an append is not atomic, and an open file cannot be renamed."""
+        """Add whole lines. Here an append is not atomic, and an open file cannot be renamed."""
         with locked(Path(f"{file}.lock")):
             descriptor = _open(file)
             try:
@@ -110,7 +110,7 @@ else:
         return False
 
     def append(file: str, line: bytes) -> None:
-        """Add one line. The file is opened each time, since any process may have rotated it."""
+        """Add whole lines. The file is opened each time, since any process may have rotated it."""
         descriptor = _open(file)
         try:
             is_alone = _lock(descriptor)

@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import accumulate, islice, takewhile
 from typing import Protocol
 
 from hostcore import FileError
@@ -19,6 +20,7 @@ from . import logfile
 log = logging.getLogger("hostcore")
 
 MOST_HELD = 10_000
+_WHOLE_IN_A_PIPE = getattr(select, "PIPE_BUF", 512)
 # An output that is slow to fail gets at most a twentieth of the time.
 _PAUSE_FACTOR, _SLOW_SECONDS = 20, 0.1
 # An output that is only busy has failed once it has taken nothing for this long.
@@ -32,6 +34,8 @@ class Output(Protocol):
     """
 
     name: str
+    most_bytes: int
+    """How much `write` takes at once of several lines."""
 
     def probe(self) -> None: ...
     def write(self, line: bytes) -> None: ...
@@ -40,6 +44,8 @@ class Output(Protocol):
 
 class File:
     """A file that is rotated."""
+
+    most_bytes = _WHOLE_IN_A_PIPE
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -56,6 +62,8 @@ class File:
 
 class Stream:
     """Standard output or error. It is not opened anew, since it may be a socket."""
+
+    most_bytes = _WHOLE_IN_A_PIPE
 
     def __init__(self, name: str, descriptor: int) -> None:
         self.name = name
@@ -106,12 +114,17 @@ class Queue:
     def flush(self, leave: int = MOST_HELD) -> None:
         """Write what it takes now. A busy output is waited for while more than `leave` are held."""
         while self.held:
-            if self._tried(lambda: self.output.write(self.held[0])):
-                self.held.popleft()
-            elif self.failure or len(self.held) <= leave:
-                return
-            else:
+            if not self._tried(self._write_some):
+                if self.failure or len(self.held) <= leave:
+                    return
                 time.sleep(0.001)
+
+    def _write_some(self) -> None:
+        sizes = accumulate(map(len, self.held))
+        count = len([*takewhile(self.output.most_bytes.__ge__, sizes)]) or 1
+        self.output.write(b"".join(islice(self.held, count)))
+        for _ in range(count):
+            self.held.popleft()
 
     def probe(self) -> None:
         if self.held:

@@ -6,9 +6,9 @@ import json
 import os
 import re
 import threading
+import time
 from contextlib import suppress
-from datetime import UTC, datetime
-from functools import cache
+from functools import cache, cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from hostcore import PolicyError, Uses
@@ -27,15 +27,21 @@ if TYPE_CHECKING:
 VERSION = 1
 
 _RETRY_SECONDS, _BUSY_RETRY_SECONDS = 1, 0.02
+_BATCH = 100
 _NOWHERE = "The activity log has no place, since this Env has no data folder. Set activity.file."
 
-_as_json = json.JSONEncoder(separators=(",", ":"), default=str).encode
+_as_json = json.JSONEncoder(separators=(",", ":"), default=str, check_circular=False).encode
 
 
 @cache
 def _stdout() -> int:
     """A copy of descriptor 1, which is itself diverted while a plugin is imported."""
     return os.dup(1)
+
+
+@lru_cache(16)
+def _clock(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
 
 
 def _name(record: Activity) -> str:
@@ -89,6 +95,10 @@ class Recorder:
         self._unfilled: str | None = None
         self._stdout: int | None = None
         self._retry: TimerHandle | None = None
+
+    @cached_property
+    def _uses(self) -> Uses:
+        return self._env.service(Uses)
 
     def _outputs(self) -> list[Output]:
         streams = {STDERR: Stream(STDERR, 2)}
@@ -168,11 +178,15 @@ class Recorder:
     def write(self, record: Activity) -> None:
         with self._lock:
             self._follow_settings()
-            if self._queues:
-                line = f"{_as_json(self._fields(record))}\n".encode()
-                for queue in self._queues:
-                    queue.held.append(line)
-                self._flush()
+            try:
+                if self._queues:
+                    line = f"{_as_json(self._fields(record))}\n".encode()
+                    for queue in self._queues:
+                        queue.held.append(line)
+            finally:
+                # Those that wait come before the loop does anything else, such as reply.
+                if self._uses.backlog() % _BATCH == 0:
+                    self._flush()
             if self._is_closed:  # Closing ends the last uses.
                 self.close()
 
@@ -205,20 +219,27 @@ class Recorder:
     def _fields(self, record: Activity) -> dict[str, Any]:
         error = record.error and record.error._asdict()
         args, message = None, None
+        second, micro = divmod(round(record.time * 1e6), 1_000_000)
         if record.kind == "change":
             args = record.args
         elif self._masker:
             given = [record.args, record.error and record.error.message]
-            args, message = self._masker.masked(*self._env.service(Uses).redacted(given))
+            args, message = self._masker.masked(*self._uses.redacted(given))
         return {
             "version": VERSION,
-            **record._asdict(),
-            "time": datetime.fromtimestamp(record.time, UTC).isoformat(timespec="microseconds"),
+            "time": f"{_clock(second)}.{micro:06}+00:00",
+            "kind": record.kind,
             "name": _name(record),
+            "server": record.server,
             # Claims can hold anything that an issuer knows of a person.
             "principal": {"id": str(record.principal.id), "groups": [*record.principal.groups]},
+            "client": record.client,
+            "session_id": record.session_id,
+            "outcome": record.outcome,
+            "rule": record.rule,
             "error": error and {**error, "message": message},
-            "seconds": round(record.seconds, 6),
+            "seconds": round(record.seconds * 1e6) / 1e6,
+            "size": record.size,
             "args": args,
             "usage": record.usage and record.usage._asdict(),
             "project": self._project,

@@ -23,6 +23,8 @@ class Syslog:
     Only connecting waits for the daemon.
     """
 
+    most_bytes = 0
+
     def __init__(self, address: str | bool) -> None:
         local = next(filter(os.path.exists, _LOCAL_SOCKETS), _LOCAL_SOCKETS[0])
         self._address = address if isinstance(address, str) else local

@@ -17,7 +17,7 @@ log = logging.getLogger("hostcore")
 _MOST_WAITING = 100_000
 
 # Nobody hears of what a listener itself uses, or each record would lead to another.
-is_listening = ContextVar("listening", default=False)
+listening: ContextVar[Listener | None] = ContextVar("listening", default=None)
 
 
 class Listener:
@@ -49,7 +49,7 @@ class Listener:
             self.task = self._env.loop.create_task(self._deliver(), context=Context())
 
     async def _deliver(self) -> None:
-        is_listening.set(True)
+        listening.set(self)
         while self.waiting:
             try:
                 if self._is_async:

@@ -28,7 +28,7 @@ from hostcore.masking import masked_data
 from hostcore_hookspecs.uses import Observer, UseKind
 
 from .audit import LOG_PLUGINS, audit_of
-from .listeners import Listener
+from .listeners import Listener, listening
 from .use import PATIENCE_SECONDS, UnwatchedUse, Use, running_use
 
 if TYPE_CHECKING:
@@ -120,6 +120,12 @@ class UsePath:
 
         return Target
 
+    @cached_property
+    def _show_denied(self) -> str:
+        from hostcore_hookspecs.api.policy import SHOW_DENIED
+
+        return SHOW_DENIED
+
     def _follow(self) -> None:
         """Take up a change of the settings, or of the policy, which counts as one."""
         if (revision := self._store.revision) == self._revision:
@@ -154,6 +160,10 @@ class UsePath:
         record = Activity(time.time(), "change", name[:2000], server, *who, "ok", args=details)
         for listener in self.listeners:
             listener.tell(record._replace(outcome="refused", rule=rule) if rule else record)
+
+    def backlog(self) -> int:
+        listener = listening.get()
+        return len(listener.waiting) if listener else 0
 
     def context(self, given: ToolContext | None = None) -> ToolContext:
         use = running_use.get()
@@ -200,10 +210,10 @@ class UsePath:
         self._follow()
         if not (rules := self.rules):
             return None
-        from hostcore_hookspecs.api.policy import SHOW_DENIED
-
+        if context and context.extra.get(self._show_denied):
+            return None
         context = self.context(context or _acting.get())
-        if context.extra.get(SHOW_DENIED):
+        if context.extra.get(self._show_denied):
             return None
         found = rules.verdicts(target, None, context.principal or _system_user())
         return found[0].error(target) if found and found[0].effect == "deny" else None

@@ -31,7 +31,7 @@ from hostcore.tree import detached
 from hostcore_hookspecs.uses import UseKind
 
 from .errors import failure, raise_masked, redacted, reworded
-from .listeners import is_listening
+from .listeners import listening
 
 if TYPE_CHECKING:
     from hostcore_hookspecs.api.policy import Target, Verdict
@@ -118,7 +118,7 @@ class Use:
         self._filters = path.filters if filtered and not path.broken_filter else ()
         self._broken = (filtered and path.broken_filter) or (kind == "tool" and path.broken_check)
         listeners = path.listeners if context.client else path.hearing_all
-        self._listeners = () if is_listening.get() else listeners
+        self._listeners = () if listening.get() else listeners
         self.is_heard = bool(self._listeners)
         self.has_rules = path.rules is not None or path.limits is not None
         self.redact = redact = path.redact if filtered else None
