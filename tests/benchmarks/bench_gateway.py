@@ -22,7 +22,8 @@ from support.redis_server import RedisServer
 from support.serving import message, raw_connection, raw_reply, raw_request
 
 IN_FLIGHT = 16
-CALLS = 1000
+CALLS = 250
+ROUNDS = 25
 TOKEN = "the-benchmark-has-no-secrets"
 PUSH = '''
 async def git_push(repository: str, branch: str, commits: int, force: bool = False) -> str:
@@ -54,6 +55,7 @@ TYPICAL = [
     ("write_file", "!within(args.path, project)"),
 ]
 ALL_APPLY = [("*", f'args.commits < -{n} && !("g{n}" in principal.groups)') for n in range(10)]
+AS_THE_PERSON = {"headers": {"X-User": "${principal.id}"}}
 
 
 class Setup(NamedTuple):
@@ -61,7 +63,9 @@ class Setup(NamedTuple):
     people: int = 1000
     workers: int = 1
     rules: list | None = None
-    is_proxy: bool = False
+    upstream: dict | None = None
+    """The settings of an MCP server that has the tool, but for its URL."""
+    repeats: bool = False
 
 
 SETUPS = [
@@ -71,11 +75,10 @@ SETUPS = [
         for workers in (1, 2)
         for people in (100, 1000)
     ),
+    Setup("the same, if each person keeps to one branch", rules=TYPICAL, repeats=True),
     Setup("the same, if all ten read the call's arguments", rules=ALL_APPLY),
-    *(
-        Setup("the usual ten, a limit in Redis, a remote tool", people, 1, TYPICAL, True)
-        for people in (100, 1000)
-    ),
+    Setup("a remote tool and a limit in Redis too", rules=TYPICAL, upstream={}),
+    Setup("the same, reached as each person", rules=TYPICAL, upstream=AS_THE_PERSON),
 ]
 
 
@@ -85,15 +88,17 @@ class Gateway:
     def __init__(self, setup, tokens):
         self.setup, self.rates, self.waits, self.cpu, self.calls = setup, [], [], [], 0
         self._tokens = tokens[: setup.people] if setup.rules else [TOKEN] * setup.people
+        self.is_proxy = setup.upstream is not None
         self._turns = cycle(self._tokens)
 
-    async def start(self, stack, home, settings, upstream):
+    async def start(self, stack, home, settings, upstream_url, redis_url):
         (home / "tools").mkdir(parents=True)
         (home / "project").mkdir()
         rules = [{"effect": "deny", "tool": t, "when": when} for t, when in self.setup.rules or ()]
         policy, variables = {"rules": rules}, {**os.environ, "HOSTCORE_HOME": home}
-        if self.setup.is_proxy:
-            settings = {**settings, **upstream}
+        if self.is_proxy:
+            settings["mcp"] = {"forge": {"url": upstream_url, **self.setup.upstream}}
+            settings["limits"] = {"redis_url": redis_url}
             policy["rate_limits"] = [{"tool": "*", "per_principal": "10000/minute"}]
         else:
             (home / "tools/git.py").write_text(f"from hostcore import tool\n@tool{PUSH}")
@@ -106,7 +111,8 @@ class Gateway:
             (home / "serve-token").write_text(TOKEN)
         (home / "settings.yaml").write_text(json.dumps(settings))
         serve = f"-m hostcore serve --http --stateless --workers {self.setup.workers}".split()
-        self._process, self.url = await started(stack, *serve, cwd=home / "project", env=variables)
+        options = {"cwd": home / "project", "env": variables, "stderr": subprocess.DEVNULL}
+        self._process, self.url = await started(stack, *serve, **options)
 
     def _request(self, token, body):
         sender = SimpleNamespace(url=self.url, headers={"Authorization": f"Bearer {token}"})
@@ -128,8 +134,9 @@ class Gateway:
 
         def request(token):
             self.calls += 1
-            args = {"repository": "acme/shop", "branch": f"fix-{self.calls}", "commits": self.calls}
-            name = "forge__git_push" if self.setup.is_proxy else "git_push"
+            branch = f"fix-{self.calls % self.setup.people if self.setup.repeats else self.calls}"
+            args = {"repository": "acme/shop", "branch": branch, "commits": self.calls}
+            name = "forge__git_push" if self.is_proxy else "git_push"
             return self._request(token, message("tools/call", name=name, arguments=args))
 
         async def keep_calling(reader, writer):
@@ -177,27 +184,28 @@ async def started(stack, *arguments, **options):
     return psutil.Process(child.pid), url
 
 
-async def measure(root, rounds):
+async def measure(root):
     async with AsyncExitStack() as stack:
         issuer = await stack.enter_async_context(running_issuer())
         issuer.keys = [public_jwk("key", "RS256")]
-        groups = ["staff", "engineering", "berlin", "on-call"]
+        claims = {
+            "groups": ["staff", "engineering", "berlin", "ops"],
+            "exp": int(time.time()) + 3600,
+        }
         tokens = [
-            issuer.token(f"p{n}", "key", "RS256", email=f"p{n}@acme.example", groups=groups)
+            issuer.token(f"p{n}", "key", "RS256", email=f"p{n}@acme.example", **claims)
             for n in range(max(setup.people for setup in SETUPS))
         ]
         stack.callback((redis := RedisServer(root)).stop)
         _, url = await started(stack, "-c", UPSTREAM)
-        remote = {"url": url, "headers": {"X-User": "${principal.id}"}}
-        upstream = {"mcp": {"forge": remote}, "limits": {"redis_url": redis.url}}
         gateways = [Gateway(setup, tokens) for setup in SETUPS]
         for n, gateway in enumerate(gateways):
-            await gateway.start(stack, root / f"gateway{n}", oidc_settings(issuer.url), upstream)
+            await gateway.start(stack, root / f"{n}", oidc_settings(issuer.url), url, redis.url)
             await gateway.listen(stack)
-        for n in range(rounds + 1):
-            for gateway in gateways:
-                # A remote tool is several times as slow.
-                await gateway.round(CALLS // 4 if n and gateway.setup.is_proxy else CALLS)
+            await gateway.round(gateway.setup.people)
+        for _ in range(ROUNDS):
+            for gateway in gateways:  # A remote tool is several times as slow.
+                await gateway.round(CALLS // 3 if gateway.is_proxy else CALLS)
         return [gateway.row(gateways[0]) for gateway in gateways]
 
 
@@ -206,4 +214,4 @@ def run(bench):
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 10_000), most))
     print("\n| Gateway | People | Workers | Calls a second | Of the first row | p99, ms ", end="")
     print("| CPU a call, µs | Memory, MB |\n|---|---|---|---|---|---|---|---|")
-    print(*asyncio.run(measure(bench.sandbox.root, max(bench.runs, 11))), sep="\n", flush=True)
+    print(*asyncio.run(measure(bench.sandbox.root)), sep="\n", flush=True)
