@@ -115,6 +115,11 @@ async def explained(error: OAuthError, launch: Launch, tokens: TokenStore) -> Ho
     if isinstance(error.__cause__, FileError):
         return error.__cause__
     if isinstance(error, AuthorizationRequiredError):
+        if tokens.is_kept_back:
+            return McpLoginRequiredError(
+                f"{subject} needs a login, which this gateway does not share. Have its operator "
+                f"set {launch.key}.oauth.grant, or log in and name it in serve.shared_logins."
+            )
         if error.challenge:
             await LastChallenge(launch, tokens).set(error.challenge)
         need = "more permissions" if error.reason == "insufficient_scope" else "a login"

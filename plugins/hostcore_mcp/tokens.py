@@ -14,10 +14,13 @@ from typing import TYPE_CHECKING, Any
 
 from hostcore import FileError, formats, masking
 from hostcore.files import read_text, update_file
+from hostcore_hookspecs.api.gateways import gateways
 
 from .names import digest, prefix
 
 if TYPE_CHECKING:
+    from pathlib import Path
+
     from mcp.client.oauth import OAuthStore
 
     from hostcore import Env
@@ -61,10 +64,20 @@ class TokenStore:
 
     def __init__(self, env: Env, name: str, url: str) -> None:
         user = env.paths.user
-        self._file = user and user / f"mcp-auth-{prefix(name)}-{digest(url)[:8]}.json"
+        self._path = user and user / f"mcp-auth-{prefix(name)}-{digest(url)[:8]}.json"
         self._env = env
         self._name = name
         self._in_memory: str | None = None
+
+    @property
+    def is_kept_back(self) -> bool:
+        """Whether a login would be one that a gateway's people must not use."""
+        setting = self._env.settings_store.get
+        return self._env in gateways and self._name not in (setting("serve.shared_logins") or ())
+
+    @property
+    def _file(self) -> Path | None:
+        return None if self.is_kept_back else self._path
 
     @cached_property
     def _login_files(self) -> LoginFiles | None:

@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import aclosing, nullcontext, suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from hostcore import SettingsError, threads
 
@@ -68,8 +68,8 @@ class _Client:
                 "the password."
             ) from None
         self._windows = MovingWindowRateLimiter(storage)
-        self._bridge: Any = storage.bridge
-        self._redis = self._bridge.get_connection()
+        self._bridge = cast(Any, storage.bridge)
+        self._redis: Any = self._bridge.get_connection()
         self._lease = self._redis.register_script(_LEASE)
 
     async def take(self, demand: Demand, slot: _Slot) -> None:

@@ -29,6 +29,17 @@ async def test_personal_skills_the_machine_and_a_servers_stderr(sandbox):
             assert "salary" not in failure and "hostcore mcp logs up" in failure
 
 
+async def test_a_login_that_is_made_while_it_serves_is_not_used(sandbox):
+    async with listening(upstream := Issuer()) as upstream.origin, running_issuer() as issuer:
+        configure(sandbox, s={"url": f"{upstream.origin}/mcp"})
+        async with gateway(sandbox, issuer) as server, sandbox.open() as operators:
+            await operators.mcp_login("s", open_url=browser)
+            name = next(name for name in await operators.tools() if name.startswith("s__"))
+            async with connected(server.of("bob")) as bob:
+                assert name not in await tool_names(bob)
+                assert "serve.shared_logins" in await error_of(bob, name)
+
+
 async def test_a_login_is_shared_only_by_name(sandbox):
     def anybody(_):
         return Principal("anybody")
@@ -42,3 +53,4 @@ async def test_a_login_is_shared_only_by_name(sandbox):
                 env.mcp_app(authenticate=anybody)
         async with sandbox.open(settings={"serve": {"shared_logins": ["s"]}}) as env:
             env.mcp_app(authenticate=anybody)
+            assert any(name.startswith("s__") for name in await env.tools())
