@@ -240,7 +240,9 @@ class Members:
         name = f"{asked.prefix}__{ref.get('name', '').removeprefix(f'{asked.prefix}__')}"
         is_denied = hidden("resource", ref["uri"]) if "uri" in ref else hidden("prompt", name)
         with (own := asked.of(context)).in_use:
-            if is_denied or "completions" not in (await own.supervisor.connection()).capabilities:
+            if not (is_denied or own.supervisor.live):
+                await own.tools()  # Its capabilities are cached with them.
+            if is_denied or "completions" not in own.cache.listing.capabilities:
                 return {"values": []}
         target = (
             ResourceTemplateReference(uri=ref["uri"])

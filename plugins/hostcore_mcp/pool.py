@@ -124,10 +124,23 @@ class ServerPool:
         self, ask: Callable[[ManagedServer], Awaitable[Iterable[_T]]], context: ToolContext | None
     ) -> list[_T]:
         """Ask all servers at once. One that fails is reported, and costs only its own answer."""
+        return await self._gathered(dict.fromkeys(self._usable(context)), ask, context)
+
+    def _usable(self, context: ToolContext | None) -> list[ManagedServer]:
         servers = self.current().values()
-        usable = [s for s in servers if s.enabled and not self._is_for_nobody(s, context)]
-        answers = await asyncio.gather(*(self._ask_or_report(s, ask, context) for s in usable))
-        return [item for answer in answers for item in answer]
+        return [s for s in servers if s.enabled and not self._is_for_nobody(s, context)]
+
+    async def _gathered(
+        self,
+        known: dict[ManagedServer, Iterable[_T] | None],
+        ask: Callable[[ManagedServer], Awaitable[Iterable[_T]]],
+        context: ToolContext | None,
+    ) -> list[_T]:
+        """All servers' answers in order, after asking those whose answer is not `known`."""
+        if unknown := [server for server, answer in known.items() if answer is None]:
+            asked = (self._ask_or_report(server, ask, context) for server in unknown)
+            known.update(zip(unknown, await asyncio.gather(*asked), strict=True))
+        return list(chain.from_iterable(filter(None, known.values())))
 
     def _is_for_nobody(self, server: ManagedServer, context: ToolContext | None) -> bool:
         is_personal = server.is_personal and self._env in gateways
@@ -149,13 +162,12 @@ class ServerPool:
 
     async def list_tools(self, context: ToolContext) -> list[Tool]:
         self.is_watched = True
-        if RECENT_FILES in context.extra:
-            usable = [server for server in self.current().values() if server.enabled]
-            for server in usable[:1]:
-                server.pins.store.follow()
-            if None not in (lists := [server.recent_tools() for server in usable]):
-                return list(chain.from_iterable(filter(None, lists)))
-        return await self.from_each(ManagedServer.tools, context)
+        if RECENT_FILES not in context.extra:
+            return await self.from_each(ManagedServer.tools, context)
+        if usable := self._usable(context):
+            usable[0].pins.store.follow()  # They share it.
+        recent = {server: server.recent_tools() for server in usable}
+        return await self._gathered(recent, ManagedServer.tools, context)
 
     async def find_tool(self, name: str, context: ToolContext) -> Tool | None:
         if not (server := self.owner(name)):

@@ -64,7 +64,8 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 
-_RECENT_SECONDS = 0.25
+# How long a search trusts the files that it has read, and what a running server has listed.
+_RECENT_SECONDS, _RECENT_LIVE_SECONDS = 0.25, 5
 _LISTING_WAIT_SECONDS = 10
 _RECHECK_SECONDS = 5
 _NOTICE_SECONDS = 0.05
@@ -103,7 +104,7 @@ class ManagedServer:
         self.cache = ToolListCache(env, name, entry)
         self.pins = ServerPins(env, name, entry, self._follow_pins)
         self.relay = Relay(env, self)
-        self._listed: tuple[float, tuple[object, ...]] = 0, ()
+        self._listed: tuple[float, tuple[object, ...], bool] | None = None
         self._toolset = Toolset(name, self._call)
         self._env = env
         self._loaded: Launch | None = None
@@ -281,26 +282,34 @@ class ManagedServer:
 
     async def tools(self) -> list[Tool]:
         self.pins.store.follow()
-        if not (live := self.supervisor.live):
-            self.load_cache()
-        if self._is_fresh(is_idle=bool(live and not (live.is_busy or live.needs_probe))):
-            self._publish(self.cache.listing.tools)
-        else:
-            await self._within_listing_timeout(self.refresh)
+        try:
+            if not (live := self.supervisor.live):
+                self.load_cache()
+            if self._is_fresh(is_idle=bool(live and not (live.is_busy or live.needs_probe))):
+                self._publish(self.cache.listing.tools)
+            else:
+                await self._within_listing_timeout(self.refresh)
+        except HostcoreError:
+            self._listed = time.monotonic(), self._basis(), False
+            raise
         self.pins.report(lambda original: self._toolset.includes(original, self.entry))
-        self._listed = time.monotonic(), self._basis()
+        self._listed = time.monotonic(), self._basis(), True
         return list(self._toolset.tools.values())
 
     def _basis(self) -> tuple[object, ...]:
         return self._env.settings_store.revision, self.entry, self.cache.listing
 
     def recent_tools(self) -> Iterable[Tool] | None:
-        """What `tools` would give, if it has just read the files and nothing else has changed."""
-        (moment, basis), live = self._listed, self.supervisor.live
-        if time.monotonic() - moment > _RECENT_SECONDS or basis != self._basis():
+        """What `tools` would give, if it has just been asked and nothing is known to differ."""
+        if self.is_personal or not self._listed:
             return None
-        is_fresh = self._is_fresh(is_idle=bool(live and not (live.is_busy or live.needs_probe)))
-        return self._toolset.tools.values() if is_fresh and not self.is_personal else None
+        moment, basis, has_answered = self._listed
+        seconds = _RECENT_LIVE_SECONDS if self.supervisor.live else _RECENT_SECONDS
+        if time.monotonic() - moment > seconds or basis != self._basis():
+            return None
+        if not has_answered:
+            return ()
+        return self._toolset.tools.values() if self._is_fresh() else None
 
     async def listed(
         self, kind: str, context: ToolContext | None, is_awaited: bool
@@ -481,7 +490,10 @@ class ManagedServer:
     ) -> ToolResult:
         """The function of every tool. The catalog has admitted the call on `declaration`."""
         with (server := self.of(context)).in_use:
-            return await server._call_here(name, declaration, args, context)
+            try:
+                return await server._call_here(name, declaration, args, context)
+            finally:
+                server._listed = None  # A call may change the list, with no notice.
 
     async def _call_here(
         self, name: str, declaration: Declaration, args: dict[str, Any], context: ToolContext

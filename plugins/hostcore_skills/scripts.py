@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 RUN_TOOL = "skill_run"
 NO_SCRIPTS = "no_skill_scripts"
 
+_MOST_SEARCHED = 50
 _PROGRAMS = {
     ".py": "python",
     **dict.fromkeys((".sh", ".bash"), "bash"),
@@ -65,11 +66,14 @@ def sandbox_works(env: Env) -> bool:
 
 
 def any_script(env: Env) -> bool:
-    """Whether a model has a script to run. Every listing asks, so it stops at one."""
-    return any(
-        any(scripts_of(env, found.skill))
+    """Whether a model may have a script to run. Every listing asks, so it looks at few skills."""
+    offered = (
+        found.skill
         for found in Scan(env, layers_of(env))
         if not (found.error or found.skill.hidden or env.policy.denial("skill", *found.names))
+    )
+    return any(
+        seen == _MOST_SEARCHED or any(scripts_of(env, skill)) for seen, skill in enumerate(offered)
     ) and sandbox_works(env)
 
 

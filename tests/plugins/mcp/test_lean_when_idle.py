@@ -12,6 +12,7 @@ from support import eventually
 from support.mcp_people import people_server
 from support.mcp_servers import Fake, configure, opened, status
 from support.proxying import Upstream
+from support.searching import found
 from support.serving import connected, on_stdio
 
 LISTINGS = ("tools", "mcp_prompts", "mcp_resources", "mcp_resource_templates")
@@ -170,3 +171,32 @@ async def test_the_lists_of_a_server_that_asks_for_roots_are_kept_for_those_root
             await env.mcp_set_roots(roots)
             assert await uris(env) == ["doc://a", "doc://b"]
         assert up.count("start") == starts
+
+
+async def test_a_completion_starts_no_server_that_has_none(sandbox):
+    fake = Fake(sandbox)
+    async with opened(sandbox, s=fake.entry()) as env:
+        await env.tools()
+        await stopped(env)
+        ref, typed = {"type": "ref/prompt", "name": "s__p0"}, {"name": "a", "value": ""}
+        assert await env.mcp_complete("s", ref, typed) == {"values": []}
+    assert fake.count("start") == 1
+
+
+async def test_searches_ask_a_running_server_again_only_after_a_call(sandbox, monkeypatch):
+    """The SDKs send `ttlMs: 0`. Nor does a broken server make a search ask the others."""
+
+    def offer(*names):
+        tools = [{"name": name, "inputSchema": {"type": "object"}} for name in names]
+        results = {"tools/list": json.dumps({"tools": tools, "ttlMs": 0})}
+        return str(sandbox.write("results.json", json.dumps(results)))
+
+    monkeypatch.setattr("hostcore_mcp.server._RECENT_LIVE_SECONDS", 600)
+    entry = Fake(sandbox, results_file=offer("echo")).entry()
+    async with opened(sandbox, s=entry, broken={"command": str(sandbox.root / "none")}) as env:
+        await env.tool_call("s__echo")
+        assert await found(env, "echo") == ["s__echo"]
+        offer("echo", "otter")
+        assert await found(env, "otter") == []
+        await env.tool_call("s__echo")
+        assert await found(env, "otter") == ["s__otter"]
