@@ -14,6 +14,7 @@ from hostcore.masking import masked
 from hostcore.text import one_line
 from hostcore.tree import format_key
 
+from . import project_servers
 from .app_files import AppFile, AppServer, NoServersError, OtherProjectsError
 from .apps import config_files, is_this_hostcore, project_of
 from .conversion import START_IN_PROJECT, Conversion, PlaceholderError
@@ -43,6 +44,7 @@ async def add_server(
     # A project's or an install's server is in no layer's data, and gives way to the user's.
     is_setting = name in (env.settings_store.get("mcp") or ())
     layers = layers_with(env, name) if is_setting else {}
+    layers.pop(env.service(project_servers).installed.get(name, ""), None)
     if layers.get(scope) == entry or (layers and env.settings_store.get(("mcp", name)) == entry):
         return "unchanged", notes
     # Layers merge, so the new server would inherit the other's variables and headers.

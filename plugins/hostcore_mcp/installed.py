@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from hostcore import Env
     from hostcore_hookspecs.api.install import Install
 
+# With these a user's entry is another server: what it is given must not pass to a later install.
+_OWN_SERVER = {"command", "args", "env", "url", "headers", "oauth", "type"}
+
 
 def _rewritten(data: Any, pattern: str, replacement: Any) -> Any:
     """`data` with a substitution made in its JSON, and so in each of its texts."""
@@ -55,13 +58,16 @@ class InstalledServers:
         return ProjectRequest("server", name, content, refusal=refusal)
 
     def _users(self) -> set[str]:
-        return {prefix(name).lower() for name in entries_in(self._env.settings_store.get("mcp"))}
+        """The names of the servers in the settings. An entry of options alone is no server."""
+        given = entries_in(self._env.settings_store.get("mcp"))
+        return {prefix(name).lower() for name in given if given[name].keys() & _OWN_SERVER}
 
     def entries(
         self, installs: list[Install], projects: Mapping[str, Any]
     ) -> dict[str, tuple[str, dict[str, Any]]]:
         """By name, the install and the entry of each server whose name nobody else has."""
         taken, found = self._users() | {prefix(name).lower() for name in projects}, {}
+        options = entries_in(self._env.settings_store.get("mcp"))
         for install in installs:
             for name in (name for name in install.servers if prefix(name).lower() not in taken):
                 try:
@@ -70,7 +76,7 @@ class InstalledServers:
                     self._env.report(f"A server of the install {install.name!r} is wrong: {error}")
                 else:
                     taken.add(prefix(name).lower())
-                    found[name] = install.name, entry
+                    found[name] = install.name, entry | options.get(name, {})
         return found
 
     def entry(self, install: Install, name: str) -> dict[str, Any]:

@@ -49,7 +49,7 @@ class ServerPool:
         self._poll: asyncio.TimerHandle | None = None
         self._closing: set[asyncio.Task[None]] = set()
         self._project.in_use = self._project.approved()
-        first = self._project.in_use | entries_in(OPENED_WITH.pop(env, None))
+        first = self._project.joined(self._project.in_use, entries_in(OPENED_WITH.pop(env, None)))
         self._servers = {name: ManagedServer(env, name, entry) for name, entry in first.items()}
 
     def current(self) -> dict[str, ManagedServer]:
@@ -57,7 +57,7 @@ class ServerPool:
         if self._revision != (revision := self._project.revision()) and not self._env.closed:
             self._revision, own = revision, self._project.approved()
             self._project.in_use |= own
-            self._update(own | entries_in(self._env.settings_store.get("mcp")))
+            self._update(self._project.joined(own, entries_in(self._env.settings_store.get("mcp"))))
             self._project.in_use = own
             if self._project.declares_any and not self._poll:
                 self._poll_again()

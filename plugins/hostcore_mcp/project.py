@@ -144,6 +144,10 @@ class ProjectServers:
             entries = env.settings_store.schema.without_credentials(entries, ("mcp",))
         return entries
 
+    def joined(self, own: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
+        """All entries. Those of installs have their options from the `settings` already."""
+        return own | {name: each for name, each in settings.items() if name not in self.installed}
+
     def has(self, name: str, entry: Mapping[str, Any]) -> bool:
         """Whether `entry` is one that the project declares."""
         return self.in_use.get(name) == entry or any(

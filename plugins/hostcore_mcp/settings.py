@@ -125,8 +125,10 @@ def layers_with(env: Env, name: str) -> dict[str, Any]:
     found = [(la.name, la.data.get("mcp") or {}) for la in env.settings_store.layers()]
     given = {layer: servers[name] for layer, servers in found if name in servers}
     others = env.service(project_servers)
-    origin, own = others.installed.get(name, "project"), others.in_use
-    return given or ({origin: own[name]} if name in own else {})
+    own = others.in_use
+    if name in own and name in others.installed:  # The settings give it only options.
+        return {**given, others.installed[name]: own[name]}
+    return given or ({"project": own[name]} if name in own else {})
 
 
 def check_entry(name: str, entry: Mapping[str, Any]) -> None:

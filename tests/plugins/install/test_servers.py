@@ -91,3 +91,15 @@ async def test_a_connected_client_hears_of_an_install(sandbox):
         install(sandbox, source)
         await asyncio.wait_for(heard.wait(), 30)
         assert "kit__echo" in await tool_names(client)
+
+
+async def test_the_settings_give_a_server_options(sandbox):
+    install(sandbox, Folder(sandbox, "repo", agent_plugin("kit", kit=fake_server(sandbox))))
+    configure(sandbox, kit={"trust_hints": True, "cwd": "${project}"})
+    async with sandbox.open() as env:
+        assert (await env.tools())["kit__echo"].safe and status(env, "kit").origin == "kit"
+        assert (await seen_by(env))["cwd"] == str(sandbox.project)
+        env.settings_store.set("mcp.kit", {})
+        assert not (await env.tools())["kit__echo"].safe
+    sandbox.run("mcp", "add", "--replace", "kit", "--", "absent-x")
+    assert sandbox.json("mcp", "list")[0]["origin"] == "user"
