@@ -10,7 +10,7 @@ import pytest
 
 from support import eventually
 from support.mcp_people import people_server
-from support.mcp_servers import Fake, configure, opened, status
+from support.mcp_servers import Fake, configure, listening, opened, sdk_server, status
 from support.proxying import Upstream
 from support.searching import found
 from support.serving import connected, on_stdio
@@ -185,18 +185,12 @@ async def test_a_completion_starts_no_server_that_has_none(sandbox):
 
 async def test_searches_ask_a_running_server_again_only_after_a_call(sandbox, monkeypatch):
     """The SDKs send `ttlMs: 0`. Nor does a broken server make a search ask the others."""
-
-    def offer(*names):
-        tools = [{"name": name, "inputSchema": {"type": "object"}} for name in names]
-        results = {"tools/list": json.dumps({"tools": tools, "ttlMs": 0})}
-        return str(sandbox.write("results.json", json.dumps(results)))
-
     monkeypatch.setattr("hostcore_mcp.server._RECENT_LIVE_SECONDS", 600)
-    entry = Fake(sandbox, results_file=offer("echo")).entry()
-    async with opened(sandbox, s=entry, broken={"command": str(sandbox.root / "none")}) as env:
-        await env.tool_call("s__echo")
-        assert await found(env, "echo") == ["s__echo"]
-        offer("echo", "otter")
-        assert await found(env, "otter") == []
-        await env.tool_call("s__echo")
-        assert await found(env, "otter") == ["s__otter"]
+    server, broken = sdk_server(), {"command": str(sandbox.root / "none")}
+    async with listening(server.streamable_http_app()) as origin:
+        async with opened(sandbox, s={"url": f"{origin}/mcp"}, broken=broken) as env:
+            assert await found(env, "add") == ["s__add"]
+            server.add_tool(lambda: None, "otter")
+            assert await found(env, "otter") == []
+            await env.tool_call("s__add", {"a": 1, "b": 2})
+            assert await found(env, "otter") == ["s__otter"]
