@@ -165,10 +165,12 @@ class Gateway:
         share = statistics.median(
             a / b for a, b in zip(self.rates[1:], plain.rates[1:], strict=True)
         )
+        is_alike = (self.setup.people, self.setup.workers) == (plain.setup.people, 1)
+        share = f"{share:.0%}" if is_alike else ""  # Open streams have a cost of their own.
         p99 = statistics.quantiles([wait for waits in self.waits[1:] for wait in waits], n=100)[-1]
         memory = sum(process.memory_info().rss for process in self._processes())
         cpu, (title, people, workers, *_) = statistics.mean(self.cpu[1:]), self.setup
-        figures = f"{rate:,.0f} | {share:.0%} | {p99 * 1e3:.0f} | {cpu * 1e6:,.0f}"
+        figures = f"{rate:,.0f} | {share} | {p99 * 1e3:.0f} | {cpu * 1e6:,.0f}"
         return f"| {title} | {people:,} | {workers} | {figures} | {memory / 1e6:.0f} |"
 
 
