@@ -12,6 +12,8 @@ _MOST_CHARACTERS = 4000
 _MOST_ARGUMENT_TEXTS = 200
 # Between `read` and `File`, `PDF` and `Tool`, and `utf` and `8`; but `URLs` is one word.
 _JOINT = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})|(?<=[a-z]{3})(?=\d)")
+# Those of Latin, Greek and Cyrillic, and the optional vowels of Hebrew and Arabic.
+_ACCENT = re.compile("[\u0300-\u036f\u05b0-\u05bd\u05c1\u05c2\u064b-\u0655]")
 # Thai, Lao, Burmese, Khmer, Japanese and Chinese put no spaces between words, and Korean joins
 # its particles to them.
 _UNSPACED = re.compile(
@@ -64,7 +66,8 @@ def _pairs(run: re.Match[str]) -> str:
 
 def spaced(text: str) -> str:
     """`text` with a space between its words. `GitHub` gives `GitHub`, `Git` and `Hub`."""
-    if not text.isascii():
-        text = _UNSPACED.sub(_pairs, unicodedata.normalize("NFKC", text))
+    if not text.isascii():  # FTS5 takes the accents off Latin letters alone.
+        bare = _ACCENT.sub("", unicodedata.normalize("NFKD", text))
+        text = _UNSPACED.sub(_pairs, unicodedata.normalize("NFC", bare))
     joined = (word for word in re.findall("[A-Za-z0-9]+", text) if _JOINT.search(word))
-    return " ".join([text, *(_JOINT.sub(" ", word) for word in joined)])
+    return " ".join([text, *(_JOINT.sub(" ", word) for word in joined)]).casefold()

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 _MOST_FOUND = 50
 _BYTES_OF_SOURCES = 700
 _LONGEST_SCHEMA = 8000
+_LONGEST_DESCRIPTION = 16_000
 _NO_MATCH = "No tool matches. Search again with other words for the action and what it acts on."
 
 
@@ -55,9 +56,9 @@ _SEARCH = _object(
 _CALL, _READ = _call_schema(), _call_schema()
 _DESCRIPTIONS = (
     "Find tools for a task. Most tools are not listed, so search before you decide that none "
-    "fits. Each result has all that is needed to call it with {call} or {read}.",
+    "fits. Each result has all that is needed to call it with {callers}.",
     "Call a tool that {search} found, with arguments that fit its inputSchema.",
-    "Call a tool that {search} found to be readOnly. Prefer this to {call}: it changes nothing.",
+    "Call a tool that {search} found to be readOnly. Prefer this: it changes nothing.",
 )
 
 
@@ -104,13 +105,13 @@ class SearchTools:
         if env.service(ToolMembers, None) is None:
             return []
         own = search, call, read = [await self._own(name, context) for name in self._names]
-        if not (search and (either := call or read)):
+        if not (search and (callers := [tool.name for tool in (call, read) if tool])):
             env.report(
                 "Every tool is listed, since policy or tool_calls.trusted_only takes away "
                 "tool_search, or both tool_call and tool_read."
             )
             return list(tools)
-        names = {"search": search.name, "call": either.name, "read": (read or either).name}
+        names = {"search": search.name, "callers": " or ".join(callers)}
         texts = [text.format(**names) for text in _DESCRIPTIONS]
         kept = self._kept(tools)
         texts[0] += _sources([tool for tool in tools if tool.name not in kept])
@@ -139,7 +140,18 @@ class SearchTools:
         found = await self._env.service(SearchMembers).tool_search(args["query"], limit, context)
         if not found:
             return {"tools": [], "advice": _NO_MATCH}
-        return {"tools": [_described(tool) for tool in found]}
+        return {"tools": [self._described(tool) for tool in found]}
+
+    def _described(self, tool: ToolInfo) -> dict[str, Any]:
+        about = tool.description
+        if len(about) > _LONGEST_DESCRIPTION:  # Redacted first, as half a secret fits no pattern.
+            about = f"{self._uses.redacted(about)[:_LONGEST_DESCRIPTION]}\n[The rest is cut.]"
+        return {
+            "name": tool.name,
+            "description": about,
+            "inputSchema": tool.schema,
+            "readOnly": tool.safe and not tool.read_only,
+        }
 
     def inner_call(self, tool: ToolInfo, args: Mapping[str, Any]) -> InnerCall | None:
         if not (tool.schema is _CALL or tool.schema is _READ):
@@ -166,15 +178,6 @@ class SearchTools:
 async def _nested(args: Mapping[str, Any], context: ToolContext) -> NoReturn:
     """Reached only if the call was not taken for an `InnerCall`."""
     raise ToolArgumentsError(f"Call {args['name']!r:.200} without this tool around it.")
-
-
-def _described(tool: ToolInfo) -> dict[str, Any]:
-    return {
-        "name": tool.name,
-        "description": tool.description,
-        "inputSchema": tool.schema,
-        "readOnly": tool.safe and not tool.read_only,
-    }
 
 
 def _sources(tools: Collection[ToolInfo]) -> str:

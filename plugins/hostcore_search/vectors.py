@@ -21,6 +21,7 @@ Note: TypeAlias = Callable[[Step, float], None]
 """A function that hears what is being done, and which share of it is done."""
 
 _WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model.onnx")
+_ANSWER_SECONDS = 5
 _MOST_TOKENS = 128
 _INDEXED_BRIEFLY = 100
 _MOST_CACHED = 20_000
@@ -48,12 +49,13 @@ def _model_files(model: str, cache: Path | None, note: Note) -> tuple[Path, Path
 
 
 def _downloaded(model: str, folder: Path | None, note: Note) -> tuple[Path, Path]:
-    from huggingface_hub import constants, hf_hub_download
+    from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url
     from huggingface_hub.errors import RemoteEntryNotFoundError
     from tqdm import tqdm  # type: ignore[import-untyped]
 
     # By default it tells of each 10 MB, so that a slow line would seem to be a dead one.
     constants.DOWNLOAD_CHUNK_SIZE = min(constants.DOWNLOAD_CHUNK_SIZE, 128 * 1024)
+    constants.HF_HUB_DISABLE_TELEMETRY = True  # Or it would tell the Hub which app we run under.
 
     class Progress(tqdm):  # type: ignore[misc]
         """A bar that prints nothing."""
@@ -69,6 +71,9 @@ def _downloaded(model: str, folder: Path | None, note: Note) -> tuple[Path, Path
         note("download", 0)
         return Path(hf_hub_download(model, name, cache_dir=folder, tqdm_class=Progress))
 
+    note("download", 0)
+    # This fails at once and with the cause, where a download would retry for half a minute.
+    get_hf_file_metadata(hf_hub_url(model, "tokenizer.json"), timeout=_ANSWER_SECONDS)
     try:
         weights = fetched(_WEIGHTS[0])
     except RemoteEntryNotFoundError:

@@ -12,6 +12,8 @@ from .documents import Document, spaced
 
 _MOST_WORDS = 64
 _FIRST_ROWS = 20
+_SHORTEST_STEM, _LONGEST_ENDING = 5, 2
+_FIRST_IDEOGRAPH = "\u3400"
 _STOP_WORDS = frozenset(
     """a about also am an and any are as at be been but by can could d did do does for from had has
     have he her his how i if in into is it its ll m me my of on or our please re s she should so
@@ -22,7 +24,7 @@ _PUNCTUATION = re.compile(r"[\x00-/:-@\[-`{-\xbf\u2000-\u206f\u3000-\u303f\ud800
 
 
 def words_of(query: str) -> list[str]:
-    return list(dict.fromkeys(_PUNCTUATION.sub(" ", spaced(query)).lower().split()))
+    return list(dict.fromkeys(_PUNCTUATION.sub(" ", spaced(query)).split()))
 
 
 class WordIndex:
@@ -73,13 +75,27 @@ class WordIndex:
                     self._spellings.setdefault(spelling.lower(), []).append(name)
         return sorted(self._spellings.get(query.lower(), ()), key=query.__ne__)
 
+    def _term(self, word: str) -> str:
+        """A word or its start, quoted so that none of it is FTS5's syntax.
+
+        The stemmer knows only English, and most other languages change a word's end too.
+        """
+        whole, stem = f'"{word}"', word[: max(len(word) - _LONGEST_ENDING, _SHORTEST_STEM)]
+        if word.isascii():
+            known = "SELECT 1 FROM tools(?) LIMIT 1"
+            is_whole = (
+                not word[_SHORTEST_STEM:] or self._database.execute(known, [whole]).fetchone()
+            )
+        else:
+            is_whole = len(word) < _SHORTEST_STEM - 1 and word < _FIRST_IDEOGRAPH
+        return whole if is_whole else f'"{stem}"*'
+
     def scores(self, query: str) -> Iterator[tuple[str, float]]:
         """The tools that have any of the query's words, each with its score; the best first."""
         words = words_of(query)
         if not (words := [word for word in words if word not in _STOP_WORDS] or words):
             return
-        # Quoted, so that nothing in a query is FTS5's syntax.
-        anything = " OR ".join(f'"{word}"' for word in words[:_MOST_WORDS])
+        anything = " OR ".join(map(self._term, words[:_MOST_WORDS]))
         ranked = "SELECT bm25(tools, 2, 1, 0.4) s, rowid FROM tools(?) ORDER BY s LIMIT ?"
         # Most searches need only the first few. Equal scores go by name, and not by age.
         given = 0

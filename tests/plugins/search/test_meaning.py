@@ -33,7 +33,7 @@ class _Hub(BaseHTTPRequestHandler):
         file = MODEL / self.path.partition("/resolve/")[2].partition("/")[2]
         is_there = file.is_file() and not self.server.is_broken
         data = file.read_bytes() if is_there else b""
-        self.send_response(200 if is_there else 403)
+        self.send_response(200 if is_there else 503)
         self.send_header("ETag", hashlib.sha256(data).hexdigest())
         self.send_header("X-Repo-Commit", "a" * 40)
         self.send_header("Content-Length", str(len(data)))
@@ -115,7 +115,8 @@ def test_the_first_search_downloads_the_model_and_says_if_it_cannot(sandbox, hub
 
     hub.is_broken = True
     names, said = search("weather")
-    assert names == ["forecast"] and "by words alone" in said
+    assert names == ["forecast"] and "by words alone" in said and "503" in said
+    assert len(hub.asked) == 1
     hub.is_broken = False
     names, said = search(RAIN)
     assert names == ["forecast"] and "Downloading the embedding model" in said

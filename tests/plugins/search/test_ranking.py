@@ -22,6 +22,8 @@ TOOLS = {
     "ru": "Создать задачу в проекте",
     "hi": "मौसम की जानकारी",
     "fr": "Réserver une chambre d'hôtel",
+    "de": "Rechnungen an eine Straße schicken",
+    "el": "καιρός αύριο",
 }
 
 
@@ -44,6 +46,12 @@ async def test_names_descriptions_and_arguments_are_ranked_in_any_language(sandb
             "СОЗДАТЬ": "ru",
             "मौसम": "hi",
             "hotel": "fr",
+            "задача": "ru",
+            "проекты": "ru",
+            "Rechnung": "de",
+            "STRASSE": "de",
+            "ΚΑΙΡΟΣ": "el",
+            "天": "zh",
         }.items():
             assert (await found(env, query))[:1] == [name], query
 

@@ -165,3 +165,11 @@ async def test_the_command_names_its_servers_and_keeps_chosen_tools_listed(sandb
         assert "office" in listed["tool_search"].description
         [name] = await searched(client, "booking rooms")
         assert await text_of(client, "tool_call", name=name, arguments={"a": 1}) == '{"a": 1}'
+
+
+async def test_one_wordy_tool_does_not_flood_a_search(sandbox):
+    async with sandbox.open() as env:
+        env.tool_add("wordy", dict, {}, description="Feeds otters. " * 50_000)
+        async with connected(await env.mcp_serve(search=True)) as client:
+            text = await text_of(client, "tool_search", query="otter")
+    assert "wordy" in text and len(text) < 20_000
