@@ -14,6 +14,7 @@ EXPORTS = {
         ForgeState ForgeStorageError ForgeUsage""",
     "api.login": "Credentials Login LoginError LoginMembers Logout OAuthFlows",
     "api.mcp": "McpError McpLoginRequiredError McpMembers McpServer",
+    "api.media": "Audio File Image",
     "api.models": """Api Connection EndpointError EndpointInfo Endpoints Model ModelInfo
         ModelMembers ModelProtocol OAuth Price Provider""",
     "api.probe": "NoProbesError Probe ProbeMembers",

@@ -24,6 +24,9 @@ from .api.mcp import McpError as McpError
 from .api.mcp import McpLoginRequiredError as McpLoginRequiredError
 from .api.mcp import McpMembers as McpMembers
 from .api.mcp import McpServer as McpServer
+from .api.media import Audio as Audio
+from .api.media import File as File
+from .api.media import Image as Image
 from .api.models import Api as Api
 from .api.models import Connection as Connection
 from .api.models import EndpointError as EndpointError

@@ -12,7 +12,7 @@ from io import BytesIO, StringIO
 from types import SimpleNamespace
 from typing import Any
 
-from hostcore import ToolFailedError, ToolResult
+from hostcore import File, ToolFailedError, ToolResult
 
 _MCP_BLOCKS = {"TextContent", "ImageContent", "AudioContent", "EmbeddedResource", "ResourceLink"}
 # The MCP SDK's and FastMCP's `Image`, `Audio`, `File` and `ToolResult`.
@@ -32,6 +32,8 @@ def content_of(value: Any) -> ToolResult | None:
     """An image, a sound, a file or one of MCP's own objects, as content; None for anything else."""
     if isinstance(value, ToolResult):
         return value
+    if isinstance(value, File):
+        return ToolResult([value.block()])
     kind = type(value)
     for method in _TO_MCP:
         if hasattr(kind, method):
@@ -73,11 +75,7 @@ def _picture(image: Any) -> ToolResult:
 
 
 def _media(data: bytes, mime_type: str) -> ToolResult:
-    kind, text = mime_type.partition("/")[0], b64encode(data).decode()
-    if kind in ("image", "audio"):
-        return ToolResult([{"type": kind, "data": text, "mimeType": mime_type}])
-    resource = {"uri": "attachment:file", "mimeType": mime_type, "blob": text}
-    return ToolResult([{"type": "resource", "resource": resource}])
+    return ToolResult([File(data, mime_type).block()])
 
 
 def simpler(value: Any) -> Any:

@@ -1,0 +1,81 @@
+"""`Image`, `Audio` and `File` in results."""
+
+import base64
+import dataclasses
+
+import pytest
+from pydantic import BaseModel
+
+from hostcore import Audio, File, Image
+from hostcore_hookspecs.api.media import media_of
+
+PNG = b"\x89PNG\r\n\x1a\n\0\xff"
+SPELT = base64.b64encode(PNG).decode()
+PICTURE = {"type": "image", "data": SPELT, "mimeType": "image/png"}
+
+
+def resource(name, media_type, **body):
+    inner = {"uri": f"attachment:{name}", "mimeType": media_type, **body}
+    return {"type": "resource", "resource": inner}
+
+
+@pytest.mark.parametrize(
+    ("value", "block"),
+    [
+        (Image(PNG, "image/png"), PICTURE),
+        (File(bytearray(PNG), "IMAGE/PNG"), PICTURE),
+        (Image(PNG, "image/jpg"), {**PICTURE, "mimeType": "image/jpeg"}),
+        (Audio(PNG, "audio/wav"), {"type": "audio", "data": SPELT, "mimeType": "audio/wav"}),
+        (File(PNG, "application/pdf", "a b"), resource("a%20b", "application/pdf", blob=SPELT)),
+        (File("é\r\n".encode(), "text/csv", "a"), resource("a", "text/csv", text="é\r\n")),
+        (File(PNG, "text/csv", "a"), resource("a", "text/csv", blob=SPELT)),
+    ],
+)
+async def test_each_becomes_its_block_and_comes_back_whole(env, value, block):
+    env.tool_add("give", lambda: value)
+    assert await env.tool_call("give") is value
+    assert (await env.tool_call("give", as_result=True)).content == [block]
+    assert media_of(block) == value
+
+
+@dataclasses.dataclass
+class Report:
+    chart: Image
+
+
+class Model(BaseModel):
+    chart: Image
+
+
+@pytest.mark.parametrize("holder", [dict, Report, Model])
+async def test_one_inside_data_is_attached(env, holder):
+    def give() -> holder:
+        return holder(chart=Image(PNG, "image/png"))
+
+    env.tool_add("give", give)
+    text, picture = (await env.tool_call("give", as_result=True)).content
+    assert (text["text"], picture) == ('{"chart": "[attachment 1: image]"}', PICTURE)
+    assert (await env.tool_info("give")).output_schema is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "message"),
+    [
+        (Image, ("logo.png", "image/png"), "takes bytes, not str.*Image.from_path"),
+        (Image, (PNG, "png"), "such as 'image/png', not 'png'"),
+        (Audio, (PNG, "image/png"), "such as 'audio/wav'"),
+        (File, (PNG, None), "such as 'application/pdf', not None"),
+    ],
+)
+def test_a_mistake_is_named(kind, given, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        kind(*given)
+
+
+@pytest.mark.parametrize(
+    ("name", "media_type"),
+    [("a.PNG", "image/png"), ("a.webp", "image/webp"), ("a.csv.gz", "application/octet-stream")],
+)
+def test_a_path_gives_the_type_and_the_name(tmp_path, name, media_type):
+    (tmp_path / name).write_bytes(PNG)
+    assert File.from_path(tmp_path / name) == File(PNG, media_type, name)
