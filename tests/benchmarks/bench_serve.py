@@ -38,7 +38,7 @@ ENVELOPE = {
 
 @contextmanager
 def listening(sandbox, *command):
-    """Start a server whose last argument is to be its port."""
+    """Start a server whose last argument is to be its port. Gives that, and the process."""
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
@@ -50,7 +50,7 @@ def listening(sandbox, *command):
                     if probe.connect_ex(("127.0.0.1", port)) == 0:
                         break
                 time.sleep(0.1)
-            yield port
+            yield port, server
         finally:
             server.terminate()
 
@@ -117,8 +117,8 @@ def run(bench):
         bench.compare(work, *sides, against="FastMCP", per=CALLS, self_timed=True)
 
     with (
-        listening(sandbox, *ours, "--http", "--token-file", token_file, "--port") as our_port,
-        listening(sandbox, *theirs) as their_port,
+        listening(sandbox, *ours, "--http", "--token-file", token_file, "--port") as (our_port, _),
+        listening(sandbox, *theirs) as (their_port, _),
     ):
         for client, measure in {
             "bare sockets": on_sockets,

@@ -14,10 +14,10 @@ HERE = Path(__file__).resolve().parent
 PEERS = ("llm==0.36.*", "dynaconf==3.3.*", "fastmcp==4.2.*", "skills-ref==0.1.*")
 
 
-def install_peers(folder):
-    if not (folder / "bin" / "llm").exists():
+def install(folder, program, *packages):
+    if not (folder / "bin" / program).exists():
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        subprocess.run([folder / "bin" / "pip", "install", "--quiet", *PEERS], check=True)
+        subprocess.run([folder / "bin" / "pip", "install", "--quiet", *packages], check=True)
 
 
 def main():
@@ -29,7 +29,8 @@ def main():
     parser.add_argument("--search-data", type=Path, action="append", default=[], metavar="FOLDER")
     parser.add_argument("--search-model", type=os.path.abspath, metavar="FOLDER")
     options = parser.parse_args()
-    install_peers(options.peers)
+    install(options.peers, "llm", *PEERS)
+    install(options.peers / "mcp-proxy", "mcp-proxy", "mcp-proxy==0.13.*")  # It needs an older SDK.
     print("| Work | hostcore | Peer | Times as fast |\n|---|---|---|---|", flush=True)
     variables = dict(os.environ)
     # Two tables have columns of their own, so they come last.
