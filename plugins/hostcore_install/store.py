@@ -76,9 +76,8 @@ def _parsed(file: Path) -> Record:
 
 def _allows(pattern: str, record: Record) -> bool:
     if "://" not in pattern:
-        # Any user can give a folder of their own any name.
-        is_named = fnmatchcase(normalise(record.own_name), normalise(pattern))
-        return pattern == "*" or (is_named and not record.source.startswith("file:"))
+        names = (record.name, record.own_name)
+        return any(fnmatchcase(normalise(name), normalise(pattern)) for name in names)
     # Part by part, so that a `*` in the host cannot reach into the path.
     wanted, given = (re.split("://|/", text, maxsplit=2) for text in (pattern, record.source))
     wanted, given = (

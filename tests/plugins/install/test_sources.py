@@ -170,8 +170,10 @@ def test_policy_holds_in_a_running_process(sandbox, hosted, policy):
         for text, allowed in [
             ("allow_plugins: []", []),
             ("allow_plugins: ['*']", ["local", "one"]),
-            ("allow_plugins: [acme-*]", ["one"]),
-            ("allow_plugins: [renamed, 'http://*/acme-kit', 'http://*kit']", []),
+            ("allow_plugins: [acme-*]", ["local", "one"]),
+            ("allow_plugins: [renamed]", ["one"]),
+            ("{allow_plugins: [acme-*], deny_plugins: ['*://*']}", []),
+            ("allow_plugins: [kit, 'http://*/acme-kit', 'http://*kit']", []),
             (f"allow_plugins: ['{origin}/acme/*']", ["one"]),
             (f"allow_plugins: ['{hosted[0]}', '{local.url}']", ["local", "one"]),
             ("deny_plugins: [Acme_Kit]", ["local"]),
@@ -181,7 +183,9 @@ def test_policy_holds_in_a_running_process(sandbox, hosted, policy):
             policy(text)
             env.settings_store.reload()
             assert list(env.skills()) == allowed, text
-    policy("allow_plugins: [acme-*]")
+    policy(f"allow_plugins: ['{origin}/acme/*']")
     assert [row["state"] for row in sandbox.json("install")] == ["denied", "active"]
     refused = sandbox.run("install", str(local), "--name", "acme-two", "--yes")
     assert "allow_plugins" in refused.stderr and len(sandbox.json("install")) == 2
+    policy("allow_plugins: [acme-*]")
+    assert install(sandbox, str(local), "--name", "acme-two")["state"] == "installed"
