@@ -32,6 +32,7 @@ from hostcore import (
     Uses,
 )
 from hostcore.text import did_you_mean
+from hostcore_hookspecs.api.gateways import gateways
 from hostcore_hookspecs.api.install import installs
 from hostcore_hookspecs.api.mcp import FOR_NOBODY
 from hostcore_hookspecs.api.policy import SHOW_DENIED
@@ -77,8 +78,8 @@ def _needed(env: Env, key: Any, plugin: str, feature: str) -> Any:
 class Selection(NameFilter):
     """What one server publishes, and how: what both its own options and its profile allow.
 
-    A `remote` server, which others may reach, describes its host and runs skills' scripts only if
-    `include` says so.
+    A `remote` server, which others may reach, describes its host only if `include` says so. A
+    gateway runs skills' scripts only on the same terms.
     """
 
     def __init__(self, env: Env, own: Profile, profile: Profile, remote: bool) -> None:
@@ -88,7 +89,7 @@ class Selection(NameFilter):
         self._host = env.service(HostAccess, None) if remote else None
         if self._host and self.names_in_full(self._host.tool):
             self._host = None
-        runner = self.skill_access.run_tool if self.skill_access and remote else None
+        runner = self.skill_access.run_tool if self.skill_access and env in gateways else None
         self._withheld = None if runner and self.names_in_full(runner) else runner
         self.search: SearchMode | None = None
         if profile.search if own.search is None else own.search:

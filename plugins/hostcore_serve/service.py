@@ -154,18 +154,19 @@ class Servers:
         if not (authenticate is None or callable(authenticate)):
             raise TypeError("authenticate= takes a function that is given the request.")
         _check_path(path)
-        server = self.server(
-            token or "",
-            stateless,
-            True,
-            profile,
-            safe=safe,
-            include=include,
-            exclude=exclude,
-            search=search,
-        )
+        # First, since what is published depends on whether this makes the Env a gateway.
         authentication = Authentication(self._env, token, authenticate, path)
         try:
+            server = self.server(
+                token or "",
+                stateless,
+                True,
+                profile,
+                safe=safe,
+                include=include,
+                exclude=exclude,
+                search=search,
+            )
             app = App(self._env, server, authentication, path, hosts, origins)
         except BaseException:
             authentication.close()

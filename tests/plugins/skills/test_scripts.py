@@ -1,11 +1,13 @@
 """`skill_run`."""
 
 import os
+from types import SimpleNamespace
 
 import pytest
 
-from hostcore import HostcoreError, ToolContext, ToolFailedError, ToolRefusedError
+from hostcore import HostcoreError, Principal, ToolContext, ToolFailedError, ToolRefusedError
 from support import need
+from support.mcp_servers import listening
 from support.serving import connected, error_of, on_stdio, text_of, tool_names
 from support.texts import write_skill
 
@@ -155,16 +157,25 @@ async def test_serve_keeps_to_its_skills(sandbox, folder):
 
 
 @pytest.mark.parametrize(
-    ("include", "is_published"), [((), False), (["*"], False), (["*,skill_run"], True)]
+    ("is_gateway", "include", "is_published"),
+    [(False, (), True), (True, (), False), (True, ["*"], False), (True, ["*,skill_run"], True)],
 )
-async def test_a_server_that_others_reach_must_name_it(sandbox, folder, include, is_published):
+async def test_only_a_gateway_must_name_it(sandbox, folder, is_gateway, include, is_published):
+    async def anybody(request):
+        return Principal("alice")
+
     async def relay(context: ToolContext):
         arguments = {"name": "kit", "script": "scripts/hello.py"}
         return await context.env.tool_call("skill_run", arguments, context)
 
     async with sandbox.open() as env:
         env.tool_add("relay", relay)
-        async with connected(await env.mcp_serve(include=include)) as client:
+        access = {"authenticate": anybody} if is_gateway else {"token": "t" * 32}
+        headers = {"Authorization": f"Bearer {'t' * 32}"}
+        async with (
+            listening(env.mcp_app(include=include, **access)) as url,
+            connected(SimpleNamespace(url=f"{url}/mcp", headers=headers)) as client,
+        ):
             assert ("skill_run" in await tool_names(client)) == is_published
             assert ("skill_run" in await text_of(client, "skill_load", name="kit")) == is_published
             assert (await client.call_tool("relay")).is_error != is_published
