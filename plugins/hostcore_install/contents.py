@@ -72,6 +72,7 @@ class Contents:
             self.prompts, self.servers = self._prompts(), dict(self._servers())
             unused = _OTHER_APPS
         self.left_out += [f"{n} ({why})" for n, why in unused.items() if os.path.lexists(root / n)]
+        self.left_out += self._unreachable()
         self.left_out += [f"{k} in its manifest" for k in manifest if k not in _CARRIED_FIELDS]
 
     def _json(self, path: str) -> dict[str, Any]:
@@ -117,6 +118,22 @@ class Contents:
             for path in loose:
                 shutil.copy(self._root / path, own)
         return [*folders, *[_NAMED_PROMPTS] * bool(loose)]
+
+    def _unreachable(self) -> list[str]:
+        """The plugin's files that a skill or prompt tells a model to use, and that no skill has."""
+        texts = [file for top in self.skills for file in (self._root / top).rglob("SKILL.md")]
+        skills = {file.parent for file in texts}
+        texts += (file for top in self.prompts for file in (self._root / top).rglob("*.md"))
+        named = {
+            self._root / os.fsdecode(path).rstrip(".")
+            for file in filter(Path.is_file, texts)
+            for path in re.findall(_ROOT.encode() + rb"/([\w./-]+)", file.read_bytes())
+        }
+        return [
+            f"{file.relative_to(self._root)} (a model is told to use it, but it is in no skill)"
+            for file in sorted(named)
+            if inside(file, self._root) and os.path.isfile(file) and skills.isdisjoint(file.parents)
+        ]
 
     def _servers(self) -> Iterator[tuple[str, dict[str, Any]]]:
         usual = ("mcp.json", ".mcp.json") if self._is_agent_plugin else (".mcp.json", "mcp.json")

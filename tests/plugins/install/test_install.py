@@ -28,7 +28,9 @@ CLAUDE = {
     "skills/review/SKILL.md": skill("review"),
     "skills/broken/SKILL.md": "No front matter.",
     "commands/commit.md": "Commit $ARGUMENTS",
-    "more/ship.md": "Ship it.",
+    "more/ship.md": "Run ${CLAUDE_PLUGIN_ROOT}/lib/tag.sh. See ${PLUGIN_ROOT}/skills/review/a.md",
+    "lib/tag.sh": "",
+    "skills/review/a.md": "",
     "hooks/hooks.json": "{}",
     "agents/critic.md": "",
 }
@@ -46,6 +48,7 @@ def test_the_preview_shows_everything_and_alone_installs_nothing(sandbox):
         assert text in added
     for text in ("hooks", "agents", "skills/broken/SKILL.md", "socket", "thief", "outside"):
         assert text in left_out and text not in added
+    assert "lib/tag.sh (a model is told" in left_out and "a.md" not in left_out
     assert "\x1b" not in shown.stdout and not (sandbox.user / "installed").exists()
 
     install(sandbox, source.url)
