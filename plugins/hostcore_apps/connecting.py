@@ -212,10 +212,8 @@ class Connection:
         self._notes += notes
         disabled = self._apps.disabled(self.record.file)
         for row in rows:
-            row |= {"moved": False, "stays": ""}
-            if row["action"] not in ("added", "unchanged"):
-                row["stays"] = "it was not imported"
-            elif row["name"] in disabled:
+            row["moved"] = False
+            if row["name"] in disabled:
                 row["stays"] = "it is disabled there"
             elif editor.get((self._aside, row["name"])) is not MISSING:
                 row["stays"] = f"{self._aside} has one of that name already"
@@ -294,7 +292,7 @@ class Connection:
         for row in more.get("servers", ()):
             lines.append(f"{row['action']:9} {row['name']}: {row['runs']}".rstrip(": "))
             stays = [f"It stays in {self._name}: {row['stays']}."] if row["stays"] else []
-            lines += (" " * 10 + note for note in (*row["notes"], *stays))
+            lines += (" " * 10 + one_line(note) for note in (*row["notes"], *stays))
         lines += [f"{file}:", *self._lines] if self._lines else [f"{file} {unchanged}."]
         lines += [f"The backup is {backup}"] if backup else []
         lines += [closing] if closing else []

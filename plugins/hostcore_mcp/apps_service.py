@@ -7,16 +7,18 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hostcore.tree import get_in, leaves, same
+from hostcore.tree import format_key, get_in, leaves, same
 
 from . import apps, server_pool
 from .adding import Import
 from .app_files import AppFile, AppServer
-from .conversion import Conversion
+from .conversion import START_IN_PROJECT, Conversion
 from .loose import flag, mapping, texts
 
 if TYPE_CHECKING:
     from hostcore import Env
+
+_NOT_TAKEN = "it was not imported"
 
 
 class AppsService:
@@ -56,7 +58,21 @@ class AppsService:
         for row in output.data:
             if row["action"] == "kept":
                 row |= self._compared(wanted[row["name"]])
+            is_taken = row["action"] in ("added", "unchanged")
+            row["stays"] = self._folder_needed(wanted[row["name"]]) if is_taken else _NOT_TAKEN
         return output.data, output.note.splitlines()[:-1]  # The last says what to run next.
+
+    def _folder_needed(self, server: AppServer) -> str:
+        """Why a server could answer here and yet use other files than in its app, if it could."""
+        key = ("mcp", server.name, "cwd")
+        if server.app not in (*START_IN_PROJECT, "vscode") or self._env.settings_store.get(key):
+            return ""
+        if not (path := Conversion(server, None, "${project}").relative_path):
+            return ""
+        return (
+            f"it finds {path} in the project there, and would not here. To move it, first run "
+            f"`hostcore config set {shlex.quote(format_key(key))} '${{project}}'`"
+        )
 
     def _compared(self, server: AppServer) -> dict[str, Any]:
         """A taken name's row. Settings added since an import, such as `cwd`, make no new server."""

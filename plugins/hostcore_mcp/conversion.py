@@ -47,7 +47,8 @@ _LABELS = ("description", "gallery", "name", "source", "version")
 _KINDS = {str: "text", list: "a list", dict: "a mapping", bool: "true or false", float: "a number"}
 _SCALARS = (str, int, float, Numeral)
 _NUMBER = r"[0-9]{1,15}(\.[0-9]+)?"
-_RELATIVE_PATH = r"(--?[\w-]+=)?(\.{1,2}([/\\:].*)?|[\w.-][\w./-]*\.(py|[cm]?js|ts|sh|rb|php|jar))"
+_SUFFIXES = "py|[cm]?js|ts|sh|rb|php|jar|db|sqlite3?|duckdb|jsonl?|ya?ml|toml"
+_RELATIVE_PATH = rf"(--?[\w-]+=)?(\.\.?([/\\:].*)?|[\w.-][\w./-]*\.({_SUFFIXES}))"
 
 
 class PlaceholderError(SettingsError):
@@ -91,6 +92,7 @@ class Conversion:
         self._server, self._folder, self._workspace = server, folder, workspace
         self._variables = variables = self._translator()
         self._guesses: list[str] = []
+        self.relative_path: str | None = None
         self._unused: list[str] = []
         entry = variables.without_secrets(self._target()) | self._selection() | self._timeouts()
         self.lost = list(dict.fromkeys(variables.lost))
@@ -188,7 +190,8 @@ class Conversion:
             "command": self._text(words[0], "command").strip(),
             "args": [self._text(word, f"argument {number}", own) for number, word in args],
         }
-        return {**entry, "env": variables, "cwd": self._cwd([entry["command"], *entry["args"]])}
+        cwd = self._cwd([entry["command"], *entry["args"], *variables.values()])
+        return {**entry, "env": variables, "cwd": cwd}
 
     def _args(self) -> list[Any]:
         if isinstance(line := self._left.get("args"), str) and "\\" not in line:
@@ -212,6 +215,7 @@ class Conversion:
         if self._folder:
             return self._workspace
         if path := next((word for word in words if re.fullmatch(_RELATIVE_PATH, word)), None):
+            self.relative_path = path
             self._guesses.append(f"set its cwd if {path} is a path: it starts in a neutral folder")
         return None
 

@@ -50,5 +50,6 @@ class Apps(Protocol):
     ) -> tuple[list[dict[str, Any]], list[str]]:
         """Import those of a file's named servers that are for all projects.
 
-        Gives the rows of `mcp import`, and its notes on them all.
+        Gives the rows of `mcp import`, and its notes on them all. A row's `stays` is why the app
+        must keep that server, or empty.
         """

@@ -328,6 +328,18 @@ async def test_a_server_that_stayed_moves_once_it_is_mended(sandbox, env):
     assert list(read(file)["servers"]) == ["hostcore", "typo"]
 
 
+async def test_a_server_with_a_relative_path_stays_until_it_has_a_folder(sandbox, env):
+    entry = Fake(sandbox, tools=["echo"]).entry()
+    entry["env"] = {**entry.get("env", {}), "DATABASE": "notes.db"}
+    file = sandbox.write("home/.claude.json", json.dumps({"mcpServers": {"notes": entry}}))
+    text = (await connect(env, "claude-code", move=True)).text()
+    assert "hostcore config set mcp.notes.cwd '${project}'" in text
+    assert "notes" in read(file)["mcpServers"]
+    env.settings_store.set("mcp.notes.cwd", "${project}")
+    await connect(env, "claude-code", move=True)
+    assert list(read(file)["mcpServers"]) == ["hostcore"]
+
+
 async def test_the_file_with_the_servers_is_the_one_that_is_edited(sandbox, env, unstarted):
     bare = sandbox.write("home/.config/opencode/opencode.json", '{"theme": "x"}')
     server = {"type": "local", "command": ["x"]}
