@@ -87,12 +87,16 @@ class UserFiles:
 
     def _scan(self) -> dict[str, tuple[int, ...] | None]:
         files = (os.path.join(folder, name) for folder in self.tools for name in listing(folder))
-        return {file: _stamp(file) for file in files if file.endswith(".py")}
+        stamps = {file: _stamp(file) for file in files if file.endswith(".py")}
+        self._helpers = [file for file in stamps if os.path.basename(file)[0] == "_"]
+        return stamps
 
     def is_current(self, file: str) -> bool:
         """Whether a file and the helpers are as they were, which is known without a listing."""
-        stamps, helper = self._stamps, f"{os.sep}_"
-        return all(_stamp(f) == stamps[f] for f in stamps if f == file or helper in f)
+        stamps, helpers = self._stamps, self._helpers
+        if file in stamps and _stamp(file) != stamps[file]:
+            return False
+        return not helpers or all(_stamp(helper) == stamps.get(helper) for helper in helpers)
 
     def rescan(
         self, registry: Registry, exclude: Callable[[list[Plugin]], None]

@@ -31,6 +31,14 @@ _BATCH = 100
 _NOWHERE = "The activity log has no place, since this Env has no data folder. Set activity.file."
 
 _as_json = json.JSONEncoder(separators=(",", ":"), default=str, check_circular=False).encode
+_quoted = json.encoder.encode_basestring_ascii
+
+
+def _json(value: Any) -> str:
+    if value is None:
+        return "null"
+    kind = type(value)
+    return _quoted(value) if kind is str else str(value) if kind is int else _as_json(value)
 
 
 @cache
@@ -86,7 +94,7 @@ class Recorder:
     def __init__(self, env: Env) -> None:
         self._env = env
         self._store = env.settings_store
-        self._project = str(env.folder)
+        self._project = _quoted(str(env.folder))
         self._revision = -1
         self._lock = threading.RLock()  # Any thread may check.
         self._queues: list[Queue] = []
@@ -180,7 +188,7 @@ class Recorder:
             self._follow_settings()
             try:
                 if self._queues:
-                    line = f"{_as_json(self._fields(record))}\n".encode()
+                    line = self._line(record)
                     for queue in self._queues:
                         queue.held.append(line)
             finally:
@@ -216,31 +224,25 @@ class Recorder:
             for queue in self._queues:
                 queue.close()
 
-    def _fields(self, record: Activity) -> dict[str, Any]:
-        error = record.error and record.error._asdict()
-        args, message = None, None
-        second, micro = divmod(round(record.time * 1e6), 1_000_000)
-        if record.kind == "change":
+    def _line(self, record: Activity) -> bytes:
+        """Spelt out, since the encoder takes three times as long over a dict of the same."""
+        began, kind, _, server, who, client, session, outcome, rule, failure, *_ = record
+        args, message, usage = None, None, record.usage
+        second, micro = divmod(round(began * 1e6), 1_000_000)
+        if kind == "change":
             args = record.args
         elif self._masker:
-            given = [record.args, record.error and record.error.message]
+            given = [record.args, failure and failure.message]
             args, message = self._masker.masked(*self._uses.redacted(given))
-        return {
-            "version": VERSION,
-            "time": f"{_clock(second)}.{micro:06}+00:00",
-            "kind": record.kind,
-            "name": _name(record),
-            "server": record.server,
-            # Claims can hold anything that an issuer knows of a person.
-            "principal": {"id": str(record.principal.id), "groups": [*record.principal.groups]},
-            "client": record.client,
-            "session_id": record.session_id,
-            "outcome": record.outcome,
-            "rule": record.rule,
-            "error": error and {**error, "message": message},
-            "seconds": round(record.seconds * 1e6) / 1e6,
-            "size": record.size,
-            "args": args,
-            "usage": record.usage and record.usage._asdict(),
-            "project": self._project,
-        }
+        error = failure and {**failure._asdict(), "message": message}
+        return (
+            f'{{"version":{VERSION},"time":"{_clock(second)}.{micro:06}+00:00",'
+            f'"kind":{_quoted(kind)},"name":{_quoted(_name(record))},"server":{_json(server)},'
+            # Without the claims, which can hold anything that an issuer knows of a person.
+            f'"principal":{{"id":{_quoted(str(who.id))},'
+            f'"groups":[{",".join(map(_json, who.groups))}]}},'
+            f'"client":{_json(client)},"session_id":{_json(session)},"outcome":{_quoted(outcome)},'
+            f'"rule":{_json(rule)},"error":{_json(error)},"seconds":{record.seconds:.6f},'
+            f'"size":{_json(record.size)},"args":{_json(args)},'
+            f'"usage":{_json(usage and usage._asdict())},"project":{self._project}}}\n'
+        ).encode()

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec
@@ -104,87 +104,114 @@ class Condition:
         for name in self.functions - {"within"}:
             if name not in _cel("stdlib").STDLIB_FUNCTIONS:
                 raise ValueError(f"there is no function {name!r}")
+        # The answer of `within` depends on the disk.
+        self.is_fixed = "args" not in self.variables and "within" not in self.functions
 
 
 condition = lru_cache(4096)(Condition)
 
 
-class Conditions:
-    """The conditions that bear on one thing, evaluated together."""
+class _Group:
+    """Conditions that are evaluated in one call of the library, and what they read."""
 
-    def __init__(self, conditions: tuple[Condition, ...], project: str) -> None:
-        self._cel = _cel("cel")
-        self._conditions = conditions
-        self._project = project
-        # False only if each is, and in one call of the library.
+    def __init__(self, conditions: list[Condition], project: str) -> None:
+        self.conditions = conditions
         text = "||".join(f"({each.text}\n)" for each in conditions)
-        self._any = self._cel.compile(text)
-        variables = {name for each in conditions for name in each.variables}
-        self._reads = {name: _fields_read(name, text) for name in variables}
-        self._functions = {
+        self.any = _cel("cel").compile(text)  # False only if each is.
+        self.reads = _reads(conditions)
+        self.args = self.reads.pop("args", None)
+        self.functions = {
             name: _cel("stdlib").STDLIB_FUNCTIONS.get(name) or partial(within, project)
             for each in conditions
             for name in each.functions
         }
-        self._args = self._reads.pop("args", None)
-        self._reads_person = "principal" in variables
-        self._reads_target = bool(self._reads.keys() - {"principal", "project"})
+
+
+class _Evaluator:
+    """A group with the `values` of all its variables but the arguments.
+
+    The library takes far longer to copy a value than to evaluate a condition. So it gets only what
+    is read, and these values only once for all the callers who share them.
+    """
+
+    def __init__(self, group: _Group, values: dict[str, Any]) -> None:
+        self._group = group
+        self._values = values
+        self._contexts: list[Any] = []  # A thread takes one out while it uses it.
+        self._false_for: tuple[bytes, ...] = ()
+
+    def outcomes(self, args: Mapping[str, Any] | None) -> dict[Condition, bool | str]:
+        group = self._group
+        args = None if group.args is None else _pruned(args, group.args)
+        if (given := _key(args)) in self._false_for:
+            return {}
+        try:
+            try:
+                context = self._contexts.pop()
+            except IndexError:
+                context = _cel("cel").Context(self._values, group.functions)
+            context.add_variable("args", args)
+        except Exception as error:
+            return dict.fromkeys(group.conditions, _reason(error))
+        outcomes = {}
+        if _outcome(group.any, context) is not False:
+            outcomes = {each: _outcome(each.program, context) for each in group.conditions}
+        elif given and "within" not in group.functions:
+            self._false_for = (given, *self._false_for[:3])
+        context.add_variable("args", None)
+        self._contexts.append(context)
+        return outcomes
+
+
+class Conditions:
+    """The conditions that bear on one thing."""
+
+    def __init__(self, conditions: tuple[Condition, ...], project: str) -> None:
+        self._project = project
+        self._reads = [pair for pair in _reads(conditions).items() if pair[0] != "args"]
+        fixed = [each for each in conditions if each.is_fixed]
+        varying = [each for each in conditions if not each.is_fixed]
+        self._fixed, self._varying = (_Group(c, project) if c else None for c in (fixed, varying))
 
     def outcomes(
         self, target: Target, args: Mapping[str, Any] | None, principal: Principal
     ) -> Mapping[Condition, bool | str]:
-        """For each, its answer or why it has none. Empty if all are false."""
-        # The library takes far longer to copy a value than to evaluate a condition. So it gets
-        # only what is read, and all but the arguments only once.
-        args = None if self._args is None else _pruned(args, self._args)
-        who = self._reads_person and (principal.id, principal.groups, {**principal.claims})
-        what = self._reads_target and (target.name, target.safe, *(target.server or ())[:3])
-        caller, given = _key((who, what)), _key(args)
-        known = _known(self, caller) if caller else _Known()
-        if given in known.false_for:
-            return {}
-        try:
-            try:
-                context = known.contexts.pop()
-            except IndexError:
-                context = self._context(target, principal)
-            context.add_variable("args", args)
-        except Exception as error:
-            return dict.fromkeys(self._conditions, _reason(error))
-        outcomes = {}
-        if _outcome(self._any, context) is not False:
-            outcomes = {each: _outcome(each.program, context) for each in self._conditions}
-        elif given and "within" not in self._functions:  # Its answer depends on the disk.
-            known.false_for = (given, *known.false_for[:3])
-        context.add_variable("args", None)
-        known.contexts.append(context)
-        return outcomes
+        """Each one's answer, or why it has none. One that is false may be left out."""
+        values = {}
+        for name, fields in self._reads:
+            values[name] = _pruned(_variable(name, target, principal, self._project), fields)
+        key = _key(values)
+        fixed, evaluator = _prepared(self, key) if key else self.prepared(values)
+        varying = evaluator.outcomes(args) if evaluator else {}
+        return {**fixed, **varying} if fixed else varying
 
-    def _context(self, target: Target, principal: Principal) -> Any:
-        values = {
-            name: _pruned(_variable(name, target, principal, self._project), fields)
-            for name, fields in self._reads.items()
-        }
-        return self._cel.Context(values, self._functions)
+    def prepared(self, values: dict[str, Any]) -> _Prepared:
+        """The outcomes that these values settle, and the evaluator of the other conditions."""
+        fixed, evaluator = {}, None
+        if group := self._fixed:
+            fixed = _Evaluator(group, _pruned(values, group.reads)).outcomes(None)
+        if group := self._varying:
+            own = {name: _pruned(values[name], fields) for name, fields in group.reads.items()}
+            evaluator = _shared(group, key) if (key := _key(own)) else _Evaluator(group, own)
+        return fixed or None, evaluator
 
 
-class _Known:
-    """What some conditions keep of one caller.
+_Prepared: TypeAlias = tuple[Mapping[Condition, bool | str] | None, _Evaluator | None]
 
-    That is the latest arguments for which all were false, and the library's contexts with the other
-    variables. A thread takes one out while it uses it.
-    """
 
-    __slots__ = ("contexts", "false_for")
-
-    def __init__(self) -> None:
-        self.contexts: list[Any] = []
-        self.false_for: tuple[bytes, ...] = ()
+@lru_cache(16384)
+def _prepared(conditions: Conditions, values: bytes) -> _Prepared:
+    return conditions.prepared(marshal.loads(values))
 
 
 @lru_cache(4096)
-def _known(conditions: Conditions, caller: bytes) -> _Known:
-    return _Known()
+def _shared(group: _Group, values: bytes) -> _Evaluator:
+    return _Evaluator(group, marshal.loads(values))
+
+
+def _reads(conditions: Sequence[Condition]) -> _Fields:
+    text = "".join(f"({each.text}\n)" for each in conditions)
+    return {name: _fields_read(name, text) for name in {n for c in conditions for n in c.variables}}
 
 
 def _key(value: Any) -> bytes | None:
@@ -219,7 +246,8 @@ def _variable(name: str, target: Target, principal: Principal, project: str) -> 
     match name:
         case "principal":
             id, groups, claims = principal
-            return {"id": id, "groups": list(groups), "claims": dict(claims)}
+            claims = claims if type(claims) is dict else dict(claims)
+            return {"id": id, "groups": [*groups], "claims": claims}
         case "tool":
             return target.name
         case "server":

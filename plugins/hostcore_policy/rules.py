@@ -81,7 +81,7 @@ class _Selection:
             return self._certain
         found = []
         for rule in self._rules:
-            if isinstance(outcome := outcomes[rule.when] if rule.when else True, str):
+            if isinstance(outcome := outcomes.get(rule.when) if rule.when else True, str):
                 found.append(rule.verdict._replace(effect="deny", failure=outcome))
             elif outcome:
                 found.append(rule.verdict)
@@ -148,8 +148,10 @@ class Rules:
             selections = (compiled.remembered if is_short else compiled.selected)(target, for_list)
         except TypeError:  # It has a list, which is no key.
             selections = compiled.selected(target, for_list)
-        if args is not None and selections:
-            args = {**args, "uri": target.name} if target.kind == "resource" else dict(args)
+        if args is not None and target.kind == "resource":
+            args = {**args, "uri": target.name}
+        elif args is not None and type(args) is not dict:
+            args = dict(args)
         asking = []
         for selection in selections:
             for verdict in selection.verdicts(args, principal):

@@ -132,7 +132,7 @@ class Calls:
         if outer.safe:
             context = context.changed(safe=True)
         try:
-            entries = self._catalog.at_once(name) or await self._serving(name, context)
+            entries = self._catalog.at_once(name, context) or await self._serving(name, context)
         except Exception as error:
             use.server = getattr(error, "server", None)
             raise

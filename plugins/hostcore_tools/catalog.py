@@ -75,7 +75,7 @@ class Entry:
         self.is_declared = not supplied or tool.server is not None
         self.is_hostcores = plugin.root == "built-in"
         self.file = plugin.file
-        self.is_fixed = not (plugin.file or tool.secret or tool.aliases or tool.provider)
+        self.is_fixed = not (tool.secret or tool.aliases or tool.provider)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -477,12 +477,14 @@ class Catalog:
             return entries
         return [e for e in entries if self._admits(e) and not self._uses.denial(e.target, context)]
 
-    def at_once(self, name: str) -> list[Entry] | None:
+    def at_once(self, name: str, context: ToolContext) -> list[Entry] | None:
         """What `serving` would give, for the usual tool that nothing can hide or replace."""
         entry = self._entries.get(name) if type(name) is str else None
-        if entry and entry.is_fixed and self._revision == self._store.revision:
-            return None if self._trusted_only or name in self._providers else [entry]
-        return None
+        if not (entry and entry.is_fixed and self._revision == self._store.revision):
+            return None
+        if (file := entry.plugin.file) and (context.selector or self.files.follow(file)):
+            return None
+        return None if self._trusted_only or name in self._providers else [entry]
 
     def look_for(self, name: str, context: ToolContext) -> bool:
         """Follow the edits that bear on a name. True if `serving` then has nothing to wait for."""

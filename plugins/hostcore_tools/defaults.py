@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from .iterators import SCALARS
+
 
 class Defaults:
     """The defaults of one schema. With `takes_null`, a null that it forbids means no value."""
@@ -24,7 +26,10 @@ class Defaults:
         defaults, fields, items = shape
         if not isinstance(value, dict):
             return [self._inner(item, items) for item in value] if items else value
-        filled = {name: self._inner(item, fields.get(name)) for name, item in value.items()}
+        filled = dict(value)
+        for name, item in value.items():
+            if type(item) not in SCALARS:
+                filled[name] = self._inner(item, fields.get(name))
         for name, default in defaults:
             if name not in filled or (filled[name] is None and self._ignores_null(fields[name])):
                 filled[name] = default

@@ -33,15 +33,19 @@ class ToolFiles:
         self._env = env
         self._on_change = on_change
 
-    def follow(self, file: str | None = None, wait: bool = False) -> None:
-        """Start on the edits that can affect `file`; with `wait`, import them in this thread."""
-        is_inline = wait or asyncio._get_running_loop() is not self._env.loop
-        if self._env.rescan_tool_files(file, None if is_inline else self._start):
-            for gone in [path for path in self.importing if not os.path.exists(path)]:
-                self._env.loop.call_soon_threadsafe(self.importing.pop(gone).task.cancel)
-            self._on_change()
+    def follow(self, file: str | None = None, wait: bool = False) -> bool:
+        """Start on any edits that can affect `file`; with `wait`, import them in this thread."""
+        if not self._env.rescan_tool_files(file, None if wait else self._start):
+            return False
+        for gone in [path for path in self.importing if not os.path.exists(path)]:
+            self._env.loop.call_soon_threadsafe(self.importing.pop(gone).task.cancel)
+        self._on_change()
+        return True
 
     def _start(self, file: str, load: Callable[[], object], admit: Callable[[], None]) -> None:
+        if asyncio._get_running_loop() is not self._env.loop:
+            admit()
+            return
         if outdated := self.importing.pop(file, None):
             outdated.task.cancel()
         earlier = list(self.importing.values())

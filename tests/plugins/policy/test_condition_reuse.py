@@ -1,8 +1,10 @@
 """What conditions keep between calls never answers for another caller, thing or thread."""
 
+import random
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import product
 
 from hostcore import Policy, Principal, Server
 from hostcore_hookspecs.api.policy import PolicyRules, Target
@@ -54,3 +56,16 @@ async def test_threads_are_judged_on_their_own_arguments(sandbox, request):
 
         with ThreadPoolExecutor(4) as threads:
             assert not any(threads.map(wrong, range(0, 12_000, 3000)))
+
+
+async def test_people_who_share_groups_and_arguments_are_each_judged_as_themselves(sandbox):
+    whens = ['principal.claims.team != "a"', 'args.n == 1 && "out" in principal.groups']
+    policy = Policy(rules=[deny(id=str(n), when=when) for n, when in enumerate(whens)])
+    cases = list(product(("a", "b", None), (["in"], ["out"]), (0, 1))) * 3
+    random.Random(1).shuffle(cases)
+    async with sandbox.open(overlays=[plugin(policy=policy)]) as env:
+        for team, groups, n in cases:
+            person = Principal("ada", groups, {"team": team} if team else {})
+            found = env.service(PolicyRules).verdicts(TOOL, {"n": n}, person)
+            expected = ["0"] if team != "a" else ["1"] if n and "out" in groups else []
+            assert [verdict.rule for verdict in found] == expected
