@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from hostcore import Env
 
     from .connection import ModelConnection
+    from .transport import SignedTransport
 
 
 _OWN = frozenset(ModelInfo._fields)
@@ -194,6 +195,8 @@ class Catalog:
         self.providers = self.resolver.providers
         self.last_used = LastUsed(env.paths.data)
         self.refresher = Refresher(self)
+        # Shared by every `http_client`, so that a client for each user opens no new connection.
+        self.transports: dict[tuple[str, ...], SignedTransport] = {}
         self._cache = ListCache(env.paths.cache)
         self._extras = ExtraFields(env)
         self.states: dict[str, EndpointState] = {}
@@ -395,3 +398,5 @@ class Catalog:
     async def close(self) -> None:
         self.refresher.stop()
         await self.last_used.flush()
+        for transport in self.transports.values():
+            await transport.aclose()

@@ -11,6 +11,7 @@ from hostcore.masking import MASK
 from hostcore.text import did_you_mean
 from hostcore.tree import detached, format_key
 from hostcore_hookspecs.api.placeholders import check_placeholders
+from hostcore_hookspecs.blocking import blocks
 
 from .endpoints import UNFETCHED, Credential, Endpoint
 from .last_used import LastUsed
@@ -19,7 +20,7 @@ from .secrets import filled, filled_now
 from .state import EndpointState
 
 if TYPE_CHECKING:
-    from hostcore import Env
+    from hostcore import Env, ToolContext
 
 
 _LIST_THEM = "`hostcore models` lists them."
@@ -155,6 +156,12 @@ class ModelConnection:
         refused = None if current is None else self._credential._replace(key=current)
         self._adopt(now, await filled(resolver.env, now.credential, refused))
         return self.headers
+
+    @blocks  # So that the sync Env gives the client itself, and no proxy that an SDK would refuse.
+    def http_client(self, context: ToolContext | None = None, *, sync: bool = False) -> Any:
+        from .client import http_client
+
+        return http_client(self._resolver.env, self, context, sync)
 
     def __repr__(self) -> str:
         return f"<Connection {self.endpoint}/{self.model} at {self.url}>"

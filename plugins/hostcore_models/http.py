@@ -109,7 +109,7 @@ def retry_after(headers: Mapping[str, str], body: str) -> float | None:
     return None
 
 
-def _error_message(body: str) -> str:
+def error_message(body: str) -> str:
     """The message in an error body: under `error` or not, an object or text, JSON or not."""
     try:
         detail = json.loads(body)
@@ -126,7 +126,7 @@ def _status_error(
     url: str, response: Response, content: bytearray, credential: Credential, usual: str | None
 ) -> EndpointError:
     status, body, origin = response.status_code, content.decode(errors="replace"), origin_of(url)
-    words = one_line(credential.masked(_error_message(body))).strip()[:300].rstrip(".")
+    words = one_line(credential.masked(error_message(body))).strip()[:300].rstrip(".")
     said = f"(HTTP {status}{words and ': '}{words})"
     wait = retry_after(response.headers, body) if status == 429 or status >= 500 else None
     later = f"Try again in {math.ceil(wait)} s." if wait else "Try again later."

@@ -14,12 +14,14 @@ from .admission import ModelRules
 from .catalog import catalog_of
 from .endpoints import DETECTED, Credential, Endpoint, Entry, expanded
 from .fetching import fetch_models, make_listing
-from .http import open_api, retry_after
+from .http import open_api
 from .providers import base_url
 from .resolution import usual_url
 
 if TYPE_CHECKING:
-    from hostcore import Env
+    from hostcore import Connection, Env
+
+    from .transport import SignedTransport
 
 
 class EndpointService:
@@ -116,5 +118,7 @@ class EndpointService:
         if state := self._catalog.states.get(name):
             state.deny_rules.admit_redirect(url)
 
-    def retry_after(self, headers: Mapping[str, str], body: str) -> float | None:
-        return retry_after(headers, body)
+    def transport(self, connection: Connection, keep_alive: bool) -> SignedTransport:
+        from .transport import SignedTransport
+
+        return SignedTransport(self._env, connection, keep_alive)

@@ -6,9 +6,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, TypeAlias
 
 from ..errors import HostcoreError
+
+if TYPE_CHECKING:
+    from .tools import ToolContext
 
 __all__ = [
     "Api",
@@ -240,6 +243,35 @@ class Connection(Protocol):
         A secret is fetched again after that too, and once its `ttl` has passed.
         """
 
+    def http_client(self, context: ToolContext | None = None, *, sync: bool = False) -> Any:
+        """An `httpx2.AsyncClient` for any SDK, or with `sync` an `httpx2.Client`.
+
+        It signs each request and keeps it on the origin. Each is a use, under policy and in the
+        activity log, by the principal of `context`. One that hostcore refuses is answered with
+        HTTP 403 and the reason, which every SDK shows and none repeats.
+        """
+
+
+class SignedTransport(Protocol):
+    """An httpx2 transport that signs each request to one model as the Env would now.
+
+    It sends to one origin only, and masks errors. It also repeats what a busy server turns away:
+    the SDKs would wait in silence, one for days. It records no use.
+    """
+
+    connection: Connection
+    reconnects: bool
+    """Whether it also repeats a request whose connection broke, for an SDK that does not."""
+
+    def adopt(self, connection: Connection) -> None:
+        """Take `connection` as the newest, and mask its secrets from now on."""
+
+    def masked(self, text: str) -> str:
+        """`text` without any secret that this transport has held."""
+
+    async def aclose(self) -> None:
+        """Close its HTTP connections."""
+
 
 class ModelMembers(Protocol):
     """The Env members of the `models` plugin."""
@@ -305,5 +337,5 @@ class Endpoints(Protocol):
     def admit_redirect(self, name: str, url: str) -> None:
         """Raise `PolicyError` if the endpoint `name` must not be followed to `url`."""
 
-    def retry_after(self, headers: Mapping[str, str], body: str) -> float | None:
-        """The seconds that a vendor's error asks to wait. Header names are lower case."""
+    def transport(self, connection: Connection, keep_alive: bool) -> SignedTransport:
+        """A new transport. Without `keep_alive` it serves any loop, and needs no closing."""

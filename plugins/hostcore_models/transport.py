@@ -1,0 +1,192 @@
+"""The transport under every SDK, so that none of them holds a credential."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import logging
+import math
+import os
+import random
+from collections.abc import Coroutine
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import httpx2
+
+from hostcore import Connection, EndpointError, Endpoints, EnvClosedError
+from hostcore.http import client, origin_of
+from hostcore.masking import known, masked, masked_data
+
+from .http import retry_after
+
+if TYPE_CHECKING:
+    from hostcore import Env
+
+_T = TypeVar("_T")
+
+log = logging.getLogger("hostcore")
+
+_RETRY_PAUSES = (0.5, 1)
+_LONGEST_WAIT_SECONDS = 120
+_ERROR_BYTES = 1024 * 1024
+# What an SDK fills from its placeholder key, or from the process's variables.
+_SDK_HEADERS = (
+    *("authorization", "api-key", "x-api-key", "x-goog-api-key"),
+    *("openai-organization", "openai-project"),
+)
+_HEADER_VARIABLES = ("OPENAI_CUSTOM_HEADERS", "ANTHROPIC_CUSTOM_HEADERS", "GROQ_CUSTOM_HEADERS")
+
+
+async def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _T]) -> _T:
+    """Await `work` on the Env's loop, from that loop or from a user's own."""
+    if asyncio.get_running_loop() is loop:
+        return await work
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+
+
+class SignedTransport(httpx2.AsyncBaseTransport):
+    """The `SignedTransport` of one connection. That Protocol documents the members."""
+
+    def __init__(self, env: Env, connection: Connection, keep_alive: bool) -> None:
+        limits = httpx2.Limits(max_keepalive_connections=None if keep_alive else 0)
+        self.reconnects = False
+        self._name = f"{connection.endpoint}/{connection.model}"
+        self._env = env
+        self._client = client(connection.url, one_origin=True, limits=limits)
+        self._secrets: frozenset[str | None] = frozenset()
+        self.adopt(connection)
+
+    def adopt(self, connection: Connection) -> None:
+        self.connection = connection
+        self._secrets |= {connection.key, *(connection.settings.get("headers") or {}).values()}
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        await request.aread()
+        for pause in _RETRY_PAUSES:
+            try:
+                response = await self._attempt(request)
+            except httpx2.TransportError:
+                if not self.reconnects:
+                    raise
+                await asyncio.sleep(pause)
+                continue
+            if (wait := self._wait_after(response, pause)) is None:
+                break
+            if wait > max(_RETRY_PAUSES):
+                log.warning(
+                    "%s is busy (HTTP %d). Waiting %d s, as it asks.",
+                    *(self._name, response.status_code, math.ceil(wait)),
+                )
+            await asyncio.sleep(wait)
+        else:
+            response = await self._attempt(request)
+        if response.is_error:
+            response.headers["x-should-retry"] = "false"  # For OpenAI's and Anthropic's SDKs.
+        return response
+
+    def _wait_after(self, response: httpx2.Response, pause: float) -> float | None:
+        """The seconds to wait before the next attempt; None if there is to be none."""
+        is_busy = response.status_code in (408, 409, 429) or response.status_code >= 500
+        advice = response.headers.get("x-should-retry", "true" if is_busy else "false")
+        if not response.is_error or advice != "true":
+            return None
+        asked = retry_after(response.headers, response.text)
+        wait = asked or pause * random.uniform(0.75, 1)
+        return wait if wait <= _LONGEST_WAIT_SECONDS else None
+
+    async def _attempt(self, request: httpx2.Request) -> httpx2.Response:
+        connection = await on_loop(self._env.loop, self._current())
+        response = await self._send(request, connection)
+        if response.status_code == 401 and (connection.key or connection.secrets):
+            refused = connection.headers
+            if (
+                await on_loop(self._env.loop, connection.auth_reload(connection.key or ""))
+                != refused
+            ):
+                response = await self._send(request, connection)
+        return response
+
+    async def _current(self) -> Connection:
+        """A new connection for each request, so that policy, a logout and a new key hold."""
+        if self._env.closed:
+            raise EnvClosedError("This Env is closed. Open a new one.")
+        connection = self._env.connection(self._name, remember=False, fetch=False)
+        if connection.secrets or "expires_at" in (connection.settings.get("auth") or {}):
+            await connection.auth_reload()
+        return connection
+
+    async def _send(self, request: httpx2.Request, connection: Connection) -> httpx2.Response:
+        self.adopt(connection)
+        if (target := origin_of(str(request.url))) != origin_of(connection.url):
+            raise EndpointError(
+                f"{connection.endpoint}: A request was led to {self.masked(target)}, but none "
+                f"may leave the origin of {connection.url}. If you trust it, make it the url.",
+                "url",
+            )
+        headers = _signed(request.headers, connection)
+        if (content := _masked_body(request.content, connection.key)) is not request.content:
+            headers["content-length"] = str(len(content))
+        signed = httpx2.Request(
+            request.method,
+            request.url,
+            headers=headers,
+            content=content,
+            extensions=request.extensions,
+        )
+        response = await self._client.send(signed, stream=True)
+        if response.has_redirect_location:
+            await response.aread()
+            target = str(request.url.join(response.headers["location"]))
+            if origin_of(target) == origin_of(connection.url):  # Any other is refused above.
+                self._env.service(Endpoints).admit_redirect(connection.endpoint, target)
+        return await self._masked_response(response) if response.is_error else response
+
+    async def _masked_response(self, response: httpx2.Response) -> httpx2.Response:
+        body = bytearray()
+        try:
+            async for chunk in response.aiter_bytes():
+                body += chunk
+                if len(body) > _ERROR_BYTES:
+                    break
+        finally:
+            await response.aclose()
+        headers = {
+            name: self.masked(value)
+            for name, value in response.headers.items()
+            if name not in ("content-length", "content-encoding", "transfer-encoding")
+            and value.isascii()
+        }
+        content = self.masked(body.decode(errors="replace")).encode()
+        return httpx2.Response(response.status_code, headers=headers, content=content)
+
+    def masked(self, text: str) -> str:
+        return masked(text, self._secrets)
+
+    async def aclose(self) -> None:
+        await self._client.aclose()
+
+
+def _masked_body(body: bytes, key: str | None) -> bytes:
+    """A request without the credentials that a prompt, a history or a tool's result may hold."""
+    if not known().within(body.decode(errors="replace")):
+        return body
+    try:
+        fields = dict(json.loads(body))
+    except (ValueError, TypeError):
+        return masked(body.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+    # A vendor may take its own key as a field of the request.
+    kept = {name: value if value == key else masked_data(value) for name, value in fields.items()}
+    return json.dumps(kept).encode()
+
+
+def _signed(given: httpx2.Headers, connection: Connection) -> httpx2.Headers:
+    lines = (line for name in _HEADER_VARIABLES for line in os.environ.get(name, "").split("\n"))
+    unwanted = {*_SDK_HEADERS, *(line.partition(":")[0].strip().lower() for line in lines)}
+    kept = httpx2.Headers({name: value for name, value in given.items() if name not in unwanted})
+    headers = kept.copy()
+    headers.update(connection.headers)
+    if "anthropic-version" in kept:  # The SDK reads the answers of its own version.
+        headers["anthropic-version"] = kept["anthropic-version"]
+    if "anthropic-beta" in kept and headers["anthropic-beta"] != kept["anthropic-beta"]:
+        headers["anthropic-beta"] += f",{kept['anthropic-beta']}"
+    return headers
