@@ -184,7 +184,7 @@ class EnvToolset(AbstractToolset[Any]):
         tools = await on_loop(self._env.loop, self._scope.tools(self._context))
         offered = await self._declared(tools.values(), ctx.model)
         self._offered = {tool.name: tool for tool, *_ in offered}
-        self._servers = frozenset(tool.server.name for tool in tools.values() if tool.server)
+        self._servers = frozenset(tool.server.name for tool, *_ in offered if tool.server)
         self.window.declared = sum(declaration.tokens for declaration in offered)
         return {
             tool.name: ToolsetTool(

@@ -23,6 +23,11 @@ WAIT_SECONDS = 8
 _LONGEST = 16_000
 
 
+def _wanted_text(server: ManagedServer, wanted: Callable[[str, Sequence[str]], bool] | None) -> str:
+    text = (server.cache.listing.instructions or "").strip()
+    return text if text and (wanted is None or wanted(server.name, server.tool_names())) else ""
+
+
 class Instructions:
     """The reader of the instructions that are cached with each server's list of tools."""
 
@@ -37,6 +42,8 @@ class Instructions:
         with ExitStack() as held:
             servers = []
             for server in list(self._env.service(server_pool).current().values()):
+                if server.recent_tools() and not _wanted_text(server, wanted):
+                    continue  # Each search asks, so no file is read for the other servers.
                 with suppress(HostcoreError):  # The settings or the policy do not let it start.
                     held.enter_context((instance := server.of(context)).in_use)
                     if instance.supervisor.live or instance.load_cache():
@@ -55,9 +62,8 @@ class Instructions:
                 await asyncio.wait([task], timeout=left)
         sections = []
         for server in servers:
-            if text := (server.cache.listing.instructions or "").strip():
-                if wanted is None or wanted(server.name, server.tool_names()):
-                    sections.append(await self._section(server, text, context))
+            if text := _wanted_text(server, wanted):
+                sections.append(await self._section(server, text, context))
         return "\n\n".join(filter(None, sections))
 
     def _start(self, server: ManagedServer) -> tuple[asyncio.Task[None], float]:

@@ -99,7 +99,7 @@ class Meaning:
     def _report(self, fault: str) -> None:
         self._env.report(
             f"Tools are ranked by words alone, since the embedding model {self.model} {fault}. "
-            'tool_search.model can name a folder that holds it, or be "" to do without.'
+            'tool_search.model can be the absolute path of its folder, or "" to do without.'
         )
 
     async def _wait(

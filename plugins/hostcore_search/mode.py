@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from hostcore import (
     HostcoreError,
+    McpMembers,
     ResultCutter,
     SearchMembers,
     Tool,
@@ -30,7 +31,11 @@ from .service import ADMITS
 if TYPE_CHECKING:
     from hostcore import Env
 
+_ServerChoice: TypeAlias = Callable[[str, Sequence[str]], bool]
+
+_INSTRUCTS = "hostcore.search.instructs"
 _MOST_FOUND = 50
+_LONGEST_SOURCE = 64
 _BYTES_OF_SOURCES = 700
 _LONGEST_SCHEMA = 8000
 _LONGEST_DESCRIPTION = 16_000
@@ -76,13 +81,27 @@ class SearchTools:
         self._names = tuple(own)
         # The second name serves where another tool has the first.
         self._tools = {
-            name: Tool(name, fn, "", schema, True, raw=True, aliases=[first] * (name != first))
+            name: Tool(
+                name,
+                fn,
+                "",
+                schema,
+                True,
+                raw=True,
+                takes_null=True,
+                aliases=[first] * (name != first),
+            )
             for first, (fn, schema) in own.items()
             for name in (first, f"hostcore_{first}")
         }
 
-    def limited(self, context: ToolContext, admits: Callable[[ToolInfo], bool]) -> ToolContext:
-        return context.changed(extra={**context.extra, ADMITS: admits})
+    def limited(
+        self,
+        context: ToolContext,
+        admits: Callable[[ToolInfo], bool],
+        instructs: _ServerChoice | None = None,
+    ) -> ToolContext:
+        return context.changed(extra={**context.extra, ADMITS: admits, _INSTRUCTS: instructs})
 
     def is_own(self, tool: ToolInfo) -> bool:
         return tool.schema is _SEARCH or tool.schema is _CALL or tool.schema is _READ
@@ -122,9 +141,30 @@ class SearchTools:
         ]
         return [*declared, *kept.values()]
 
-    def _kept(self, tools: Collection[ToolInfo]) -> dict[str, ToolInfo]:
+    async def instructions(self, context: ToolContext) -> str:
+        has_tools, kept = self._env.service(ToolMembers, None), self._keep_listed()
+        search, *callers = [has_tools and await self._own(name, context) for name in self._names]
+
+        def is_listed(server: str, tools: Sequence[str]) -> bool:
+            names = (name for tool in tools for name in (tool, tool.partition("__")[2]))
+            return not (search and any(callers)) or (kept.has_globs and kept.admits("tool", *names))
+
+        return await self._instructions(is_listed, context)
+
+    async def _instructions(self, chosen: _ServerChoice, context: ToolContext) -> str:
+        mcp, allowed = self._env.service(McpMembers, None), context.extra.get(_INSTRUCTS) or chosen
+        return (
+            await mcp.mcp_instructions(lambda *s: chosen(*s) and allowed(*s), context)
+            if mcp
+            else ""
+        )
+
+    def _keep_listed(self) -> NameFilter:
         globs = self._env.settings_store.get("tool_search.keep_listed")
-        wanted = NameFilter(self._env, Profile(include=globs))
+        return NameFilter(self._env, Profile(include=globs))
+
+    def _kept(self, tools: Collection[ToolInfo]) -> dict[str, ToolInfo]:
+        wanted = self._keep_listed()
         always = {*self._names, *(wanted.skill_access.tools if wanted.skill_access else ())}
         cutter = self._env.service(ResultCutter, None)
         return {
@@ -132,15 +172,19 @@ class SearchTools:
             for tool in tools
             if tool.name in always
             or (cutter and cutter.is_reader(tool))
-            or (globs and wanted.admits("tool", tool.name, *tool.aliases))
+            or (wanted.has_globs and wanted.admits("tool", tool.name, *tool.aliases))
         }
 
     async def _search(self, args: Mapping[str, Any], context: ToolContext) -> dict[str, Any]:
-        limit = min(int(args.get("limit", 5)), _MOST_FOUND)
+        limit = min(int(args.get("limit") or 5), _MOST_FOUND)
         found = await self._env.service(SearchMembers).tool_search(args["query"], limit, context)
         if not found:
             return {"tools": [], "advice": _NO_MATCH}
-        return {"tools": [self._described(tool) for tool in found]}
+        result: dict[str, Any] = {"tools": [self._described(tool) for tool in found]}
+        if servers := {tool.server.name for tool in found if tool.server}:
+            if text := await self._instructions(lambda name, _: name in servers, context):
+                result["instructions"] = text
+        return result
 
     def _described(self, tool: ToolInfo) -> dict[str, Any]:
         about = tool.description
@@ -183,7 +227,8 @@ async def _nested(args: Mapping[str, Any], context: ToolContext) -> NoReturn:
 def _sources(tools: Collection[ToolInfo]) -> str:
     """A sentence that names the servers and plugins, as many as fit, the largest first."""
     sizes = Counter(tool.server.name if tool.server else tool.origin for tool in tools)
-    names = [one_line(name) for name in sorted(sizes, key=lambda name: (-sizes[name], name))]
+    largest_first = sorted(sizes, key=lambda name: (-sizes[name], name))
+    names = [one_line(name)[:_LONGEST_SOURCE] for name in largest_first]
     ends = accumulate(len(name.encode(errors="replace")) + 2 for name in names)
     shown = [name for name, end in zip(names, ends, strict=True) if end <= _BYTES_OF_SOURCES]
     rest = [f"and {len(names) - len(shown)} more"] if len(shown) < len(names) else []

@@ -105,7 +105,9 @@ class Selection(NameFilter):
         """`context`, with the search tools if this server has them."""
         if self.search is None:
             return context
-        return self.search.limited(context, lambda t: is_usable(t) and not self.rule_against(t))
+        return self.search.limited(
+            context, lambda tool: is_usable(tool) and not self.rule_against(tool), self.has_any_of
+        )
 
     def restricted(self, context: ToolContext) -> ToolContext:
         """`context`, under which a call and those that it leads to reach only what is published."""

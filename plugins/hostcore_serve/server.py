@@ -117,8 +117,10 @@ class CatalogServer(Server[Any]):
         if ctx.method == "initialize":
             await self._notices.lend_roots(ctx)
         texts = [required, self.instructions]  # Clients cut long instructions at the end.
-        if self._mcp:
-            context = self.calls.plain_context(ctx)
+        context = self.calls.plain_context(ctx)
+        if search := self._selection.search:
+            texts.append(await search.instructions(self._selection.searching(context)))
+        elif self._mcp:
             texts.append(await self._mcp.mcp_instructions(self._selection.has_any_of, context))
         if any(texts) and isinstance(result, dict):
             result["instructions"] = "\n\n".join(filter(None, texts))

@@ -50,7 +50,8 @@ def upstream(sandbox, name, described):
         for tool, text in described.items()
     ]
     file = sandbox.write(f"{name}.json", json.dumps(tools))
-    return Fake(sandbox, name, tools_file=str(file)).entry()
+    said = sandbox.write(f"{name}.txt", f"Be kind to {name}.")
+    return Fake(sandbox, name, tools_file=str(file), instructions_file=str(said)).entry()
 
 
 async def found(env, query, **options):

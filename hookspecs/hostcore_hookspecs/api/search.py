@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 if TYPE_CHECKING:
@@ -41,8 +41,19 @@ class SearchMode(Protocol):
     path of a use, and takes it once.
     """
 
-    def limited(self, context: ToolContext, admits: Callable[[ToolInfo], bool]) -> ToolContext:
-        """`context`, which has the three tools, and whose searches find only what `admits` does."""
+    def limited(
+        self,
+        context: ToolContext,
+        admits: Callable[[ToolInfo], bool],
+        instructs: Callable[[str, Sequence[str]], bool] | None = None,
+    ) -> ToolContext:
+        """`context`, which has the three tools, and whose searches find only what `admits` does.
+
+        `instructs` chooses the servers whose instructions may be given, as for `mcp_instructions`.
+        """
+
+    async def instructions(self, context: ToolContext) -> str:
+        """Those of the MCP servers that have a listed tool. A search gives the others'."""
 
     def is_own(self, tool: ToolInfo) -> bool:
         """Whether it is one of the three, which a choice of tools should let pass."""

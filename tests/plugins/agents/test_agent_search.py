@@ -6,7 +6,7 @@ import pytest
 from pydantic_ai import Agent
 
 from support.chat import AnthropicChat, GeminiChat, OpenAIChat, calls
-from support.searching import kit
+from support.searching import kit, upstream
 from support.serving import write_skill
 
 pytestmark = pytest.mark.xdist_group("pydantic-ai")
@@ -70,6 +70,14 @@ async def test_a_tool_outside_the_scope_is_neither_found_nor_described(sandbox, 
     assert [tool["name"] for tool in json.loads(found)["tools"]] == ["forecast"]
     assert "No tool is named" in refusal and "disk" not in refusal
     assert ("wipe", "refused") in tools.uses
+
+
+async def test_a_servers_instructions_wait_for_a_search_that_finds_its_tools(sandbox, serve):
+    servers = {"office": upstream(sandbox, "office", {"book": "Book a room."})}
+    server = serve(calls(tool_search={"query": "room"}), settings={"mcp": servers})
+    await run(sandbox, kit(200))
+    assert "Be kind" not in server.requests[0].text
+    assert "Be kind to office." in json.loads(server.seen[1].results[0])["instructions"]
 
 
 async def test_a_programs_own_agent_searches_only_if_told_to(sandbox, serve):

@@ -42,7 +42,7 @@ async def test_one_search_is_enough_to_call_and_the_log_sees_the_real_tool(sandb
             assert await text_of(client, "tool_read", **call) == "Sunny in Oslo"
             assert await text_of(client, "tool_call", name="wipe") == "wiped"
             assert "use tool_call" in await error_of(client, "tool_read", name="wipe")
-            assert "other words" in await text_of(client, "tool_search", query="zebra")
+            assert "other words" in await text_of(client, "tool_search", query="zebra", limit=None)
     assert tools.ran == ["forecast", "wipe"]
     assert tools.uses[:4] == [
         *(("tool_search", "ok"), ("forecast", "ok"), ("wipe", "ok"), ("wipe", "refused"))
@@ -165,6 +165,34 @@ async def test_the_command_names_its_servers_and_keeps_chosen_tools_listed(sandb
         assert "office" in listed["tool_search"].description
         [name] = await searched(client, "booking rooms")
         assert await text_of(client, "tool_call", name=name, arguments={"a": 1}) == '{"a": 1}'
+
+
+async def test_a_servers_instructions_come_with_its_tools(sandbox, policy):
+    names = ("kept", "found", "quiet", "other")
+    servers = {name: upstream(sandbox, name, {f"{name}_it": "Does so."}) for name in names}
+    settings = {"mcp": servers, "tool_search": {"keep_listed": ["kept_it"]}}
+
+    def told(text):
+        return [name for name in names if f"Be kind to {name}." in text]
+
+    async with sandbox.open(settings=settings) as env:
+        listener = await env.mcp_serve(search=True, exclude=["quiet__instructions"])
+        async with connected(listener) as client:
+            assert told(client.instructions) == ["kept"]
+            text = await text_of(client, "tool_search", query="found quiet")
+            assert "quiet__quiet_it" in text and told(json.loads(text)["instructions"]) == ["found"]
+        policy("deny_tools: [tool_search]")
+        env.settings_store.reload()
+        async with connected(listener) as client:
+            assert told(client.instructions) == ["kept", "found", "other"]
+
+
+async def test_a_long_name_leaves_room_for_the_other_servers(sandbox):
+    tools = [Tool(f"t_{name[0]}", dict, "", {}, server=Server(name)) for name in ("a" * 800, "git")]
+    async with sandbox.open(plugins=[plugin(tools=tools)]) as env:
+        async with connected(await env.mcp_serve(search=True)) as client:
+            listed = {t.name: t for t in (await client.list_tools()).tools}
+    assert "aaa, git" in listed["tool_search"].description
 
 
 async def test_one_wordy_tool_does_not_flood_a_search(sandbox):
