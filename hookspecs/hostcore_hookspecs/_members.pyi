@@ -431,6 +431,7 @@ class SyncToolMembers:
         *,
         builtin: bool = False,
         file: str | None = None,
+        replace: bool = False,
         **flags: Unpack[ToolFlags],
     ) -> _F: ...
     def tool_remove(self, name: str, provider: str | None = None) -> bool: ...

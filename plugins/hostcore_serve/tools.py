@@ -45,6 +45,7 @@ _CATALOG_IN_DESCRIPTION = 8000
 _CATALOG_BESIDE_SEARCH = 600  # In bytes, since the whole list is to be short.
 _NEEDS_SESSION = "needs a session"
 _MOST_CHECKS = 4096
+_ANY_OBJECT = {"description": "Rarely, another object."}
 
 
 class Tools:
@@ -196,7 +197,11 @@ class Tools:
         reply["content"] = list(map(without_odd_date, reply["content"]))
         if tool.server:
             self._links.note(session, tool.server.name, reply["content"])
-        if tool.output_schema and not self._fits(tool, reply, modern):
+        if tool.output_derived:
+            is_listed = not (selection.cutter or inner)
+            if is_listed and not isinstance(reply.get("structuredContent"), Mapping):
+                reply = _as_object(reply) if _promised(tool, modern) else reply
+        elif tool.output_schema and not self._fits(tool, reply, modern):
             reply = _as_misfit(reply, tool.name)
         # What a search finds is of no use without its schema.
         if selection.cutter and selection.max_result_chars and not is_search:
@@ -252,7 +257,23 @@ def _check_headers(tool: ToolInfo, args: dict[str, Any], headers: Mapping[str, s
 
 
 def _promised(tool: ToolInfo, modern: bool) -> dict[str, Any] | None:
-    return output_schema(tool.output_schema, modern) if tool.output_schema else None
+    schema = tool.output_schema
+    if schema and tool.output_derived:
+        # Clients throw away a result that misses the schema, and nothing enforces a return type.
+        usual = {key: value for key, value in schema.items() if key != "$defs"}
+        shared = {"$defs": schema["$defs"]} if "$defs" in schema else {}
+        schema = {"type": "object", "anyOf": [usual, _ANY_OBJECT], **shared}
+    return output_schema(schema, modern) if schema else None
+
+
+def _as_object(reply: dict[str, Any]) -> dict[str, Any]:
+    """With the structured object that clients insist on. Some show a model nothing else."""
+    data = reply.pop("structuredContent", None)
+    if reply["isError"]:
+        return reply
+    if data is None and reply["content"]:
+        data = ToolResult(reply["content"]).text
+    return {**reply, "structuredContent": {"result": data}}
 
 
 def _as_misfit(reply: dict[str, Any], name: str) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from hostcore import (
     ToolNotFoundError,
     ToolOutdatedError,
     ToolRefusedError,
+    ToolResult,
     ToolTimeoutError,
     Use,
     Uses,
@@ -186,6 +187,8 @@ class Calls:
             if result is NotImplemented:
                 clock.has_run = False
                 continue
+            if tool.output_derived and not converted:
+                entry.return_check.glance(self._env.report, result)
             if check_output or converted or self._filters or use.is_heard or use.redact:
                 return await self._finished(use, entry, result, clock, converted)
             return result
@@ -222,6 +225,7 @@ class Calls:
 
         if entry.output_check:
             await aside(entry.output_check)
+        returned = value
         # The path measures on the loop, which suits only a small value.
         is_measured = not (converted or use.redact) and is_small(value)
         if self._filters:
@@ -231,7 +235,11 @@ class Calls:
                     value = await drained_off_loop(value, watch.is_stopped)
         elif is_measured:
             await use.result(value)
-        convert = fitting_result if entry.output_check else as_result
+        convert: Callable[[Any, IsStopped], ToolResult] = as_result
+        if entry.output_check:
+            convert = fitting_result
+        elif entry.tool.output_derived and value is returned:  # A filter's value is not its fault.
+            convert = partial(entry.return_check.converted, self._env.report)
         if use.redact and not converted:
             value = await aside(partial(redacted_value, use.redact))
         if converted:

@@ -13,6 +13,7 @@ from operator import is_
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from hostcore import (
+    ExtensionConflict,
     HostcoreError,
     NotFoundError,
     PluginInfo,
@@ -43,6 +44,7 @@ if TYPE_CHECKING:
     from hostcore_hookspecs.api.renaming import Renaming
 
     from .defaults import Defaults
+    from .returns import ReturnCheck
     from .signatures import Binder
     from .validation import OutputCheck, Validator
 
@@ -125,6 +127,7 @@ class Entry:
             tool.available is not None,
             tool.needs_session,
             tool.server,
+            tool.output_derived,
         )
         return self._info
 
@@ -160,11 +163,18 @@ class Entry:
 
     @cached_property
     def output_check(self) -> OutputCheck | None:
-        if not self.tool.output_schema or self.tool.server:  # Its source reports a misfit.
+        # A server's source reports a misfit, and `return_check` that of a derived schema.
+        if not self.tool.output_schema or self.tool.server or self.tool.output_derived:
             return None
         from .validation import OutputCheck
 
         return OutputCheck(self.tool.name, self.tool.output_schema)
+
+    @cached_property
+    def return_check(self) -> ReturnCheck:
+        from .returns import ReturnCheck
+
+        return ReturnCheck(self.tool.name, self.tool.output_schema or {})
 
     @cached_property
     def binder(self) -> Binder:
@@ -405,13 +415,21 @@ class Catalog:
                 if not self._policy.denial("tool", *entry.names):
                     emit(self._env, "tool", entry.info())
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: Entry, replace: bool = False) -> None:
         key = key_of(entry.tool.name, entry.tool.provider)
-        self._releases[key] = self._env.claim("tool", key)
+        former = self._entries.get(key)
+        if former and former.plugin is entry.plugin is PROGRAM:
+            if not replace:
+                raise ExtensionConflict(
+                    f"The tool {key!r} was already added by this program. To put another in its "
+                    "place, give tool_add replace=True."
+                )
+        else:
+            self._releases[key], former = self._env.claim("tool", key), None
         self._entries[key] = entry
         if entry.tool.provider:
             self._providers.add(entry.tool.name)
-        self.announce(added=[entry])
+        self.announce(added=[entry], removed=[former] if former else [])
 
     def remove(self, key: str) -> bool:
         if key not in self._releases:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import sys
 import time
@@ -200,6 +201,8 @@ def _details(tool: ToolInfo) -> Iterator[str]:
         yield f"  {one_line(name)}  {one_line(', '.join(notes))}"
         if own.get("description"):
             yield f"      {one_line(str(own['description']))}"
+    if tool.output_schema:
+        yield from ("", f"Returns: {one_line(type_name(tool.output_schema, tool.output_schema))}")
 
 
 def _json_object(_: click.Context, __: object, text: str) -> dict[str, Any]:
@@ -215,6 +218,15 @@ def _json_object(_: click.Context, __: object, text: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise click.BadParameter("""it must be a JSON object, such as '{"a": 1}'.""")
     return value
+
+
+def _in_a_folder(_: click.Context, __: object, file: str | None) -> str | None:
+    """Before the call, whose result could not be had again."""
+    if file not in (None, "-") and not os.path.exists(file or ""):
+        folder = os.path.dirname(os.path.realpath(file or ""))
+        if not (file and os.path.isdir(folder) and os.access(folder, os.W_OK)):
+            raise click.BadParameter(f"{file!r} is no file in a folder that you can write to.")
+    return file
 
 
 def _timing_imports(command: Callable[..., None]) -> Callable[..., None]:
@@ -251,6 +263,14 @@ def _timing_imports(command: Callable[..., None]) -> Callable[..., None]:
     metavar="SECONDS",
     help="Stop the call after this long, if its own limit has not.",
 )
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, writable=True, readable=False, allow_dash=True),
+    metavar="FILE",
+    callback=_in_a_folder,
+    help="Save the result's image, sound or file; without one, the result. - is standard output.",
+)
 @_timing_imports
 @env_command
 async def call(
@@ -261,8 +281,9 @@ async def call(
     model: str | None,
     profile: str | None,
     timeout: float | None,
+    output: str | None,
     imports: ImportTimer | None,
-) -> Output:
+) -> Output | None:
     """Call the tool NAME.
 
     ARGUMENTS is a JSON object, or - to read it from standard input.
@@ -287,6 +308,10 @@ async def call(
         spinner.enter_context(waiting(f"Calling {one_line(name)}"))
         result = await env.tool_call(name, arguments, context, as_result=True)
     _diverted.close()
+    if output:
+        from .saving import saved
+
+        return saved(result, output)
     return _output(result)
 
 
@@ -302,8 +327,12 @@ def _output(result: ToolResult) -> Output:
     is_text = all(block.get("type") == "text" for block in result.content)
     if result.structured is not None:
         if not is_text:
-            click.echo("The data of the result's images or files is not shown.", err=True)
+            click.echo("The data of the result's files is not shown. Use --output FILE.", err=True)
         return Output(result.structured, result.text or None)
     if is_text:
         return Output(result.text)
-    return Output(result.content, result.text, note="--format json gives the data of each block.")
+    return Output(
+        result.content,
+        result.text,
+        note="--output FILE saves an image or a file; --format json gives the data of each block.",
+    )

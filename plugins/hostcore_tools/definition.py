@@ -1,4 +1,4 @@
-"""Checking a declared tool, and filling in its description and schema."""
+"""Checking a declared tool, and filling in its description and schemas."""
 
 from __future__ import annotations
 
@@ -86,13 +86,18 @@ def _fields_in(schema: Mapping[str, Any] | None) -> dict[str, Any]:
 
 def completed(tool: Tool) -> Tool:
     """Raises `PluginError` for a tool that could not be offered to a model or called."""
-    from .signatures import described
+    from .signatures import described, returned_record
 
     try:
         _check(tool)
         description, schema = described(tool)
     except HostcoreError as error:
         raise PluginError(f"The tool {tool.name!r} cannot be used: {error}") from error
+    if tool.output_schema is None and (record := returned_record(tool.fn)):
+        from .returns import output_schema
+
+        if derived := output_schema(record):
+            tool = tool._replace(output_schema=derived, output_derived=True)
     return tool._replace(description=description, schema=schema)
 
 

@@ -7,7 +7,8 @@ import os
 import re
 from base64 import b64encode
 from collections import UserString
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set, ValuesView
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, ValuesView
+from functools import lru_cache
 from io import BytesIO, StringIO
 from types import SimpleNamespace
 from typing import Any
@@ -23,33 +24,44 @@ _PNG_MODES = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA")
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+>")
 
 
-def _classes(value: Any, *packages: str) -> set[str]:
-    """The names of the value's classes that come from these packages."""
-    return {c.__name__ for c in type(value).__mro__ if c.__module__.partition(".")[0] in packages}
+def _classes(kind: type, *packages: str) -> set[str]:
+    """The names of the type's classes that come from these packages."""
+    return {c.__name__ for c in kind.__mro__ if c.__module__.partition(".")[0] in packages}
+
+
+@lru_cache(256)
+def content_reader(kind: type) -> Callable[[Any], ToolResult | None] | None:
+    """What makes content of this type's values, if they are such as images or MCP's objects."""
+    if issubclass(kind, ToolResult):
+        return lambda result: result
+    if issubclass(kind, File):
+        return lambda file: ToolResult([file.block()])
+    if methods := [method for method in _TO_MCP if hasattr(kind, method)]:
+        return lambda value: _from_mcp(getattr(value, methods[0])())
+    if _classes(kind, "mcp", "mcp_types") & {*_MCP_BLOCKS, "CallToolResult"}:
+        return _from_mcp
+    if "BinaryContent" in _classes(kind, "pydantic_ai"):
+        return lambda value: _media(value.data, value.media_type)
+    if "Image" in _classes(kind, "PIL"):
+        return _picture
+    if "Figure" in _classes(kind, "matplotlib"):
+        return _figure
+    return _notebook_image if hasattr(kind, "_repr_png_") else None
 
 
 def content_of(value: Any) -> ToolResult | None:
     """An image, a sound, a file or one of MCP's own objects, as content; None for anything else."""
-    if isinstance(value, ToolResult):
-        return value
-    if isinstance(value, File):
-        return ToolResult([value.block()])
-    kind = type(value)
-    for method in _TO_MCP:
-        if hasattr(kind, method):
-            return _from_mcp(getattr(value, method)())
-    if _classes(value, "mcp", "mcp_types") & {*_MCP_BLOCKS, "CallToolResult"}:
-        return _from_mcp(value)
-    if "BinaryContent" in _classes(value, "pydantic_ai"):
-        return _media(value.data, value.media_type)
-    if "Image" in _classes(value, "PIL"):
-        return _picture(value)
-    if "Figure" in _classes(value, "matplotlib"):
-        value.savefig(file := BytesIO(), format="png")
-        return _media(file.getvalue(), "image/png")
-    if hasattr(kind, "_repr_png_") and isinstance(png := value._repr_png_(), bytes):
-        return _media(png, "image/png")
-    return None
+    read = content_reader(type(value))  # type: ignore[arg-type]
+    return read(value) if read else None
+
+
+def _figure(figure: Any) -> ToolResult:
+    figure.savefig(file := BytesIO(), format="png")
+    return _media(file.getvalue(), "image/png")
+
+
+def _notebook_image(value: Any) -> ToolResult | None:
+    return _media(png, "image/png") if isinstance(png := value._repr_png_(), bytes) else None
 
 
 def _from_mcp(value: Any) -> ToolResult:
@@ -96,17 +108,17 @@ def simpler(value: Any) -> Any:
             return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         if fields := getattr(kind, "__attrs_attrs__", None):
             return {field.name: getattr(value, field.name) for field in fields if field.repr}
-    if tables := _classes(value, "pandas") & {"DataFrame", "Series"}:
+    if tables := _classes(kind, "pandas") & {"DataFrame", "Series"}:
         # The one layout that keeps the index, and columns of the same name.
         return (value.to_frame() if "Series" in tables else value).to_dict("split")
-    if _classes(value, "pandas") & {"NAType", "NaTType"}:
+    if _classes(kind, "pandas") & {"NAType", "NaTType"}:
         return None
-    if _classes(value, "numpy") and getattr(getattr(value, "dtype", None), "kind", "") in (*"mM",):
+    if _classes(kind, "numpy") and getattr(getattr(value, "dtype", None), "kind", "") in (*"mM",):
         value = value.astype(str)  # Times in nanoseconds would become bare numbers.
     for method in _TO_LIST:
         if hasattr(kind, method):
             return getattr(value, method)()
-    if "Row" in _classes(value, "sqlite3") and len(named := dict(value)) == len(value):
+    if "Row" in _classes(kind, "sqlite3") and len(named := dict(value)) == len(value):
         return named
     is_text = isinstance(value, str | UserString)
     if isinstance(value, Iterator | Sequence | Set | ValuesView) and not is_text:

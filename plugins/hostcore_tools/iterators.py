@@ -33,8 +33,11 @@ def is_iterator(value: Any) -> bool:
     return isinstance(value, Iterator) and not isinstance(value, BytesIO | StringIO)
 
 
-def is_small(value: Any, plain: bool = False) -> bool:
-    """Whether it has few parts and no iterator. If `plain`, it must be short built-in data too."""
+def is_small(value: Any, plain: bool = False, records: bool = False) -> bool:
+    """Whether it has few parts and no iterator.
+
+    If `plain`, it must be short built-in data too, or with `records`, objects with such fields.
+    """
     parts = [value]
     for part in parts:
         kind = type(part)
@@ -45,7 +48,9 @@ def is_small(value: Any, plain: bool = False) -> bool:
         if kind is dict:
             part = part.values()
         elif kind is not list and kind is not tuple and kind is not ToolResult:
-            if plain or isinstance(part, Iterator | AsyncIterator):
+            if (plain and not (records and _fields(part))) or isinstance(
+                part, Iterator | AsyncIterator
+            ):
                 return False
             part = _parts(part)
         if len(parts) + len(part) > PIECE:

@@ -27,6 +27,10 @@ class DataResult(ToolResult):
     """A result that was made from a plain value, so its text only spells that value."""
 
 
+class BytesResult(DataResult):
+    """A result that was made from bytes, so its text is their base64."""
+
+
 def failure(name: str, error: BaseException) -> ToolFailedError:
     return ToolFailedError(f"The tool {name!r} failed: {_described(error)}")
 
@@ -243,7 +247,8 @@ def as_result(value: Any, is_stopped: IsStopped = never) -> ToolResult:
     if attached:  # As data it would lack them, and programs that find data look no further.
         return ToolResult([block, *attached])
     if type(data) is str:
-        return DataResult([block])
+        is_bytes = isinstance(value, bytes | bytearray | memoryview | BytesIO)
+        return (BytesResult if is_bytes else DataResult)([block])
     return DataResult([block], data if block["text"] == written else _encodable_data(data))
 
 

@@ -5,15 +5,17 @@ from __future__ import annotations
 import json
 import sys
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache
 from typing import Any
 
 from pydantic import TypeAdapter
-from pydantic.json_schema import GenerateJsonSchema
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode
 from pydantic_core import to_json
 
 from hostcore import PluginError
+
+from .foreign import content_reader
 
 
 class _ForModels(GenerateJsonSchema):
@@ -29,6 +31,23 @@ class _ForModels(GenerateJsonSchema):
 
     def typed_dict_schema(self, schema: Any) -> dict[str, Any]:
         return _closed(super().typed_dict_schema(schema), schema)
+
+
+class _ForResults(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def default_schema(self, schema: Any) -> dict[str, Any]:
+        """Without the default, which tells a reader nothing and may be a credential."""
+        return self.generate_inner(schema["schema"])
+
+    def generate_inner(self, schema: Any) -> dict[str, Any]:
+        if isinstance(kind := schema.get("cls"), type) and content_reader(kind):
+            raise TypeError("Results with content have no structured data.")
+        return super().generate_inner(schema)
+
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
+        return {}
 
 
 def _closed(derived: dict[str, Any], core: Any) -> dict[str, Any]:
@@ -90,10 +109,10 @@ def _give_twin(original: Any, fields: Mapping[str, Any]) -> None:
 
 
 @lru_cache(1024)
-def _schemas(keys: tuple[_Hint, ...]) -> str:
+def _schemas(keys: tuple[_Hint, ...], mode: JsonSchemaMode = "validation") -> str:
     schemas, shared = TypeAdapter.json_schemas(
-        [(index, "validation", _adapter(key)) for index, key in enumerate(keys)],
-        schema_generator=_ForModels,
+        [(index, mode, _adapter(key)) for index, key in enumerate(keys)],
+        schema_generator=_ForModels if mode == "validation" else _ForResults,
     )
     return json.dumps([list(schemas.values()), shared.get("$defs", {})])
 
@@ -113,6 +132,12 @@ def json_schemas(hints: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, An
             f"cannot express ({reason}). Use plain data, a dataclass or a pydantic model."
         ) from error
     return dict(zip(hints, schemas, strict=True)), definitions
+
+
+def result_schemas(models: Iterable[type]) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """The schema of what each model writes, and the `$defs` that they share."""
+    schemas, definitions = json.loads(_schemas(tuple(map(_Hint, models)), "serialization"))
+    return schemas, definitions
 
 
 def json_default(value: Any) -> dict[str, Any]:

@@ -132,6 +132,7 @@ class Tools:
         *,
         builtin: bool = False,
         file: str | None = None,
+        replace: bool = False,
         **flags: Any,
     ) -> _F:
         if self._env.closed:
@@ -140,7 +141,7 @@ class Tools:
         entry = Entry(tool, self._env.starting or self._owner(fn, sys._getframe(1)))
         entry.builtin |= builtin and entry.trusted
         entry.file = file or entry.file
-        self.catalog.add(entry)
+        self.catalog.add(entry, replace)
         return fn
 
     def _owner(self, function: Callable[..., Any], caller: FrameType) -> PluginInfo:
@@ -156,7 +157,8 @@ class Tools:
 
     @cached_property
     def _plugins(self) -> list[PluginInfo]:
-        return [plugin for plugin in self._env.plugins() if plugin.root in ("package", "user")]
+        roots = ("package", "user", "overlay")
+        return [plugin for plugin in self._env.plugins() if plugin.root in roots]
 
     def tool_remove(self, name: str, provider: str | None = None) -> bool:
         return self.catalog.remove(key_of(name, provider))

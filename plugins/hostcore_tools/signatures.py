@@ -58,7 +58,7 @@ def documented(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
 
 EMPTY = inspect.Parameter.empty
 _NONE = type(None)
-_SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", _NONE: "null"}
+JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", _NONE: "null"}
 _PLAIN_DEFAULTS = (str, int, float, bool)
 _PLAIN_NAMES = {kind.__name__: kind for kind in (str, int, float, bool, ToolContext)}
 _is_portable = re.compile(r"[A-Za-z0-9_]{1,64}").fullmatch
@@ -101,7 +101,10 @@ def parameters(function: Callable[..., Any], lenient: bool) -> list[Parameter]:
         raise PluginError(f"{error}. Give it a schema.") from error
     fixed = fixed_keywords(function)
     free = (p for p in found if p.name not in fixed)
-    return [Parameter(p.name, _hint(function, p, lenient), p.default, p.kind) for p in free]
+    return [
+        Parameter(p.name, _hint(function, p.name, p.annotation, lenient), p.default, p.kind)
+        for p in free
+    ]
 
 
 def fixed_keywords(function: Callable[..., Any]) -> set[str]:
@@ -117,15 +120,14 @@ def _is_partial(function: object) -> bool:
     return isinstance(function, partial)
 
 
-def _hint(function: Callable[..., Any], parameter: inspect.Parameter, lenient: bool) -> Any:
-    annotation = parameter.annotation
+def _hint(function: Callable[..., Any], name: str, annotation: Any, lenient: bool) -> Any:
     if annotation is EMPTY:
         return Any
     if type(annotation) is type:
         return annotation
     if type(annotation) is str and annotation in _PLAIN_NAMES:
         return _PLAIN_NAMES[annotation]
-    # One at a time: the return type, which we do not need, may exist for type checkers alone.
+    # One at a time: the return type, which we can do without, may exist for type checkers alone.
     holder = SimpleNamespace(__annotations__={"hint": annotation})
     names = {"ToolContext": ToolContext}
     try:
@@ -134,7 +136,7 @@ def _hint(function: Callable[..., Any], parameter: inspect.Parameter, lenient: b
         if lenient:
             return Any
         raise PluginError(
-            f"the type of its parameter {parameter.name!r} cannot be resolved ({error}). Define "
+            f"the type of its parameter {name!r} cannot be resolved ({error}). Define "
             "or import it at the top of the module, outside `if TYPE_CHECKING`."
         ) from error
 
@@ -151,9 +153,9 @@ def _plain_schema(hint: Any) -> dict[str, Any] | None:
     inner = _without_none(hint)
     if inner is Any:
         return {}
-    if type(inner) is not type or inner not in _SCALARS:
+    if type(inner) is not type or inner not in JSON_TYPES:
         return None
-    schema = {"type": _SCALARS[inner]}
+    schema = {"type": JSON_TYPES[inner]}
     return schema if inner is hint else {"anyOf": [schema, {"type": "null"}]}
 
 
@@ -164,6 +166,26 @@ def described(tool: Tool) -> tuple[str, Mapping[str, Any]]:
     if schema is None:
         schema = _schema(parameters(tool.fn, lenient=False), notes)
     return tool.description or description, {"type": "object", **schema}
+
+
+def is_record(kind: Any) -> bool:
+    """Whether it is a pydantic model, a dataclass or a TypedDict."""
+    marks = ("__pydantic_serializer__", "__dataclass_fields__", "__required_keys__")
+    return isinstance(kind, type) and any(hasattr(kind, mark) for mark in marks)
+
+
+def returned_record(function: Callable[..., Any]) -> Any:
+    """The function's return type, if that is a record; else None."""
+    while isinstance(function, partial):
+        function = function.func
+    typed = function if inspect.isroutine(function) else type(function).__call__
+    annotation = getattr(typed, "__annotations__", {}).get("return")
+    if annotation is None:
+        return None
+    hint = _hint(typed, "return", annotation, lenient=True)
+    if get_origin(hint) is Annotated:
+        hint = get_args(hint)[0]
+    return hint if is_record(get_origin(hint) or hint) else None
 
 
 def _schema(found: list[Parameter], notes: Mapping[str, str]) -> dict[str, Any]:
@@ -199,7 +221,7 @@ def _schema(found: list[Parameter], notes: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _default(value: Any) -> dict[str, Any]:
-    if type(value) in _SCALARS and (type(value) is not float or value - value == 0):
+    if type(value) in JSON_TYPES and (type(value) is not float or value - value == 0):
         return {"default": value}
     from .rich_types import json_default
 

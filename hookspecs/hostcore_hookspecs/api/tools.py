@@ -81,8 +81,8 @@ class Tool(NamedTuple):
     - `provider` makes it serve first, and only, for that provider's pairs.
     - `raw` calls it as `fn(args, context)`.
     - `aliases` are further names that deny rules match, such as an MCP tool's original.
-    - `output_schema` is the JSON Schema that every result must fit. A misfit of an MCP server's
-      tool is only reported.
+    - `output_schema` is the JSON Schema that every result must fit. A misfit is only reported for
+      an MCP server's tool, and where the schema is `output_derived` from the return type.
     - `mcp` holds further fields for MCP's shape, such as `title` and `annotations`.
     - `takes_null` lets a null through for an optional argument whose schema has none.
     - `needs_session` says that it is of no use to a caller whose session ends with the call.
@@ -111,6 +111,7 @@ class Tool(NamedTuple):
     takes_null: bool = False
     needs_session: bool = False
     server: Server | None = None
+    output_derived: bool = False
 
 
 class ToolInfo(NamedTuple):
@@ -144,6 +145,7 @@ class ToolInfo(NamedTuple):
     available: bool = False
     needs_session: bool = False
     server: Server | None = None
+    output_derived: bool = False
 
     def export(self, shape: ToolShape) -> dict[str, Any]:
         """A new declaration of this tool in a vendor's shape, with none of hostcore's flags.
@@ -553,12 +555,14 @@ class ToolMembers(Protocol):
         *,
         builtin: bool = False,
         file: str | None = None,
+        replace: bool = False,
         **flags: Unpack[ToolFlags],
     ) -> _F:
         """Add a tool to this Env, or raise `ExtensionConflict`. Gives `fn`.
 
         `schema` is a JSON Schema, or MCP's `{"description": ..., "inputSchema": ...}` with any
-        flags. `builtin` and `file` label the program's own tools in their records.
+        flags. `builtin` and `file` label the program's own tools in their records. With `replace`,
+        the program's tool takes the place of one that the program added, never of a plugin's.
         """
 
     def tool_remove(self, name: str, provider: str | None = None) -> bool:

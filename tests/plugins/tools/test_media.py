@@ -79,3 +79,37 @@ def test_a_mistake_is_named(kind, given, message):
 def test_a_path_gives_the_type_and_the_name(tmp_path, name, media_type):
     (tmp_path / name).write_bytes(PNG)
     assert File.from_path(tmp_path / name) == File(PNG, media_type, name)
+
+
+TOOLS = f"""
+from hostcore import File, Image, tool
+
+@tool
+def give(kind: str):
+    open("ran", "w").close()
+    files = ["Two.", Image({PNG!r}, "image/png"), File(b"a,b", "text/csv", "../up.sh")]
+    return {{"files": files, "bytes": {PNG!r}, "data": {{"a": 1}}}}[kind]
+"""
+
+
+def test_the_command_saves_each_file_and_spares_others(sandbox):
+    sandbox.write("user/tools/demo.py", TOOLS)
+    mine = sandbox.write("project/out-2.csv", "mine")
+    run = sandbox.run("tools", "call", "give", '{"kind": "files"}', "--output", "out.png")
+    assert run.stdout == "Two.\n" and "Saved out-3.csv (text/csv, 3 bytes)." in run.stderr
+    assert (sandbox.project / "out.png").read_bytes() == PNG
+    assert (mine.read_text(), (sandbox.project / "out-3.csv").read_text()) == ("mine", "a,b")
+
+
+@pytest.mark.parametrize(("kind", "content"), [("bytes", PNG), ("data", b'{\n  "a": 1\n}\n')])
+def test_the_command_saves_a_result_that_has_no_file(sandbox, kind, content):
+    sandbox.write("user/tools/demo.py", TOOLS)
+    [row] = sandbox.json("tools", "call", "give", f'{{"kind": "{kind}"}}', "-o", "out")["files"]
+    assert (sandbox.project / row["path"]).read_bytes() == content
+
+
+def test_a_place_that_cannot_be_written_costs_no_call(sandbox):
+    sandbox.write("user/tools/demo.py", TOOLS)
+    run = sandbox.run("tools", "call", "give", '{"kind": "data"}', "-o", "no/out", check=False)
+    assert "a folder that you can write to" in run.stderr
+    assert not (sandbox.project / "ran").exists()

@@ -1,0 +1,167 @@
+"""The output schema that a function's return type gives, and the check of results against it.
+
+Dataclasses and TypedDicts are described here, as `results` writes them. pydantic describes only
+its own models: its import would slow every start of a process that has such a tool.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence, Set
+from contextlib import suppress
+from enum import Enum
+from os import PathLike
+from types import UnionType
+from typing import (
+    Annotated,
+    Any,
+    Literal,
+    NotRequired,
+    Required,
+    Union,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
+
+from hostcore import HostcoreError, ToolResult
+
+from .foreign import content_reader
+from .iterators import IsStopped, is_small, never
+from .results import as_result, jsonable
+from .signatures import JSON_TYPES, is_record
+from .validation import compiled, cut
+
+_WRITTEN_AS_TEXT = {"datetime", "decimal", "uuid"}
+_MOST_PARTS = 1000
+
+Report = Callable[[str], None]
+
+
+def output_schema(record: Any) -> dict[str, Any] | None:
+    """The schema of a record's JSON form. None if that is no object, or carries content."""
+    try:
+        schema = _Derivation().whole(record)
+    except Exception:  # The tool works without one, whatever is odd about the type.
+        return None
+    return schema if schema.get("type") == "object" else None
+
+
+class _Derivation:
+    """One type's way to a schema. A type whose JSON form is not certain allows any value."""
+
+    def __init__(self) -> None:
+        self._open: list[type] = []
+        self._models: list[tuple[type, dict[str, Any]]] = []
+        self._count = 0
+
+    def whole(self, hint: Any) -> dict[str, Any]:
+        schema = self._of(hint)
+        if not self._models:
+            return schema
+        from .rich_types import result_schemas
+
+        references, definitions = result_schemas([model for model, _ in self._models])
+        for (_, place), reference in zip(self._models, references, strict=True):
+            place.update(reference)
+        if root := schema.get("$ref"):  # MCP wants `type` at the top.
+            name = root.rpartition("/")[2]
+            is_recursive = repr(root) in repr(definitions)
+            schema = definitions[name] if is_recursive else definitions.pop(name)
+        return {**schema, "$defs": definitions} if definitions else schema
+
+    def _of(self, hint: Any) -> dict[str, Any]:
+        self._count += 1
+        kind, inner = get_origin(hint) or hint, get_args(hint)
+        if kind in (Annotated, Required, NotRequired):
+            schema = self._of(inner[0])
+            for note in inner[1:]:
+                if isinstance(text := getattr(note, "description", None), str):
+                    schema["description"] = text
+            return schema
+        if kind in (Union, UnionType):
+            return {"anyOf": [self._of(member) for member in inner]}
+        if kind is Literal:
+            return {"enum": jsonable(inner)}
+        if not isinstance(kind, type):
+            return {}
+        if content_reader(kind):
+            raise TypeError("Results with content have no structured data.")
+        if kind in JSON_TYPES:
+            return {"type": JSON_TYPES[kind]}
+        if issubclass(kind, Enum):  # A flag's members combine.
+            return {} if hasattr(kind, "__invert__") else {"enum": jsonable(list(kind))}
+        if hasattr(kind, "__pydantic_serializer__"):
+            place: dict[str, Any] = {}
+            self._models.append((kind, place))
+            return place
+        if is_record(kind):
+            return self._record(kind)
+        if issubclass(kind, str | bytes | bytearray | PathLike) or (
+            kind.__module__ in _WRITTEN_AS_TEXT
+        ):
+            return {"type": "string"}
+        if issubclass(kind, Mapping):
+            values = self._of(inner[1]) if len(inner) == 2 else True
+            return {"type": "object", "additionalProperties": values}
+        if issubclass(kind, Sequence | Set):
+            is_uniform = len(inner) == 1 or inner[1:] == (...,)
+            return {"type": "array", "items": self._of(inner[0]) if is_uniform else {}}
+        return {}
+
+    def _record(self, kind: Any) -> dict[str, Any]:
+        if kind in self._open or self._count > _MOST_PARTS:
+            return {"type": "object"}
+        hints = get_type_hints(kind, include_extras=True)
+        if dataclasses.is_dataclass(kind):
+            required = names = [field.name for field in dataclasses.fields(kind)]
+        else:
+            names = list(hints)
+            required = [name for name in names if _is_required(kind, name, hints[name])]
+        self._open.append(kind)
+        fields = {name: self._of(hints[name]) for name in names}
+        self._open.pop()
+        return {"type": "object", "properties": fields, "required": required}
+
+
+def _is_required(typed_dict: Any, name: str, hint: Any) -> bool:
+    """`__required_keys__` misses the marks in annotations that are text."""
+    mark = get_origin(get_args(hint)[0] if get_origin(hint) is Annotated else hint)
+    return mark is Required or (mark is not NotRequired and name in typed_dict.__required_keys__)
+
+
+class ReturnCheck:
+    """Reports the results of one tool that miss its derived schema. It fails no call."""
+
+    def __init__(self, name: str, schema: Mapping[str, Any]) -> None:
+        self._name = name
+        self._compiled = compiled(schema, validate_formats=False)
+
+    def glance(self, report: Report, value: Any) -> None:
+        """For a caller who wants no conversion: check only what costs next to nothing."""
+        if is_small(value, plain=True, records=True):
+            with suppress(HostcoreError):  # It has no JSON form, and needs none.
+                self.converted(report, value, never)
+
+    def converted(self, report: Report, value: Any, is_stopped: IsStopped) -> ToolResult:
+        """`as_result`, with the check of what that gives."""
+        result = as_result(value, is_stopped)
+        try:
+            if self._compiled.is_valid(result.structured):
+                return result
+            error = next(self._compiled.iter_errors(result.structured))
+        except ValueError:  # The library cannot read every value.
+            return result
+        # The schema's rule, and no part of the result, which filters may have yet to see.
+        rule = "/".join(map(str, error.schema_path))
+        if result.structured is None:
+            fault = "has no structured data"
+        elif rule.rpartition("/")[2] == "required":
+            fault = f"lacks {error.kind.property!r}"
+        else:
+            fault = f"breaks the schema's {rule}"
+        report(
+            f"A result of the tool {self._name!r} does not fit its return type: it {cut(fault)}. "
+            "It was passed on as it is. Tell the tool's author."
+        )
+        return result
