@@ -222,9 +222,9 @@ def _json_object(_: click.Context, __: object, text: str) -> dict[str, Any]:
 
 def _in_a_folder(_: click.Context, __: object, file: str | None) -> str | None:
     """Before the call, whose result could not be had again."""
-    if file not in (None, "-") and not os.path.exists(file or ""):
-        folder = os.path.dirname(os.path.realpath(file or ""))
-        if not (file and os.path.isdir(folder) and os.access(folder, os.W_OK)):
+    if file is not None and file != "-" and not os.path.exists(file):
+        folder = os.path.dirname(os.path.realpath(file))
+        if not (os.path.basename(file) and os.path.isdir(folder) and os.access(folder, os.W_OK)):
             raise click.BadParameter(f"{file!r} is no file in a folder that you can write to.")
     return file
 

@@ -11,7 +11,7 @@ from mimetypes import guess_extension
 
 import click
 
-from hostcore import File, FileError, ToolResult
+from hostcore import File, FileError, HostcoreError, ToolResult
 from hostcore.cli import Output
 from hostcore_hookspecs.api.media import media_of
 
@@ -34,7 +34,7 @@ def saved(result: ToolResult, path: str) -> Output | None:
     if path == "-":
         click.echo(files[0].data, nl=False)
         if files[1:]:
-            raise click.ClickException(
+            raise HostcoreError(
                 f"Only the first of the result's {len(files)} files was written. To save all, "
                 "give --output a file's name."
             )
@@ -72,7 +72,7 @@ def _whole(result: ToolResult) -> File:
 
 def _free_place(path: str, file: File) -> str:
     """A new name beside `path`. The tool's own name for the file never decides where it goes."""
-    stem, suffix = os.path.splitext(path)
-    suffix = guess_extension(file.media_type.partition(";")[0], strict=False) or suffix
+    stem, kind = os.path.splitext(path)[0], file.media_type.partition(";")[0]
+    suffix = guess_extension(kind, strict=False) or f".{kind.partition('/')[2][:20]}"
     places = (f"{stem}-{number}{suffix}" for number in count(2))
     return next(place for place in places if not os.path.lexists(place))

@@ -14,6 +14,8 @@ from urllib.parse import quote, unquote
 __all__ = ["Audio", "File", "Image", "media_of"]
 
 _MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+(;[ -~]*)?", re.ASCII)
+# Vendors refuse these other spellings.
+_USUAL = {"image/jpg": "image/jpeg", "audio/x-wav": "audio/wav", "audio/mp3": "audio/mpeg"}
 _UNKNOWN = "application/octet-stream"
 
 
@@ -37,7 +39,7 @@ class File:
                 f"{kind} needs a media type such as {self._example!r}, not {media_type!r:.80}."
             )
         self.data = bytes(data)
-        self.media_type = "image/jpeg" if spelt == "image/jpg" else spelt  # Vendors refuse that.
+        self.media_type = _USUAL.get(spelt, spelt)
         self.name = name
 
     @classmethod

@@ -2,12 +2,14 @@
 
 import base64
 import dataclasses
+import json
 
 import pytest
 from pydantic import BaseModel
 
 from hostcore import Audio, File, Image
 from hostcore_hookspecs.api.media import media_of
+from support.chat import OpenAIChat, calls
 
 PNG = b"\x89PNG\r\n\x1a\n\0\xff"
 SPELT = base64.b64encode(PNG).decode()
@@ -74,11 +76,39 @@ def test_a_mistake_is_named(kind, given, message):
 
 @pytest.mark.parametrize(
     ("name", "media_type"),
-    [("a.PNG", "image/png"), ("a.webp", "image/webp"), ("a.csv.gz", "application/octet-stream")],
+    [
+        ("a.PNG", "image/png"),
+        ("a.wav", "audio/wav"),
+        ("a.webp", "image/webp"),
+        ("a.csv.gz", "application/octet-stream"),
+    ],
 )
 def test_a_path_gives_the_type_and_the_name(tmp_path, name, media_type):
     (tmp_path / name).write_bytes(PNG)
     assert File.from_path(tmp_path / name) == File(PNG, media_type, name)
+
+
+async def test_an_agent_gets_the_image_and_the_text_of_a_file(sandbox, request):
+    chat = OpenAIChat(calls(give={}), "Done.")
+    request.addfinalizer(chat.stop)
+    endpoint = chat.endpoint(models={"m": {"inputs": ["text", "image"]}})
+    sandbox.write("user/settings.yaml", json.dumps({"model": "a/m", "providers": {"a": endpoint}}))
+    files = [Image(PNG, "image/png"), File(b"month,total", "text/csv"), Audio(PNG, "audio/wav")]
+    async with sandbox.open() as env:
+        env.tool_add("give", lambda: files, safe=True)
+        await (await env.agent_create()).run("Go.")
+    sent = chat.requests[1].text
+    assert f"data:image/png;base64,{SPELT}" in sent and "month,total" in sent
+
+
+async def test_redaction_reaches_inside_a_file(sandbox, monkeypatch):
+    monkeypatch.setenv("HOSTCORE_POLICY", str(sandbox.write("policy.yaml", "redact: [AKIA.+]")))
+    async with sandbox.open() as env:
+        env.tool_add("give", lambda kind: File(b"key AKIA1", kind))
+        for kind in ("text/plain", "application/pdf"):
+            for as_result in (False, True):
+                [block] = (await env.tool_call("give", {"kind": kind}, as_result=as_result)).content
+                assert media_of(block).data == b"key ********"
 
 
 TOOLS = f"""
