@@ -33,13 +33,20 @@ def register_tools(register):
 
 CALLS = 3000
 LOOP = f"""
-import asyncio, sys, time
+import asyncio, dataclasses, sys, time
 
 async def add_async(a: int, b: int) -> int:
     return a + b
 
 def add_sync(a: int, b: int) -> int:
     return a + b
+
+@dataclasses.dataclass
+class Sum:
+    total: int
+
+async def add_typed(a: int, b: int) -> Sum:
+    return Sum(a + b)
 
 add = globals()[sys.argv[1]]
 
@@ -120,6 +127,7 @@ def run(bench):
         ("async", "mcp SDK", SDK),
         ("async", "FastMCP", FASTMCP),
         ("sync", "mcp SDK", SDK),
+        ("typed", "mcp SDK", SDK),
     ):
         bench.compare(
             f"`tool_call`, {kind} `add`",
