@@ -282,6 +282,8 @@ class Boot:
         self._check_policies()
         if check_values:
             self.settings.check_values()
+            for document in self.store.stack.documents():  # Now that all secret keys are declared.
+                document.memoise(self.store.schema.is_secret)
         registry.index.save()
         return self
 

@@ -287,7 +287,7 @@ class Env(BuiltInMembers):
 
         `later(path, load, admit)` takes over each import: `load()` in any thread, then `admit()`.
         """
-        if self.closed or (file and self._boot.user_files.is_current(file)):
+        if (file and self._boot.user_files.is_current(file)) or self.closed:
             return False
 
         def admit(plugin: Plugin) -> None:

@@ -125,10 +125,9 @@ class EnvSettings:
         if name != "system":
             yield from self._themes(folder, name=name, **options)
         names = (folder / file for file in SETTINGS_NAMES)
-        is_user = name == "user"
-        yield self._source(
-            Source.file, *names, name=name, required=True, catch_all=is_user, **options
-        )
+        memo = None if name == "system" else self._registry.index.parsed  # The cache is the user's.
+        own = {"required": True, "catch_all": name == "user", "memo": memo}
+        yield self._source(Source.file, *names, name=name, **own, **options)
         for setting in self.schema.settings.values() if name in ("user", "local") else ():
             if setting.files:
                 yield self._source(Source.glob, folder, setting.files, name=name, mount=setting.key)

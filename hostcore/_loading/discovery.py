@@ -337,6 +337,8 @@ class Index:
         self._dirty = not stored
         self.checked = Memo(CacheFile(cache and cache / "checked", interpreter[1]), 1000)
         """The schemas and values that were found right, so that a warm start needs no validator."""
+        self.parsed = Memo(CacheFile(cache and cache / f"settings{name[5:]}", key), 20)
+        """The data of settings files, so that it needs no YAML parser."""
 
     def get(self, candidate: Candidate) -> PluginManifest | None:
         """The candidate's manifest, if its files are as they were."""
@@ -356,6 +358,7 @@ class Index:
 
     def save(self) -> None:
         self.checked.save()
+        self.parsed.save()
         # What could not be read this time may be readable the next, with no change that shows.
         if self._dirty and not any(candidate.damage for candidate in self.candidates):
             self._dirty = False

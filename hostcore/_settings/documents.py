@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from hostcore import formats
-from hostcore.files import inside, listing, read_verbatim, update_file
-from hostcore.masking import is_secret_key, scrubbed
+from hostcore.files import Memo, inside, listing, read_verbatim, update_file
+from hostcore.masking import is_secret_key, scrubbed, tokens_in
 from hostcore.paths import absolute
 from hostcore.tree import MISSING, Key, KeyPath, Tree, get_in, parse_key, plain, same, set_in
 from hostcore_hookspecs.errors import FileError
@@ -45,6 +45,7 @@ class Source:
     origin: Path | None = None
     paths: tuple[Path, ...] = ()
     patterns: tuple[str, ...] = ()
+    memo: Memo | None = field(default=None, repr=False)
 
     @classmethod
     def memory(cls, data: Mapping[str, Any] | None = None, **options: Any) -> Source:
@@ -83,6 +84,7 @@ Edit: TypeAlias = tuple[KeyPath, Any]
 
 # File times move in ticks, so an edit right after a read can leave them unchanged.
 _SETTLE_NANOSECONDS = 2_000_000_000
+_LONGEST_MEMOISED = 100_000
 
 
 class EscapeError(FileError):
@@ -187,8 +189,20 @@ class Document:
     def _parsed(self, text: str | None, path: Path) -> Tree:
         """Remembered, since a save reads again what was just loaded, and then what it wrote."""
         if self._last_parsed[0] != (text, path):
-            self._last_parsed = ((text, path), formats.parse_mapping(text, path))
+            known = text and self.source.memo and self.source.memo.get(path.suffix + text)
+            self._last_parsed = ((text, path), known or formats.parse_mapping(text, path))
         return self._last_parsed[1]
+
+    def memoise(self, is_secret: Callable[[KeyPath], bool]) -> None:
+        """Spare later runs the parsing of this text, unless it may hold a credential."""
+        memo, text, path = self.source.memo, self.text, self.path
+        if memo and text and path and len(text) < _LONGEST_MEMOISED and not self.error:
+            if memo.get(path.suffix + text) is None:
+                data = self._parsed(text, path)
+                is_aliased = "&" in text and "*" in text  # It may stand for a million values.
+                is_clean = not (is_aliased or tokens_in(text))
+                is_clean = is_clean and scrubbed(data, (), is_secret) == data
+                memo.put(path.suffix + text, is_clean and data)
 
     def adopt(self, text: str | None, data: Tree) -> None:
         self.text, self.error, self.ever_read = text, None, True

@@ -31,11 +31,12 @@ class ToolFiles:
     def __init__(self, env: Env, on_change: Callable[[], None]) -> None:
         self.importing: dict[str, Import] = {}
         self._env = env
+        self._rescan = env.rescan_tool_files
         self._on_change = on_change
 
     def follow(self, file: str | None = None, wait: bool = False) -> bool:
         """Start on any edits that can affect `file`; with `wait`, import them in this thread."""
-        if not self._env.rescan_tool_files(file, None if wait else self._start):
+        if not self._rescan(file, None if wait else self._start):
             return False
         for gone in [path for path in self.importing if not os.path.exists(path)]:
             self._env.loop.call_soon_threadsafe(self.importing.pop(gone).task.cancel)

@@ -63,10 +63,18 @@ from hostcore import Env
 async def main():
     async with Env.open(".") as env:
         assert env.policy.denial("tool", "wipe_disk")
-        env.tool_add("add", add)
+        if "add" not in await env.tools():
+            env.tool_add("add", add)
         await measure(env.tool_call)
 
 asyncio.run(main())
+"""
+TOOL_FILE = """
+from hostcore import tool
+
+@tool
+async def add(a: int, b: int) -> int:
+    return a + b
 """
 THEIR_CALLS = """
 {imported}
@@ -123,14 +131,17 @@ def run(bench):
 
     shutil.rmtree(sandbox.site)
     sandbox.install("rules", OVERLAY, overlay=True)
-    for kind, peer, program in (
-        ("async", "mcp SDK", SDK),
-        ("async", "FastMCP", FASTMCP),
-        ("sync", "mcp SDK", SDK),
-        ("typed", "mcp SDK", SDK),
+    for kind, peer, program, place in (
+        ("async", "mcp SDK", SDK, ""),
+        ("async", "FastMCP", FASTMCP, ""),
+        ("sync", "mcp SDK", SDK, ""),
+        ("typed", "mcp SDK", SDK, ""),
+        ("async", "mcp SDK", SDK, " in `tools/`"),
     ):
+        if place:
+            sandbox.write("user/tools/maths.py", TOOL_FILE)
         bench.compare(
-            f"`tool_call`, {kind} `add`",
+            f"`tool_call`, {kind} `add`{place}",
             bench.command(sys.executable, "-c", LOOP + OUR_CALLS, f"add_{kind}"),
             bench.peer("python", "-c", LOOP + program, f"add_{kind}"),
             against=peer,

@@ -55,6 +55,7 @@ def test_other_plugins_and_all_overlays_are_imported_every_time(sandbox, imports
 
 def test_a_warm_start_imports_nothing_heavy(sandbox):
     sandbox.install("one", bundle(static=True))
+    sandbox.write("user/settings.yaml", "tool_calls: {timeout: 5}\n")
     sandbox.run()
     heavy = {
         "pydantic",
@@ -72,6 +73,22 @@ def test_a_warm_start_imports_nothing_heavy(sandbox):
         imported = {line.rpartition("|")[2].strip().split(".")[0] for line in report.splitlines()}
         assert "click" in imported
         assert not imported & heavy, command
+
+
+def test_settings_are_cached_by_their_text_and_never_with_a_secret(sandbox):
+    def cached():
+        return b"".join(file.read_bytes() for file in (sandbox.user / "cache").glob("settings-*"))
+
+    for word in ("first", "other", "first"):
+        sandbox.write("user/settings.yaml", f"app: {{word: {word}}}\n")
+        with sandbox.open_sync() as env:
+            assert env.settings_store.get("app.word") == word and word.encode() in cached()
+    for text in ("app: {password: hunter2}", "mcp: {a: {command: a, env: {COLOUR: hunter2}}}"):
+        sandbox.write("user/settings.yaml", text)
+        for _ in range(2):
+            with sandbox.open_sync(lazy=True) as env:
+                assert "hunter2" in str(env.settings_store.tree())
+        assert b"hunter2" not in cached()
 
 
 def test_importing_hostcore_discovers_nothing(sandbox, imports):
