@@ -12,6 +12,8 @@ from hostcore_hookspecs.api.agents import (
     AgentResult,
     AgentUsage,
     Approve,
+    FrameworkTools,
+    ToolListOptions,
 )
 from hostcore_hookspecs.api.config import ConfigMembers
 from hostcore_hookspecs.api.forge import (
@@ -44,6 +46,7 @@ from hostcore_hookspecs.api.tools import (
     ToolMembers,
     ToolResult,
 )
+from hostcore_hookspecs.uses import Principal
 
 class SyncAgent:
     id: str
@@ -77,8 +80,16 @@ class SyncAgentMembers:
         safe: bool | None = None,
         approve: Approve | None = None,
         allow: Iterable[str] | None = None,
+        principal: Principal | None = None,
         search: bool | None = False,
+        images: bool = True,
     ) -> Any: ...
+    def openai_agents_tools(
+        self, context: ToolContext | None = None, **options: Unpack[ToolListOptions]
+    ) -> FrameworkTools: ...
+    def langchain_tools(
+        self, context: ToolContext | None = None, **options: Unpack[ToolListOptions]
+    ) -> FrameworkTools: ...
 
 class SyncConfigMembers:
     @property

@@ -29,9 +29,15 @@ def _pydantic_model(env: Env) -> object:
 
 
 def _pydantic_toolset(env: Env) -> object:
-    from .agent import ToolsetFactory
+    from .frameworks import ToolsetFactory
 
     return ToolsetFactory(env)
+
+
+def _tool_lists(env: Env) -> object:
+    from .frameworks import ToolLists
+
+    return ToolLists(env)
 
 
 def _cutter(env: Env) -> object:
@@ -55,6 +61,7 @@ def hostcore_extend() -> Extension:
     return Extension(
         services=[
             Service(AgentMembers, _registry, methods=("agent_create", "agents")),
+            Service(_tool_lists, methods=("openai_agents_tools", "langchain_tools")),
             Service(Capacity),
             Service(ResultCutter, _cutter),
             ToolSource(result_reader, asleep=True, fallback=True),

@@ -8,12 +8,11 @@ from collections.abc import AsyncGenerator, Callable, Iterable
 from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Self
 
 from hostcore import (
     AgentError,
     AgentEvent,
-    AgentMembers,
     AgentResult,
     AgentUsage,
     CloseError,
@@ -46,7 +45,7 @@ Listener = Callable[[AgentEvent], object]
 _callers: ContextVar[tuple[Slot, ...]] = ContextVar("callers", default=())
 
 
-def _model_context(env: Env, given: ToolContext | None) -> ToolContext:
+def model_context(env: Env, given: ToolContext | None) -> ToolContext:
     """`given` as a model's context. Made inside a use, it keeps that one's principal and client."""
     if not isinstance(given, ToolContext | None):
         raise TypeError(f"context takes a ToolContext, not a {type(given).__name__}.")
@@ -104,7 +103,7 @@ class Conversation:
             profile=chosen if search is None else chosen._replace(search=search),
         )
         self._registry = registry
-        self._context = _model_context(self.env, ToolContext(principal=principal)).changed(
+        self._context = model_context(self.env, ToolContext(principal=principal)).changed(
             guard=self.scope,
             session_id=self.session_id,
             agent_id=self.id,
@@ -280,7 +279,7 @@ def _make_model(
         return make_model(env, connection, keep_alive)
 
 
-# These two are objects and not methods, because `Env.open_sync` would wrap a method's result in a
+# An object and not a method, because `Env.open_sync` would wrap a method's result in a
 # proxy, which pydantic-ai does not accept.
 class ModelFactory:
     """`env.pydantic_model`."""
@@ -290,7 +289,7 @@ class ModelFactory:
 
     def __call__(self, selector: str | None = None, context: ToolContext | None = None) -> Any:
         env = self._env
-        context = _model_context(env, context)
+        context = model_context(env, context)
         if asyncio._get_running_loop() is env.loop:
             connection = connect_now(env, selector, context)
         else:
@@ -301,47 +300,3 @@ class ModelFactory:
         from .wires import RecordedModel
 
         return RecordedModel(env, model, transport, context)
-
-
-class ToolsetFactory:
-    """`env.pydantic_toolset`."""
-
-    def __init__(self, env: Env) -> None:
-        self._env = env
-
-    def __call__(
-        self,
-        context: ToolContext | None = None,
-        *,
-        safe: bool | None = None,
-        approve: Approve | None = None,
-        allow: Iterable[str] | None = None,
-        search: bool | None = False,
-    ) -> Any:
-        context = _model_context(self._env, context)
-        with requiring_extra("pydantic_toolset"):
-            from .toolset import EnvToolset
-
-        context = context.changed(safe=safe or context.safe)
-        scope = Scope(self._env, safe=safe, approve=approve, allow=allow)
-        if context.guard is None:
-            context = context.changed(guard=scope)
-        elif approve is not None or allow is not None:
-            raise TypeError("This context has a guard, which decides. Leave out approve and allow.")
-        elif isinstance(context.guard, Scope):
-            scope = context.guard
-        lease = None
-        if not _has_agents_session(context):
-            lease = Lease(
-                cast(Registry, self._env.service(AgentMembers)).sessions, context.session_id
-            )
-            context = context.changed(session_id=lease.session_id)
-        return EnvToolset(
-            self._env, scope, scope.limited(context), images=True, search=search, lease=lease
-        )
-
-
-def _has_agents_session(context: ToolContext) -> bool:
-    """Whether calls with `context` are made in its agent's session, which ends with that agent."""
-    own = getattr(context.agent, "context", None)
-    return isinstance(own, ToolContext) and context.session_id in (None, own.session_id)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import re
-import string
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
@@ -23,12 +22,12 @@ from hostcore import ResultCutter, ToolContext
 
 from .connections import on_loop
 from .results import DESCRIPTION, Cutter
+from .tokens import ASSUMED_WINDOW, tokens_in
 
 if TYPE_CHECKING:
     from hostcore import Env
 
-# Where the window is unknown: what is assumed of it, and what one step's results may take.
-_ASSUMED_WINDOW = 128_000
+# Where the window is unknown: what one step's results may take.
 _ASSUMED_STEP = 24_000
 # A model can do little with the middle of a cut result, and pays for it at every later step.
 _LONGEST_CUT = 24_000
@@ -36,8 +35,6 @@ _LONGEST_CUT = 24_000
 _LEAST_PAGE = 8000
 _NEVER_CUT = 200
 IMAGE_TOKENS = 1600
-_PROSE = f"{string.ascii_lowercase} ".encode()
-_NOT_ASCII = bytes(range(128, 256))
 # What pydantic-ai does not know: the words of llama.cpp, LM Studio and xAI, and those that a
 # gateway passes on from its vendor.
 _TOO_LONG = re.compile(
@@ -54,14 +51,6 @@ def is_overflow(error: BaseException) -> bool:
         return False
     status = error.status_code
     return status == 413 or (status in (400, 422) and bool(_TOO_LONG.search(str(error.body))))
-
-
-def tokens_in(text: str) -> int:
-    """An estimate on the high side. Digits, capitals and signs take far more tokens than prose."""
-    data = text.encode(errors="replace")
-    dense = data.translate(None, _PROSE)
-    signs = len(dense.translate(None, _NOT_ASCII))
-    return int(0.28 * (len(data) - len(dense)) + 0.9 * signs + 0.45 * (len(dense) - signs)) + 1
 
 
 def _tokens_of(part: Any) -> int:
@@ -118,7 +107,7 @@ class Window:
     async def _fitted(self, text: str, needed: int, ctx: RunContext[Any]) -> str:
         window, messages = await self._size(ctx.model), ctx.messages
         # The rest is for the answer, and for the error of the estimate.
-        room = (window or _ASSUMED_WINDOW) * 4 // 5 - self.declared - _tokens_of_all(messages)
+        room = (window or ASSUMED_WINDOW) * 4 // 5 - self.declared - _tokens_of_all(messages)
         for_results = room + sum(_tokens_of(part) for *_, part in _results(messages))
         # Older results give way to this step's, until those have half of the results' room.
         if (lacking := min(needed + self._spent, for_results // 2) - room) > 0:
@@ -136,7 +125,7 @@ class Window:
 
     async def share_for_tools(self, model: Any) -> int:
         """The tokens that declarations may take before search stands in for them."""
-        return (await self._size(model) or _ASSUMED_WINDOW) // 10
+        return (await self._size(model) or ASSUMED_WINDOW) // 10
 
     async def _size(self, model: Any) -> int | None:
         inner = model

@@ -16,7 +16,7 @@ YIELDED_CLAIMS = {
     *(("command", name) for name in _COMMANDS.split()),
     *(("plugin", name) for name in _PLUGINS.split()),
     *(("overview line", name) for name in ("policy", "trust")),
-    ("member", "tool_search"),
+    *(("member", name) for name in ("langchain_tools", "openai_agents_tools", "tool_search")),
     *(("setting", key) for key in ("profiles", "tool_search.keep_listed", "tool_search.model")),
     ("setting", "secrets"),
 }

@@ -170,6 +170,23 @@ class ToolResult(NamedTuple):
         """The blocks' text, with a short note for each block that has none."""
         return "\n".join(map(_text_of, self.content))
 
+    def export(
+        self,
+        shape: ToolShape,
+        call_id: str | None = None,
+        *,
+        name: str | None = None,
+        failed: bool = False,
+    ) -> dict[str, Any]:
+        """The answer to the call `call_id` in a vendor's shape, with the images that it takes.
+
+        Gemini also wants the tool's `name`. `failed` marks an error, where the shape can.
+        """
+        from .vendor_results import exported
+
+        _check_shape(shape)
+        return exported(self, shape, call_id, name, failed)
+
 
 def _text_of(block: Mapping[str, Any]) -> str:
     inner = block.get("resource", block)
@@ -179,9 +196,13 @@ def _text_of(block: Mapping[str, Any]) -> str:
     return f"[{' '.join(str(fact) for fact in facts if fact)}]"
 
 
-def _exported(tool: ToolInfo, shape: ToolShape) -> dict[str, Any]:
+def _check_shape(shape: ToolShape) -> None:
     if shape not in (shapes := get_args(ToolShape)):
         raise ValueError(f"There is no shape {shape!r}. Use one of {', '.join(shapes)}.")
+
+
+def _exported(tool: ToolInfo, shape: ToolShape) -> dict[str, Any]:
+    _check_shape(shape)
     named = {"name": tool.name, "description": tool.description}
     if shape == "mcp":
         schema = {"type": "object", "properties": {}, **deepcopy(dict(tool.schema))}
