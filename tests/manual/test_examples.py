@@ -9,7 +9,7 @@ import pytest
 
 from support.manual import PAGES, blocks
 
-TUTORIALS = {"bundles", "devkit", "fleet", "overlays", "providers", "testing"}
+TUTORIALS = {"bundles", "devkit", "fleet", "frameworks", "overlays", "providers", "testing"}
 
 # Runs a page's examples in order. Those that are plugins are then loaded, strictly.
 RUNNER = """

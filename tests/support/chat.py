@@ -205,7 +205,7 @@ class OpenAIResponses(OpenAIChat):
             "incomplete_details": {"reason": self.reason or "max_output_tokens"},
         }
         return {
-            "id": "resp_1",
+            "id": f"resp_{len(self.seen)}",
             "object": "response",
             "created_at": 1,
             "model": "m",

@@ -1,0 +1,368 @@
+"""The catalog in the three real frameworks, each with a scripted model behind `http_client`."""
+
+import asyncio
+import base64
+import gc
+import json
+import re
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from hostcore import (
+    AgentError,
+    EnvClosedError,
+    Image,
+    Policy,
+    Principal,
+    ToolContext,
+    tool,
+)
+from support.chat import KEY, OpenAIResponses, calls
+from support.model_servers import llama_cpp
+from support.plugins import bundle, plugin
+
+pytestmark = pytest.mark.xdist_group("pydantic-ai")
+
+PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
+
+
+async def pydantic_tools(env, *context, **options):
+    return env.pydantic_toolset(*context, **options)
+
+
+async def pydantic_run(env, tools, prompt="Hi", responses=True):
+    from pydantic_ai import Agent
+
+    return (await Agent(env.pydantic_model(), toolsets=[tools]).run(prompt)).output
+
+
+async def agents_run(env, tools, prompt="Hi", responses=True):
+    import agents
+    from openai import AsyncOpenAI
+
+    link = env.connection()
+    client = AsyncOpenAI(base_url=link.url, api_key="unused", http_client=link.http_client())
+    kind = agents.OpenAIResponsesModel if responses else agents.OpenAIChatCompletionsModel
+    agent = agents.Agent("test", model=kind(link.model, client), tools=tools)
+    return (await agents.Runner.run(agent, prompt)).final_output
+
+
+def langchain_agent(env, tools, responses=True):
+    from langchain.agents import create_agent
+    from langchain_openai import ChatOpenAI
+
+    link = env.connection()
+    clients = {"http_client": link.http_client(sync=True), "http_async_client": link.http_client()}
+    model = ChatOpenAI(
+        model=link.model, base_url=link.url, api_key="no", use_responses_api=responses, **clients
+    )
+    return create_agent(model, tools)
+
+
+async def langchain_run(env, tools, prompt="Hi", responses=True):
+    state = await langchain_agent(env, tools, responses).ainvoke({"messages": [prompt]})
+    return state["messages"][-1].text
+
+
+FRAMEWORKS = {
+    "openai-agents": SimpleNamespace(
+        tools=lambda env, *a, **k: env.openai_agents_tools(*a, **k), run=agents_run
+    ),
+    "langchain": SimpleNamespace(
+        tools=lambda env, *a, **k: env.langchain_tools(*a, **k), run=langchain_run
+    ),
+    "pydantic-ai": SimpleNamespace(tools=pydantic_tools, run=pydantic_run),
+}
+
+
+@pytest.fixture(autouse=True)
+def no_tracing(monkeypatch):
+    import agents
+
+    agents.set_trace_processors([])
+    agents.set_tracing_disabled(True)
+    for prefix in ("LANGSMITH", "LANGCHAIN"):
+        monkeypatch.setenv(f"{prefix}_TRACING_V2", "false")
+
+
+@pytest.fixture(params=FRAMEWORKS)
+def framework(request):
+    return FRAMEWORKS[request.param]
+
+
+@pytest.fixture(params=["openai-agents", "langchain"])
+def listing(request):
+    """A framework that takes a plain list."""
+    return FRAMEWORKS[request.param]
+
+
+@pytest.fixture
+def model(serve):
+    return lambda *turns: serve(*turns, kind=OpenAIResponses)
+
+
+async def test_a_model_corrects_its_call_and_each_use_is_its_principals(
+    sandbox, model, kit, framework
+):
+    server, heard = model(calls(add={"a": "four"}), calls(add={"a": 4}), "Five."), []
+    listener = plugin("listener", activity=lambda record: heard.append(record))
+    async with sandbox.open(plugins=[*kit.plugins, listener]) as env:
+        tools = await framework.tools(env, principal=Principal("ada"))
+        assert await framework.run(env, tools) == "Five."
+    error, result = server.seen[-1].results
+    assert ("integer" in error, result, kit.ran) == (True, "5", ["add"])
+    assert server.seen[0].tools["add"]["required"] == ["a"]
+    used = [(r.outcome, r.principal.id, r.session_id) for r in heard if r.kind == "tool"]
+    assert used == [(outcome, "ada", tools.session_id) for outcome in ("refused", "ok")]
+    assert [r.outcome for r in heard if r.kind == "model"] == ["ok"] * 3
+
+
+async def test_what_may_run(sandbox, model, kit, framework):
+    cases = [
+        ({}, "allow=['wipe']"),
+        ({"allow": ["wi*"]}, "wiped"),
+        ({"safe": False}, "wiped"),
+        ({"approve": lambda tool, args: tool.name == "wipe"}, "wiped"),
+        ({"approve": lambda tool, args: False}, "did not allow"),
+    ]
+    server = model(*[calls(wipe={}), "Done."] * len(cases))
+    async with sandbox.open(plugins=kit.plugins) as env:
+        for options, told in cases:
+            await framework.run(env, await framework.tools(env, **options))
+            assert told in server.seen[-1].results[0]
+        await framework.run(env, await framework.tools(env, safe=True))
+    assert ("wipe" in server.seen[-1].tools, kit.ran) == (False, ["wipe"] * 3)
+
+
+async def test_images_arrive_unless_they_would_fail_the_request(sandbox, model, framework):
+    server = model(calls(draw={}, smear={}), "Seen.", calls(draw={}))
+    async with sandbox.open() as env:
+        env.tool_add("draw", lambda: Image(PNG, "image/jpeg"))
+        env.tool_add("smear", lambda: Image(b"<svg/>", "image/svg+xml"))
+        for images in (True, False):
+            await framework.run(env, await framework.tools(env, images=images))
+    seeing, blind = server.requests[1].text, server.requests[3].text
+    assert re.findall(r'"(data:[^"]*)"', seeing) == [
+        f"data:image/png;base64,{base64.b64encode(PNG).decode()}"
+    ]
+    assert "An image is not shown" in seeing and "input_image" in seeing
+    assert "base64" not in blind and "[image" in blind
+
+
+async def test_cancelling_a_run_stops_its_tool(sandbox, model, framework):
+    model(calls(wait={}))
+    started, stopped = asyncio.Event(), asyncio.Event()
+
+    async def wait() -> None:
+        started.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            stopped.set()
+
+    async with sandbox.open() as env, asyncio.timeout(60):
+        env.tool_add("wait", wait)
+        run = asyncio.create_task(framework.run(env, await framework.tools(env)))
+        await started.wait()
+        run.cancel()
+        await stopped.wait()
+        with pytest.raises(asyncio.CancelledError):
+            await run
+
+
+async def test_writes_run_alone_and_reads_together(sandbox, model, framework):
+    model(calls(*[(name, {}) for name in ("read", "read", "write", "write", "read")]))
+    steps, both = [], asyncio.Barrier(2)
+
+    async def step(name):
+        steps.append(name)
+        await (both.wait() if len(steps) <= 2 else asyncio.sleep(0.01))
+        steps.append("end")
+
+    async with sandbox.open() as env, asyncio.timeout(60):
+        env.tool_add("read", lambda: step("read"), safe=True)
+        env.tool_add("write", lambda: step("write"))
+        await framework.run(env, await framework.tools(env))
+    assert " ".join(steps) == "read read end end write end write end read end"
+
+
+async def test_a_tool_may_run_an_agent_on_the_same_tools(sandbox, model, listing):
+    server = model(calls(delegate={}), calls(write={}), "Inner.", "Outer.")
+
+    async def delegate() -> str:
+        return await listing.run(env, tools)
+
+    async with sandbox.open() as env, asyncio.timeout(60):
+        env.tool_add("delegate", delegate)
+        env.tool_add("write", lambda: "written")
+        tools = await listing.tools(env)
+        assert await listing.run(env, tools) == "Outer."
+    assert [seen.results for seen in server.seen[2:]] == [["written"], ["Inner."]]
+
+
+async def test_each_list_has_a_session_that_ends_with_it(sandbox, model, listing):
+    server = model(*[calls(count={}), "Done."] * 5)
+
+    def count(context: ToolContext) -> int:
+        context.storage["n"] = context.storage.get("n", 0) + 1
+        return context.storage["n"]
+
+    async with sandbox.open() as env:
+        env.tool_add("count", count, storage=True)
+        first, second = await listing.tools(env), await listing.tools(env)
+        sessions = [ToolContext(session_id=tools.session_id) for tools in (first, second)]
+        part = [each for each in second if each.name == "count"]
+        del second
+        gc.collect()
+        for tools in (first, first, part, part):
+            await listing.run(env, tools)
+        await first.close()
+        assert [await env.tool_call("count", {}, session) for session in sessions] == [1, 3]
+        with pytest.raises(Exception, match="closed, and has left its session"):
+            await listing.run(env, first)
+    assert [seen.results for seen in server.seen[1:8:2]] == [["1"], ["2"], ["1"], ["2"]]
+
+
+async def test_a_long_result_is_cut_and_the_rest_can_be_read(sandbox, model, listing):
+    def read_on(seen):
+        return calls(result_read={"id": re.search(r"id '(\w+)'", seen.results[0])[1], "find": "NE"})
+
+    server = model(calls(dump={}), read_on, "Done.", calls(dump={}))
+    async with sandbox.open() as env:
+        env.tool_add("dump", lambda: "hay\n" * 20_000 + "NEEDLE\n" + "hay\n" * 20_000)
+        await listing.run(env, await listing.tools(env))
+        await listing.run(env, await listing.tools(env, max_result_chars=None))
+    cut, page = server.seen[2].results
+    assert len(cut) <= 50_000 and "NEEDLE" not in cut and page.startswith("NEEDLE")
+    assert "NEEDLE" in server.seen[4].results[0] and "result_read" not in server.seen[4].tools
+
+
+async def test_search_stands_in_for_too_many_tools(sandbox, model, kit, listing):
+    inner = [{"name": "add", "arguments": {"a": 4}}, {"name": "wipe"}]
+    server = model(calls(*(("tool_call", call) for call in inner)))
+    async with sandbox.open(plugins=kit.plugins) as env:
+        assert "add" in [each.name for each in await listing.tools(env, search=None)]
+        for number in range(128):
+            env.tool_add(f"t{number}", lambda: None)
+        await listing.run(env, await listing.tools(env, search=None))
+    assert "tool_search" in server.seen[0].tools and "add" not in server.seen[0].tools
+    assert (server.seen[1].results[0], kit.ran) == ("5", ["add"])
+
+
+async def test_arguments_that_a_framework_has_its_own_use_for(sandbox, model, listing):
+    names = ["self", "config", "run_manager", "callbacks", "args", "title", "$filter"]
+    node = {"type": "object", "properties": {"next": {"$ref": "#/$defs/node"}}}
+    properties = {name: {"type": "string"} for name in names} | {"tree": {"$ref": "#/$defs/node"}}
+    schema = {"type": "object", "properties": properties, "$defs": {"node": node}}
+    server = model(
+        lambda seen: calls(echo={n: "x" for n in seen.tools["echo"]["properties"] if n != "tree"})
+    )
+    async with sandbox.open() as env:
+        env.tool_add("echo", lambda args, context: args, schema, raw=True)
+        await listing.run(env, await listing.tools(env))
+    assert json.loads(server.seen[1].results[0]) == dict.fromkeys(names, "x")
+
+
+async def test_the_agents_sdks_model_hears_of_arguments_that_are_no_object(sandbox, model, kit):
+    server = model(calls(("add", "{oops"), ("add", "[1]"), ("wipe", "")))
+    async with sandbox.open(plugins=kit.plugins) as env:
+        await agents_run(env, await env.openai_agents_tools(safe=False))
+    broken, listed, empty = server.seen[1].results
+    assert "not JSON" in broken and "they are a list" in listed and empty == "wiped"
+
+
+async def test_policy_holds_after_the_listing(sandbox, model, kit, listing, policy):
+    server = model(calls(add={"a": 1}))
+    policy("deny_tools: [wipe]")
+    async with sandbox.open(plugins=kit.plugins) as env:
+        tools = await listing.tools(env)
+        policy("deny_tools: [add]")
+        async with asyncio.timeout(60):
+            while "add" in await env.tools():
+                await asyncio.sleep(0.05)
+        await listing.run(env, tools)
+    assert "wipe" not in server.seen[0].tools and "add" in server.seen[0].tools
+    assert kit.ran == [] and "deny_tools" in server.seen[1].results[0]
+
+
+def test_a_sync_env_serves_sync_and_async_runs(sandbox, model, kit):
+    server = model(*[calls(add={"a": 4}), "Five."] * 3)
+    with sandbox.open_sync(plugins=kit.plugins) as env:
+        tools = env.langchain_tools()
+        langchain_agent(env, tools).invoke({"messages": ["Hi"]})
+        asyncio.run(langchain_run(env, tools))
+        asyncio.run(agents_run(env, env.openai_agents_tools()))
+        add = next(each for each in tools if each.name == "add")
+        failed = add.invoke({"type": "tool_call", "id": "1", "name": "add", "args": {}})
+        assert (failed.status, add.invoke({"a": 1})) == ("error", "2")
+        tools.close_sync()
+        with pytest.raises(AgentError, match="closed"):
+            add.invoke({"a": 1})
+    with pytest.raises(EnvClosedError):
+        add.invoke({"a": 1})
+    assert [seen.results for seen in server.seen[1::2]] == [["5"]] * 3
+
+
+async def test_a_sync_call_that_blocks_its_env_fails_and_does_not_hang(sandbox, kit, monkeypatch):
+    monkeypatch.setattr("hostcore_agents.tool_lists.LOOP_TIMEOUT", 0.05)
+    async with sandbox.open(plugins=kit.plugins) as env:
+        add = next(each for each in await env.langchain_tools() if each.name == "add")
+        for inputs in ([{"a": 1}], [{"a": 1}, {"a": 2}]):  # The second runs on other threads.
+            with pytest.raises(AgentError, match="open_sync"):
+                add.batch(inputs)
+        await asyncio.sleep(0.01)
+    assert kit.ran == []
+
+
+async def test_wrong_options_are_named(sandbox, framework):
+    ada = ToolContext(principal=Principal("ada"))
+    async with sandbox.open() as env:
+        for options in ({"principal": "ada"}, {"alow": []}, {"approve": True}):
+            with pytest.raises(TypeError, match=next(iter(options))):
+                await framework.tools(env, **options)
+        with pytest.raises(TypeError, match="another principal's"):
+            await framework.tools(env, ada, principal=Principal("bob"))
+
+
+def test_no_framework_needs_another(sandbox):
+    sandbox.install("finder", bundle())
+    script = """if True:
+        import asyncio, sys, types
+        sys.modules["pydantic_ai"] = sys.modules["agents"] = None
+        from hostcore import Env, HostcoreError
+
+        with Env.open_sync(".") as env:
+            print(next(t for t in env.langchain_tools() if t.name == "search").invoke({}))
+            try:
+                env.openai_agents_tools()
+            except HostcoreError as error:
+                print(error)
+    """
+    result = sandbox.python("-c", script)
+    assert result.stdout.startswith("found\n"), result.stderr
+    assert "pip install openai-agents" in result.stdout
+
+
+async def test_a_real_model_calls_a_plugins_tool_through_each(sandbox):
+    words = []
+
+    @tool(safe=True)
+    def note(word: str) -> str:
+        """Write a word down."""
+        words.append(word)
+        return "saved"
+
+    template = Path(__file__).with_name("worked_calls.jinja")
+    flags = ["--chat-template-file", str(template), "--temp", "0", "-n", "64", "-t", "1"]
+    with llama_cpp(sandbox.home, KEY, *flags) as url:
+        endpoint = {"provider": "llama-cpp", "url": url, "auth": KEY}
+        settings = {"providers": {"local": endpoint}, "model": "local/smol"}
+        async with sandbox.open(plugins=[plugin(tools=[note])], settings=settings) as env:
+            await env.models_ready()
+            only = (await env.agent_create(tools=["note"])).context
+            for word, each in zip(("garden", "window", "pencil"), FRAMEWORKS.values(), strict=True):
+                tools = await each.tools(env, only)
+                await each.run(env, tools, f"Write down the word {word}.", responses=False)
+    assert words == ["garden", "window", "pencil"]
