@@ -6,7 +6,7 @@ python openai_loop.py "What is 2 + 3?" [ENDPOINT/MODEL]
 import json
 import sys
 
-from openai import DefaultHttpxClient, OpenAI, omit
+from openai import OpenAI, omit
 
 from hostcore import Env, HostcoreError, ToolContext
 
@@ -19,10 +19,9 @@ def main(prompt: str, selector: str | None = None) -> None:
             sys.exit(f"{connection.endpoint} does not speak OpenAI's protocol.")
         client = OpenAI(
             base_url=connection.url + ("/v1" if connection.protocol == "ollama" else ""),
-            api_key="unused",  # Without one, the SDK would send OPENAI_API_KEY to this endpoint.
-            http_client=DefaultHttpxClient(follow_redirects=False),
+            api_key="unused",  # The HTTP client signs each request.
+            http_client=connection.http_client(sync=True),
         )
-        unwanted = dict.fromkeys(["Authorization", "OpenAI-Organization", "OpenAI-Project"], omit)
         pair = f"{connection.endpoint}/{connection.model}"
         # This loop asks nobody before a call, so it takes the read-only tools alone.
         context = ToolContext(from_model=True, safe=True, selector=pair)
@@ -32,10 +31,7 @@ def main(prompt: str, selector: str | None = None) -> None:
         for _ in range(20):
             tools = [tool.export("openai") for tool in env.tools(context=context).values()]
             completion = client.chat.completions.create(
-                model=connection.model,
-                messages=messages,
-                tools=tools or omit,
-                extra_headers={**unwanted, **connection.auth_reload()},
+                model=connection.model, messages=messages, tools=tools or omit
             )
             reply = completion.choices[0].message
             if not reply.tool_calls:
@@ -45,10 +41,10 @@ def main(prompt: str, selector: str | None = None) -> None:
             for call in reply.tool_calls:
                 try:
                     args = json.loads(call.function.arguments or "{}")
-                    text = env.tool_result(env.tool_call(call.function.name, args, context)).text
+                    result = env.tool_call(call.function.name, args, context, as_result=True)
                 except (HostcoreError, json.JSONDecodeError) as error:
-                    text = str(error)
-                messages.append({"role": "tool", "tool_call_id": call.id, "content": text})
+                    result = env.tool_result(str(error))
+                messages.append(result.export("openai", call.id))
         sys.exit("No answer after 20 requests.")
 
 

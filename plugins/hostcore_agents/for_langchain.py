@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.tools import BaseTool, ToolException
+from pydantic import PrivateAttr
 
 from hostcore_hookspecs.api.vendor_results import in_base64
 
@@ -24,8 +25,8 @@ def keeps_references(schema: dict[str, Any]) -> bool:
 class HostcoreTool(BaseTool):
     """Not a `StructuredTool`, which keeps arguments named `config` or `run_manager` for itself."""
 
-    _tool: ToolInfo
-    _caller: ListCaller
+    _tool: ToolInfo = PrivateAttr()
+    _caller: ListCaller = PrivateAttr()
 
     def _to_args_and_kwargs(self, tool_input: Any, tool_call_id: str | None) -> Any:
         return (tool_input, tool_call_id), {}

@@ -1,7 +1,6 @@
 """The recipes of docs/frameworks.md, on the real libraries, with stand-ins for the vendors."""
 
 import ast
-import asyncio
 import base64
 import json
 import sys
@@ -43,7 +42,6 @@ def vendors(sandbox, monkeypatch):
     }
     sandbox.write("user/settings.yaml", json.dumps({"providers": providers}))
     sandbox.write("user/tools/sales.py", TOOLS)
-    sandbox.write("system/AGENTS.md", "HOUSE-RULES")
     monkeypatch.chdir(sandbox.project)
     for prefix in ("LANGSMITH", "LANGCHAIN"):
         monkeypatch.setenv(f"{prefix}_TRACING_V2", "false")
@@ -55,6 +53,7 @@ def vendors(sandbox, monkeypatch):
 
 @pytest.mark.parametrize("source", LOOPS, ids=range(len(LOOPS)))
 async def test_a_recipe_shows_its_model_an_error_and_an_image(sandbox, vendors, source):
+    sandbox.install("acme", "", overlay=True, files={"AGENTS.md": "HOUSE-RULES"})
     server, printed = vendors.anthropic if "anthropic" in source else vendors.openai, []
     server.turns = [calls(draw={"month": "May"}), calls(draw={"month": 5}), "They rose."]
     async with Env.open(".") as env:
@@ -80,7 +79,8 @@ def test_the_web_app_keeps_its_users_apart(sandbox, vendors, policy, monkeypatch
             return " / ".join(result for result in seen.results if isinstance(result, str))
         return calls(visits={})
 
-    policy("""rules: [{id: sales, effect: deny, tool: draw, when: '!("sales" in principal.groups)'}]""")
+    when = '!("sales" in principal.groups)'
+    policy(f"rules: [{{id: sales, effect: deny, tool: draw, when: '{when}'}}]")
     auth = SimpleNamespace(User=SimpleNamespace, current_user=current_user)
     monkeypatch.setitem(sys.modules, "myapp.auth", auth)
     exec(WEB_APP, names := {})

@@ -317,7 +317,9 @@ class AnthropicChat(Chat):
         def text(value):
             return value if isinstance(value, str) else "\n".join(b.get("text", "") for b in value)
 
-        blocks = [b for m in body["messages"] if m["role"] == "user" for b in m["content"]]
+        said = [m["content"] for m in body["messages"] if m["role"] == "user"]
+        said = [[{"type": "text", "text": c}] if isinstance(c, str) else c for c in said]
+        blocks = [block for content in said for block in content]
         return {
             "system": text(body.get("system", "")),
             "prompts": [b["text"] for b in blocks if b["type"] == "text"],

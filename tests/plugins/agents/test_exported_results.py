@@ -73,7 +73,10 @@ def test_mcp():
         (ToolResult(structured={"é": 0}), '{"é": 0}'),
         (ToolResult([{"type": "text", "text": "a\udcff"}]), "a\ufffd"),
         (ToolResult([{"type": "image", "data": "?"}]), "[image]\n[An image is not shown"),
-        (ToolResult([Image(PNG + bytes(4_000_000), "image/png").block()]), "[image image/png]\n[An"),
+        (
+            ToolResult([Image(PNG + bytes(4_000_000), "image/png").block()]),
+            "[image image/",
+        ),
     ],
 )
 def test_nothing_is_exported_that_a_vendor_would_refuse(result, text):

@@ -14,7 +14,6 @@ from hostcore import (
     AgentError,
     EnvClosedError,
     Image,
-    Policy,
     Principal,
     ToolContext,
     tool,
@@ -279,9 +278,7 @@ async def test_policy_holds_after_the_listing(sandbox, model, kit, listing, poli
     async with sandbox.open(plugins=kit.plugins) as env:
         tools = await listing.tools(env)
         policy("deny_tools: [add]")
-        async with asyncio.timeout(60):
-            while "add" in await env.tools():
-                await asyncio.sleep(0.05)
+        env.settings_store.reload()
         await listing.run(env, tools)
     assert "wipe" not in server.seen[0].tools and "add" in server.seen[0].tools
     assert kit.ran == [] and "deny_tools" in server.seen[1].results[0]
