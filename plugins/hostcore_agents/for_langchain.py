@@ -17,9 +17,7 @@ if TYPE_CHECKING:
     from .declarations import Declaration
     from .tool_lists import ListCaller
 
-
-def keeps_references(schema: dict[str, Any]) -> bool:
-    return False  # LangChain writes out each `$ref`, with no limit on the size.
+KEEPS_REFERENCES = False  # LangChain writes out each `$ref`, with no limit on the size.
 
 
 class HostcoreTool(BaseTool):

@@ -15,9 +15,7 @@ if TYPE_CHECKING:
     from .declarations import Declaration
     from .tool_lists import ListCaller
 
-
-def keeps_references(schema: dict[str, Any]) -> bool:
-    return True
+KEEPS_REFERENCES = True
 
 
 def tool(declaration: Declaration, caller: ListCaller) -> FunctionTool:

@@ -14,11 +14,10 @@ from .agent import Registry, model_context
 from .connections import requiring_extra
 from .scope import Scope
 from .sessions import Lease
+from .tool_lists import Adapter, ListCaller, ToolList
 
 if TYPE_CHECKING:
     from hostcore import Env
-
-    from .tool_lists import ToolList
 
 _LONGEST_RESULT = 50_000
 
@@ -87,22 +86,23 @@ class ToolLists:
 
     def __init__(self, env: Env) -> None:
         self._env = env
+        self._adapters: dict[str, Adapter] = {}
 
     async def openai_agents_tools(
         self, context: ToolContext | None = None, **options: Unpack[ToolListOptions]
     ) -> ToolList:
-        adapter = await _adapter("for_openai_agents", "agents", "openai-agents")
+        adapter = await self._adapter("for_openai_agents", "agents", "openai-agents")
         return await self._listed(adapter, context, **options)
 
     async def langchain_tools(
         self, context: ToolContext | None = None, **options: Unpack[ToolListOptions]
     ) -> ToolList:
-        adapter = await _adapter("for_langchain", "langchain_core", "langchain")
+        adapter = await self._adapter("for_langchain", "langchain_core", "langchain")
         return await self._listed(adapter, context, **options)
 
     async def _listed(
         self,
-        adapter: Any,
+        adapter: Adapter,
         context: ToolContext | None,
         *,
         search: bool | None = False,
@@ -110,8 +110,6 @@ class ToolLists:
         max_result_chars: int | None = _LONGEST_RESULT,
         **options: Any,
     ) -> ToolList:
-        from .tool_lists import ListCaller
-
         if self._env.closed:
             raise EnvClosedError("This Env is closed. Open a new one.")
         if max_result_chars is not None and not isinstance(max_result_chars, int):
@@ -120,15 +118,17 @@ class ToolLists:
         caller = ListCaller(self._env, *scoped, images=images, max_result_chars=max_result_chars)
         return await caller.listed(adapter, search)
 
-
-async def _adapter(name: str, module: str, distribution: str) -> Any:
-    """The module for a framework. On a thread, since its import would stall the loop."""
-    try:
-        return await asyncio.to_thread(import_module, f".{name}", __package__)
-    except ImportError as error:
-        if (error.name or "").partition(".")[0] != module:
-            raise
-        raise HostcoreError(
-            f"These tools are for the package {distribution}, which cannot be imported ({error}). "
-            f"Run `pip install {distribution}`, and name no file or folder of yours {module!r}."
-        ) from error
+    async def _adapter(self, name: str, module: str, distribution: str) -> Adapter:
+        if name not in self._adapters:
+            try:
+                # On a thread, since a framework's import would stall the loop for a second.
+                imported = await asyncio.to_thread(import_module, f".{name}", __package__)
+            except ImportError as error:
+                if (error.name or "").partition(".")[0] != module:
+                    raise
+                raise HostcoreError(
+                    f"These tools are for {distribution}, which cannot be imported ({error}). Run "
+                    f"`pip install {distribution}`, and name no module of yours {module!r}."
+                ) from error
+            self._adapters[name] = Adapter(self._env, imported)
+        return self._adapters[name]

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from hostcore import (
     AgentError,
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from .sessions import Lease
 
 _T = TypeVar("_T")
+_MOST_KEPT = 20_000
 LOOP_TIMEOUT = 10.0
 """The seconds after which an Env's loop that takes up nothing counts as blocked."""
 
@@ -40,11 +42,26 @@ LOOP_TIMEOUT = 10.0
 _inside: ContextVar[tuple[ListCaller, ...]] = ContextVar("inside", default=())
 
 
-class Adapter(Protocol):
-    """A framework's module."""
+class Adapter:
+    """One framework in one Env. It keeps declarations, since a server lists for each request."""
 
-    def keeps_references(self, schema: dict[str, Any]) -> bool: ...
-    def tool(self, declaration: Declaration, caller: ListCaller) -> Any: ...
+    def __init__(self, env: Env, module: ModuleType) -> None:
+        self.tool: Callable[[Declaration, ListCaller], Any] = module.tool
+        self._keeps_references: bool = module.KEEPS_REFERENCES
+        self._env = env
+        self._known: dict[str, Declaration] = {}
+
+    def declare(self, tool: ToolInfo) -> Declaration | None:
+        if (known := self._known.get(tool.name)) is None or known.tool != tool:
+            try:
+                known = declared(tool, "openai", lambda _: self._keeps_references)
+            except InexpressibleError as error:
+                self._env.report(f"The tool {tool.name!r} is not offered: {error}.")
+                return None
+            if len(self._known) >= _MOST_KEPT:  # Sessions' own tools come and go.
+                self._known.clear()
+            self._known[tool.name] = known
+        return known
 
 
 class ToolList(FrameworkTools):
@@ -84,13 +101,6 @@ class ListCaller(ToolCaller):
     async def listed(self, adapter: Adapter, search: bool | None) -> ToolList:
         env = self.env
 
-        def declare(tool: ToolInfo) -> Declaration | None:
-            try:
-                return declared(tool, "openai", adapter.keeps_references)
-            except InexpressibleError as error:
-                env.report(f"The tool {tool.name!r} is not offered: {error}.")
-                return None
-
         async def most_tokens() -> int:
             return ASSUMED_WINDOW // 10
 
@@ -98,7 +108,8 @@ class ListCaller(ToolCaller):
         if self._max_result_chars or self.scope.profile.max_result_chars:
             await env.service(ResultCutter).offer_reader(self.context)
         tools = (await self.tools()).values()
-        offered = await self.declared(tools, declare, search, MOST_TOOLS["openai"], most_tokens)
+        most_tools = MOST_TOOLS["openai"]
+        offered = await self.declared(tools, adapter.declare, search, most_tools, most_tokens)
         instructions = await threads.run(env.service(RequiredText).text)
         return ToolList((adapter.tool(each, self) for each in offered), self, instructions)
 

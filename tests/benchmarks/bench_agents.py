@@ -67,6 +67,28 @@ def runs(bench, server):
     )
 
 
+def frameworks(bench):
+    from langchain_core.tools import StructuredTool
+
+    def call(tool):
+        async def many():
+            for _ in range(100):
+                await tool.ainvoke({"a": 1, "b": 2})
+
+        return lambda: asyncio.run_coroutine_threadsafe(many(), env.loop).result()
+
+    with Env.open_sync(bench.sandbox.project) as env:
+        for number in range(1000):
+            env.tool_add(f"add_{number}", add, safe=True)
+        bench.compare("list 1,000 tools for the OpenAI Agents SDK", env.openai_agents_tools)
+        bench.compare("list 1,000 tools for LangChain", env.langchain_tools)
+        ours = next(tool for tool in env.langchain_tools() if tool.name == "add_0")
+        bare = StructuredTool.from_function(coroutine=add)
+        bench.compare(
+            "call a tool from LangChain", call(ours), call(bare), against="its own tool", per=100
+        )
+
+
 def run(bench):
     server = OpenAIChat(key=None)
     server.given_key = lambda _: None
@@ -75,5 +97,6 @@ def run(bench):
     try:
         commands(bench, server)
         runs(bench, server)
+        frameworks(bench)
     finally:
         server.stop()
