@@ -351,8 +351,11 @@ async def test_a_real_model_calls_a_plugins_tool_through_each(sandbox):
         words.append(word)
         return "saved"
 
-    template = Path(__file__).with_name("worked_calls.jinja")
+    # Half of a call's tokens would be its tags. A whole prompt is read faster than its new end.
+    template = Path(__file__).with_name("worked_calls.jinja").read_text()
+    template = sandbox.write("short.jinja", re.sub(r"<tool_call>\\n|\\n</tool_call>", "", template))
     flags = ["--chat-template-file", str(template), "--temp", "0", "-n", "64", "-t", "1"]
+    flags += ["--no-cache-prompt"]
     with llama_cpp(sandbox.home, KEY, *flags) as url:
         endpoint = {"provider": "llama-cpp", "url": url, "auth": KEY}
         settings = {"providers": {"local": endpoint}, "model": "local/smol"}
