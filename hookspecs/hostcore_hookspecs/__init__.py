@@ -12,6 +12,7 @@ EXPORTS = {
     "api.agents": "Agent AgentError AgentEvent AgentMembers AgentResult AgentUsage",
     "api.forge": """Forge ForgeAuditEntry ForgedTool ForgeEffect ForgeError ForgeLimitError
         ForgeState ForgeStorageError ForgeUsage""",
+    "api.frameworks": "FrameworkMembers FrameworkTools",
     "api.login": "Credentials Login LoginError LoginMembers Logout OAuthFlows",
     "api.mcp": "McpError McpLoginRequiredError McpMembers McpServer",
     "api.media": "Audio File Image",

@@ -14,6 +14,8 @@ from .api.forge import ForgeLimitError as ForgeLimitError
 from .api.forge import ForgeState as ForgeState
 from .api.forge import ForgeStorageError as ForgeStorageError
 from .api.forge import ForgeUsage as ForgeUsage
+from .api.frameworks import FrameworkMembers as FrameworkMembers
+from .api.frameworks import FrameworkTools as FrameworkTools
 from .api.login import Credentials as Credentials
 from .api.login import Login as Login
 from .api.login import LoginError as LoginError

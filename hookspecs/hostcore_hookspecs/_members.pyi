@@ -12,8 +12,6 @@ from hostcore_hookspecs.api.agents import (
     AgentResult,
     AgentUsage,
     Approve,
-    FrameworkTools,
-    ToolListOptions,
 )
 from hostcore_hookspecs.api.config import ConfigMembers
 from hostcore_hookspecs.api.forge import (
@@ -27,6 +25,7 @@ from hostcore_hookspecs.api.forge import (
     ForgeTier,
     ForgeUsage,
 )
+from hostcore_hookspecs.api.frameworks import FrameworkMembers, FrameworkTools, ToolListOptions
 from hostcore_hookspecs.api.layers import Level
 from hostcore_hookspecs.api.login import Login, LoginMembers, LoginScope, Logout
 from hostcore_hookspecs.api.mcp import McpMembers, McpServer
@@ -46,7 +45,6 @@ from hostcore_hookspecs.api.tools import (
     ToolMembers,
     ToolResult,
 )
-from hostcore_hookspecs.uses import Principal
 
 class SyncAgent:
     id: str
@@ -80,16 +78,8 @@ class SyncAgentMembers:
         safe: bool | None = None,
         approve: Approve | None = None,
         allow: Iterable[str] | None = None,
-        principal: Principal | None = None,
         search: bool | None = False,
-        images: bool = True,
     ) -> Any: ...
-    def openai_agents_tools(
-        self, context: ToolContext | None = None, **options: Unpack[ToolListOptions]
-    ) -> FrameworkTools: ...
-    def langchain_tools(
-        self, context: ToolContext | None = None, **options: Unpack[ToolListOptions]
-    ) -> FrameworkTools: ...
 
 class SyncConfigMembers:
     @property
@@ -163,6 +153,14 @@ class SyncForge:
 class SyncForgeMembers:
     @property
     def forge(self) -> SyncForge: ...
+
+class SyncFrameworkMembers:
+    def openai_agents_tools(
+        self, context: ToolContext | None = None, **options: Unpack[ToolListOptions]
+    ) -> FrameworkTools: ...
+    def langchain_tools(
+        self, context: ToolContext | None = None, **options: Unpack[ToolListOptions]
+    ) -> FrameworkTools: ...
 
 class SyncLoginMembers:
     def login(
@@ -458,6 +456,7 @@ class BuiltInMembers(
     AgentMembers,
     ConfigMembers,
     ForgeMembers,
+    FrameworkMembers,
     LoginMembers,
     McpMembers,
     ModelMembers,
@@ -474,6 +473,7 @@ class SyncBuiltInMembers(
     SyncAgentMembers,
     SyncConfigMembers,
     SyncForgeMembers,
+    SyncFrameworkMembers,
     SyncLoginMembers,
     SyncMcpMembers,
     SyncModelMembers,

@@ -56,12 +56,14 @@ def result_reader(env: Env) -> object:
 @hookimpl
 @static
 def hostcore_extend() -> Extension:
-    from hostcore import AgentMembers, ResultCutter, ToolSource
+    from hostcore import AgentMembers, FrameworkMembers, ResultCutter, ToolSource
 
     return Extension(
         services=[
             Service(AgentMembers, _registry, methods=("agent_create", "agents")),
-            Service(_tool_lists, methods=("openai_agents_tools", "langchain_tools")),
+            Service(
+                FrameworkMembers, _tool_lists, methods=("openai_agents_tools", "langchain_tools")
+            ),
             Service(Capacity),
             Service(ResultCutter, _cutter),
             ToolSource(result_reader, asleep=True, fallback=True),

@@ -8,7 +8,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from hostcore import AgentMembers, EnvClosedError, HostcoreError, Principal, ToolContext
-from hostcore_hookspecs.api.agents import Approve, ToolListOptions
+from hostcore_hookspecs.api.agents import Approve
+from hostcore_hookspecs.api.frameworks import ToolListOptions
 
 from .agent import Registry, model_context
 from .connections import requiring_extra
@@ -82,7 +83,7 @@ class ToolsetFactory:
 
 
 class ToolLists:
-    """The members for frameworks that take a plain list of tools. `AgentMembers` has them."""
+    """The `FrameworkMembers`."""
 
     def __init__(self, env: Env) -> None:
         self._env = env

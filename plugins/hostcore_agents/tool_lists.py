@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from hostcore import (
     AgentError,
     EnvClosedError,
+    FrameworkTools,
     ResultCutter,
     ToolContext,
     ToolInfo,
     threads,
 )
-from hostcore_hookspecs.api.agents import FrameworkTools
 from hostcore_hookspecs.api.required import RequiredText
 from hostcore_hookspecs.api.subsets import InexpressibleError
 

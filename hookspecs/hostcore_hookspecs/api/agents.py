@@ -30,8 +30,6 @@ __all__ = [
     "AgentResult",
     "AgentUsage",
     "Approve",
-    "FrameworkTools",
-    "ToolListOptions",
 ]
 
 Approve: TypeAlias = "Callable[[ToolInfo, Mapping[str, Any]], bool | Awaitable[bool]]"
@@ -134,34 +132,6 @@ class Agent(Protocol):
     async def __aexit__(self, *error: object) -> None: ...
 
 
-class ToolListOptions(TypedDict, total=False):
-    """The keywords of `openai_agents_tools` and `langchain_tools`: see docs/frameworks.md."""
-
-    safe: bool | None
-    approve: Approve | None
-    allow: Iterable[str] | None
-    principal: Principal | None
-    search: bool | None
-    images: bool
-    max_result_chars: int | None
-
-
-class FrameworkTools(list[Any]):
-    """A list of one framework's tools, which share a session.
-
-    `instructions` is the text that policy requires every model to be told, or `""`.
-    """
-
-    session_id: str | None
-    instructions: str
-
-    async def close(self) -> None:
-        """Leave the session now, and not only when every one of these tools is garbage."""
-
-    def close_sync(self) -> None:
-        """`close`, without `await`."""
-
-
 class AgentMembers(Protocol):
     """The Env members of the `agents` plugin."""
 
@@ -188,22 +158,10 @@ class AgentMembers(Protocol):
         safe: bool | None = None,
         approve: Approve | None = None,
         allow: Iterable[str] | None = None,
-        principal: Principal | None = None,
         search: bool | None = False,
-        images: bool = True,
     ) -> Any:
         """The tool catalog as a pydantic-ai toolset. Each call goes through `tool_call`.
 
         It has one session for all its runs: that of `context`, or else a new one, its `session_id`.
         `search` offers `tool_search` in place of the tools; None does so when they are too many.
         """
-
-    async def openai_agents_tools(
-        self, context: ToolContext | None = None, **options: Unpack[ToolListOptions]
-    ) -> FrameworkTools:
-        """The catalog as it is now, for the OpenAI Agents SDK. Otherwise as `pydantic_toolset`."""
-
-    async def langchain_tools(
-        self, context: ToolContext | None = None, **options: Unpack[ToolListOptions]
-    ) -> FrameworkTools:
-        """The catalog as it is now, for LangChain. Otherwise as `pydantic_toolset`."""
