@@ -45,6 +45,7 @@ from hostcore_hookspecs.api.tools import (
     ToolMembers,
     ToolResult,
 )
+from hostcore_hookspecs.uses import Principal
 
 class SyncAgent:
     id: str
@@ -78,7 +79,9 @@ class SyncAgentMembers:
         safe: bool | None = None,
         approve: Approve | None = None,
         allow: Iterable[str] | None = None,
+        principal: Principal | None = None,
         search: bool | None = False,
+        images: bool = True,
     ) -> Any: ...
 
 class SyncConfigMembers:

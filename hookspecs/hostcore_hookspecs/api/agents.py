@@ -158,7 +158,9 @@ class AgentMembers(Protocol):
         safe: bool | None = None,
         approve: Approve | None = None,
         allow: Iterable[str] | None = None,
+        principal: Principal | None = None,
         search: bool | None = False,
+        images: bool = True,
     ) -> Any:
         """The tool catalog as a pydantic-ai toolset. Each call goes through `tool_call`.
 

@@ -13,6 +13,7 @@ import pytest
 from hostcore import (
     AgentError,
     EnvClosedError,
+    Extension,
     Image,
     Principal,
     ToolContext,
@@ -37,15 +38,20 @@ async def pydantic_run(env, tools, prompt="Hi", responses=True):
     return (await Agent(env.pydantic_model(), toolsets=[tools]).run(prompt)).output
 
 
-async def agents_run(env, tools, prompt="Hi", responses=True):
+def sdk_agent(env, tools, responses=True):
     import agents
     from openai import AsyncOpenAI
 
     link = env.connection()
     client = AsyncOpenAI(base_url=link.url, api_key="unused", http_client=link.http_client())
     kind = agents.OpenAIResponsesModel if responses else agents.OpenAIChatCompletionsModel
-    agent = agents.Agent("test", model=kind(link.model, client), tools=tools)
-    return (await agents.Runner.run(agent, prompt)).final_output
+    return agents.Agent("test", model=kind(link.model, client), tools=tools)
+
+
+async def agents_run(env, tools, prompt="Hi", responses=True):
+    from agents import Runner
+
+    return (await Runner.run(sdk_agent(env, tools, responses), prompt)).final_output
 
 
 def langchain_agent(env, tools, responses=True):
@@ -284,6 +290,19 @@ async def test_policy_holds_after_the_listing(sandbox, model, kit, listing, poli
     assert kit.ran == [] and "deny_tools" in server.seen[1].results[0]
 
 
+async def test_streamed_runs(sandbox, model, kit):
+    import agents
+
+    server = model(*[calls(add={"a": 4}), "Five."] * 2)
+    async with sandbox.open(plugins=kit.plugins) as env:
+        run = agents.Runner.run_streamed(sdk_agent(env, await env.openai_agents_tools()), "Hi")
+        assert [event async for event in run.stream_events()] and run.final_output == "Five."
+        agent = langchain_agent(env, await env.langchain_tools())
+        pieces = agent.astream({"messages": ["Hi"]}, stream_mode="messages")
+        assert "".join([message.text async for message, _ in pieces]) == "5Five."
+    assert all(seen.body["stream"] for seen in server.seen) and kit.ran == ["add"] * 2
+
+
 def test_a_sync_env_serves_sync_and_async_runs(sandbox, model, kit):
     server = model(*[calls(add={"a": 4}), "Five."] * 3)
     with sandbox.open_sync(plugins=kit.plugins) as env:
@@ -323,10 +342,16 @@ async def test_wrong_options_are_named(sandbox, framework):
             await framework.tools(env, ada, principal=Principal("bob"))
 
 
+async def test_a_plugin_that_had_one_of_these_members_keeps_it(sandbox):
+    older = plugin(extend=Extension(methods={"langchain_tools": lambda env: "its own"}))
+    async with sandbox.open(plugins=[older]) as env:
+        assert env.langchain_tools() == "its own"
+
+
 def test_no_framework_needs_another(sandbox):
     sandbox.install("finder", bundle())
     script = """if True:
-        import asyncio, sys, types
+        import sys
         sys.modules["pydantic_ai"] = sys.modules["agents"] = None
         from hostcore import Env, HostcoreError
 
