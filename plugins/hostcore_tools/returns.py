@@ -34,6 +34,7 @@ from .validation import compiled, cut
 
 _WRITTEN_AS_TEXT = {"datetime", "decimal", "uuid"}
 _MOST_PARTS = 1000
+_MOST_GLANCES = 100  # A check takes longer than the rest of a plain call.
 
 Report = Callable[[str], None]
 
@@ -136,10 +137,12 @@ class ReturnCheck:
     def __init__(self, name: str, schema: Mapping[str, Any]) -> None:
         self._name = name
         self._compiled = compiled(schema, validate_formats=False)
+        self._glances = 0
 
     def glance(self, report: Report, value: Any) -> None:
-        """For a caller who wants no conversion: check only what costs next to nothing."""
-        if is_small(value, plain=True, records=True):
+        """For a caller who wants no conversion: check the first results, if they are small."""
+        self._glances += 1
+        if self._glances <= _MOST_GLANCES and is_small(value, plain=True, records=True):
             with suppress(HostcoreError):  # It has no JSON form, and needs none.
                 self.converted(report, value, never)
 
