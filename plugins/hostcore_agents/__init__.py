@@ -78,7 +78,18 @@ def hostcore_extend() -> Extension:
 def hostcore_settings_schema() -> list[Setting]:
     limit = {"type": "integer", "minimum": 1}
     return [
-        Setting("agents.max_active", 8, "How many agents may run on one model at once.", limit),
+        Setting(
+            "agents.max_active",
+            None,
+            "How many agents may run on one model at once: by default 8, or 100 if it is hosted.",
+            {**limit, "type": ["integer", "null"]},
+        ),
+        Setting(
+            "agents.keep_days",
+            30,
+            "How many days `ask` keeps a conversation. 0 saves none.",
+            {"type": "integer", "minimum": 0, "maximum": 36_500},
+        ),
         Setting("agents.max_requests", 100, "How many model requests one run may make.", limit),
         Setting(
             "agents.limits",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import AsyncGenerator, Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import partial
@@ -17,13 +17,14 @@ from hostcore import (
     AgentUsage,
     CloseError,
     EnvClosedError,
+    File,
     Principal,
     Question,
     ToolContext,
     Uses,
     threads,
 )
-from hostcore_hookspecs.api.agents import Approve
+from hostcore_hookspecs.api.agents import Approve, RunPrompt
 from hostcore_hookspecs.api.profiles import Profile
 
 from . import EVENTS
@@ -73,6 +74,9 @@ class Conversation:
         principal: Principal | None = None,
         search: bool | None = None,
         profile: str | None = None,
+        instructions: str | None = None,
+        output_type: Any = None,
+        model_settings: Mapping[str, Any] | None = None,
     ) -> None:
         if not isinstance(model, str | None):
             raise TypeError(f"A model is named by text, as endpoint/model, not by {model!r}.")
@@ -83,6 +87,13 @@ class Conversation:
             raise TypeError(f"on_ask= takes a function of a question, not {on_ask!r}.")
         if not isinstance(principal, Principal | None):
             raise TypeError(f"principal= takes a hostcore.Principal, not {principal!r}.")
+        if not isinstance(instructions, str | None):
+            raise TypeError(f"instructions= takes text, not a {type(instructions).__name__}.")
+        if not isinstance(model_settings, Mapping | None):
+            raise TypeError(f"model_settings= takes a dict, not a {type(model_settings).__name__}.")
+        self.instructions = instructions
+        self.output_type = output_type
+        self.model_settings = dict(model_settings or {})
         chosen = Profile.named(registry.env, profile)
         safe = chosen.safe or safe
         self.id = id or f"agent-{os.urandom(8).hex()}"
@@ -129,10 +140,10 @@ class Conversation:
         selector = f"{slot.endpoint}/{slot.model}" if slot else self.model
         return self._context.changed(safe=self.safe, selector=selector)
 
-    async def run(self, prompt: str) -> AgentResult:
+    async def run(self, prompt: RunPrompt) -> AgentResult:
         return await self.answer(prompt, None)
 
-    async def stream(self, prompt: str) -> AsyncGenerator[AgentEvent]:
+    async def stream(self, prompt: RunPrompt) -> AsyncGenerator[AgentEvent]:
         events: asyncio.Queue[AgentEvent | None] = asyncio.Queue()
         run = self._start(prompt, events.put_nowait)
         run.add_done_callback(lambda _: events.put_nowait(None))
@@ -144,21 +155,26 @@ class Conversation:
             run.cancel()
             await asyncio.gather(run, return_exceptions=True)
 
-    async def answer(self, prompt: str, listener: Listener | None) -> AgentResult:
+    async def answer(self, prompt: RunPrompt, listener: Listener | None) -> AgentResult:
         """`run`, with each event passed to `listener` before the run goes on."""
         return await self._outcome(self._start(prompt, listener))
 
-    def _start(self, prompt: str, listener: Listener | None) -> asyncio.Task[AgentResult]:
-        if not isinstance(prompt, str):
-            raise TypeError(f"A prompt is text, not a {type(prompt).__name__}.")
-        if not prompt.strip():
+    def _start(self, prompt: RunPrompt, listener: Listener | None) -> asyncio.Task[AgentResult]:
+        parts: list[Any] = [*prompt] if isinstance(prompt, list | tuple) else [prompt]
+        for part in parts:
+            if not isinstance(part, str | File):
+                raise TypeError(
+                    "A prompt is text, or a list of texts and of hostcore's Image, Audio or File; "
+                    f"not a {type(part).__name__}."
+                )
+        if not (parts := [part for part in parts if isinstance(part, File) or part.strip()]):
             raise AgentError("The prompt is empty. Say what the agent should do.")
         if self.closed or self.env.closed:
             raise AgentError("This agent is closed. Create a new one in an open Env.")
         if self._slot in _callers.get():
             raise AgentError("An agent's tool cannot run that same agent. Create another one.")
         # In a task of its own, so that `close` can stop it without cancelling the caller.
-        run = asyncio.create_task(self._traced_turn(prompt, listener))
+        run = asyncio.create_task(self._traced_turn(parts, listener))
         self._runs.add(run)
         run.add_done_callback(self._runs.discard)
         return run
@@ -172,12 +188,12 @@ class Conversation:
                 raise
         raise AgentError("The run was stopped, because its agent was closed.")
 
-    async def _traced_turn(self, prompt: str, listener: Listener | None) -> AgentResult:
+    async def _traced_turn(self, prompt: RunPrompt, listener: Listener | None) -> AgentResult:
         traces = self.env.service(Uses).traces
         with traces.agent(self.id) if traces else nullcontext():
             return await self._take_turn(prompt, listener)
 
-    async def _take_turn(self, prompt: str, listener: Listener | None) -> AgentResult:
+    async def _take_turn(self, prompt: RunPrompt, listener: Listener | None) -> AgentResult:
         # First, since the lock may be held by a run that waits for the caller's slot.
         for outer in _callers.get()[-1:]:
             outer.release_for_inner_run()
@@ -186,7 +202,7 @@ class Conversation:
             model = await self._registry.model(connection, self._context)
             from .running import Run
 
-            slot = Slot(self.env, connection.endpoint, connection.model)
+            slot = Slot(self.env, connection, listener)
             self._slot = slot
             _callers.set((*_callers.get(), slot))
             try:

@@ -158,6 +158,8 @@ class ToolCaller:
                 context = context.changed(safe=context.safe or inner.safe)
             if call_id:
                 context = context.changed(extra={**context.extra, CALL_ID: (tool.name, call_id)})
+            if tell := self.scope.on_progress:
+                context = context.changed(on_progress=partial(tell, tool.name, call_id or ""))
             result = await self.env.tool_call(tool.name, args, context, as_result=True)
             return Reply(*shown(result, images=self._images))
         except EnvClosedError:

@@ -14,7 +14,7 @@ import pydantic_ai
 from pydantic_ai import RequestUsage, RunContext, UsageLimits, exceptions, messages
 from pydantic_ai.models import Model, StreamedResponse
 from pydantic_ai.models.wrapper import WrapperModel
-from pydantic_ai.settings import ModelSettings
+from pydantic_core import to_json
 
 from hostcore import (
     AgentError,
@@ -25,6 +25,7 @@ from hostcore import (
     HostcoreError,
     threads,
 )
+from hostcore.masking import masked
 from hostcore.text import one_line
 from hostcore_hookspecs.api.models import FailureKind
 from hostcore_hookspecs.api.secrets import key_advice
@@ -33,13 +34,17 @@ from .capacity import Slot
 from .connections import pair_name
 from .declarations import MOST_TOOLS, refused_tool
 from .endings import UnfinishedAnswerError, check_finished, check_stream_ended, ending_of, reason_of
+from .options import model_settings, output_spec, user_content
 from .scope import Scope
 from .toolset import RETRIES, EnvToolset, parsed_arguments
 from .window import Window, is_overflow
 from .wires import RecordedModel, causes, is_counted
 
 if TYPE_CHECKING:
-    from hostcore import Agent, Connection, Env, PendingCall
+    from hostcore import Env, PendingCall
+    from hostcore_hookspecs.api.agents import RunPrompt
+
+    from .agent import Conversation
 
 # The banner would land in the program's output, and it starts a daily request to its makers.
 pydantic_ai.BANNER_ENABLED = False
@@ -91,6 +96,14 @@ def _explained(error: Exception, model: RecordedModel, limit: int) -> Exception:
             "setting agents.max_requests."
         )
     said = one_line(masked(_error_message(error)))[:400].rstrip(". ")
+    if isinstance(error, exceptions.OutputRetriesExceeded | exceptions.OutputTokenLimitExceeded):
+        advice = "Simplify the schema, or choose another model."
+        if isinstance(error, exceptions.OutputTokenLimitExceeded):
+            said, advice = "it reached the token limit", "Allow it more tokens."
+        if tools:
+            advice += " A small model does better with no tools: pass --tool '' or tools=[]."
+        said = said.partition(" [type=")[0]
+        return AgentError(f"{name} gave no answer of the form asked for ({said}). {advice}")
     if isinstance(error, exceptions.UserError):
         return AgentError(
             f"The request cannot be put to {name} ({said}). Leave out what it cannot take, or "
@@ -179,7 +192,7 @@ class Run:
     def __init__(
         self,
         env: Env,
-        agent: Agent,
+        agent: Conversation,
         scope: Scope,
         slot: Slot,
         listener: Callable[[AgentEvent], object] | None,
@@ -190,10 +203,12 @@ class Run:
         self._slot = slot
         self._listener = listener
 
-    async def perform(self, prompt: str, model: RecordedModel) -> AgentResult:
+    async def perform(self, prompt: RunPrompt, model: RecordedModel) -> AgentResult:
         agent, scope, context = self._agent, self._scope, self._agent.context
         connection = model.transport.connection
         info = connection.info
+        content = user_content(prompt, connection)
+        settings = model_settings(agent.model_settings, model, connection)
         can_call_tools = not info or info.tools is not False
         sees_images = bool(info and "image" in (info.inputs or ()))
         # A model that takes no tools still gets the toolset, which records any call that it makes.
@@ -208,24 +223,31 @@ class Run:
             search=scope.profile.search,
             is_for_one_run=True,
         )
+        output_type = str
+        if agent.output_type is not None:
+            with_tools = bool(await offering.tools(context))
+            output_type = output_spec(agent.output_type, model, with_tools)
+        told = await threads.run(scope.instructions, can_call_tools, context)
         limit = self._env.settings_store.get("agents.max_requests")
         limited = _LimitedModel(model, self._slot)
         runner = pydantic_ai.Agent(
             limited,
             name=agent.id,
-            instructions=await threads.run(scope.instructions, can_call_tools, context) or None,
+            instructions="\n\n".join(filter(None, (told, agent.instructions))) or None,
+            output_type=output_type,
             toolsets=[toolset],
-            model_settings=_settings(connection),
+            model_settings=settings,
             retries=RETRIES,
         )
         scope.on_step = self._step
+        scope.on_progress = self._progress if self._listener else None
         failure = None
         try:
-            result = await self._answer(runner, prompt, limited, toolset.window, limit)
+            result = await self._answer(runner, content, limited, toolset.window, limit)
         except Exception as error:
             failure = _explained(error, model, limit)
         finally:
-            scope.on_step = None
+            scope.on_step = scope.on_progress = None
             model.end_requests()
             spent = limited.usage(toolset.calls)
             agent.usage = AgentUsage(*map(add, agent.usage, spent))
@@ -240,12 +262,14 @@ class Run:
                 f"An answer of {name} may not be whole: it ended for the reason "
                 f"{reason_of(result.response)!r}, which hostcore does not know."
             )
-        return AgentResult(result.output, name, spent, ending == "length")
+        output: Any = result.output
+        text = output if isinstance(output, str) else to_json(output, fallback=str).decode()
+        return AgentResult(text, name, spent, ending == "length", output)
 
     async def _answer(
         self,
         runner: pydantic_ai.Agent[Any],
-        prompt: str | None,
+        prompt: str | list[str | messages.BinaryContent] | None,
         model: _LimitedModel,
         window: Window,
         limit: int,
@@ -270,19 +294,21 @@ class Run:
             name, caller = call.tool.name, call.caller or ""
             self._listener(AgentEvent("tool_step", tool=name, args=call.args, caller=caller))
 
+    def _progress(
+        self, tool: str, call_id: str, done: float, total: float | None, message: str | None
+    ) -> None:
+        if self._listener:
+            text = masked(str(message or ""))
+            self._listener(
+                AgentEvent("tool_progress", text, tool, call_id=call_id, done=done, total=total)
+            )
+
     async def _relay(
         self, _: RunContext[Any], events: AsyncIterable[messages.AgentStreamEvent]
     ) -> None:
         async for event in events:
             if self._listener and (ours := _event(event)) and (ours.text or ours.tool):
                 self._listener(ours)
-
-
-def _settings(connection: Connection) -> ModelSettings:
-    """The model's settings. Anthropic needs a cap in each request, and a guess cuts answers."""
-    if connection.protocol == "anthropic" and connection.info and connection.info.max_output:
-        return {"max_tokens": connection.info.max_output}
-    return {}
 
 
 def _event(event: messages.AgentStreamEvent) -> AgentEvent | None:

@@ -63,6 +63,8 @@ class Scope:
         if not (approve is None or callable(approve)):
             raise TypeError(f"approve= takes a function of a tool and its arguments: {approve!r}.")
         self.on_step: Callable[[PendingCall], object] | None = None
+        # Given the name and id of a call of the model's, then its progress.
+        self.on_progress: Callable[..., object] | None = None
         self.profile = profile or Profile()
         self.search = env.service(SearchMode, None)
         self._env = env

@@ -7,6 +7,7 @@ import json
 
 import pytest
 
+from support.chat import calls
 from support.manual import PAGES, blocks
 
 TUTORIALS = {"bundles", "devkit", "fleet", "frameworks", "overlays", "providers", "testing"}
@@ -45,6 +46,7 @@ asyncio.run(main())
 
 ADD = "def plus(a: int, b: int) -> int: return a + b\n"
 SETUP = {
+    "agents": "open('dog.jpg', 'wb').close()",
     "forge": f"{ADD}env.tool_add('add', plus); definition = parse(triple, 'a.yaml')",
     "mcp": "env.tool_add('time__get_current_time', lambda timezone: env.tool_result(timezone))",
     "models": "redraw = print; body = {'model': 'house-7b', 'messages': []}",
@@ -58,6 +60,9 @@ def test_a_pages_examples_run(sandbox, furnished, page):
     listing = furnished.listing
     if page == "README":
         sandbox.write("user/tools/maths.py", blocks(page, "python")[0])
+    if page == "agents":
+        dog = calls(final_result={"name": "Rex", "age": 3})
+        furnished.chat.turns += [lambda seen: dog if "final_result" in seen.tools else "Yes."] * 9
     package = sandbox.write("package/skills/.keep", "").parents[1]
     given = {
         "examples": blocks(page, "python"),

@@ -7,6 +7,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 from hashlib import sha256
 from pathlib import Path
@@ -17,6 +18,7 @@ import pytest
 
 from hostcore import ToolContext, formats
 from hostcore.tree import leaves, merge
+from support.chat import OpenAIChat
 from support.mcp_issuer import Issuer
 from support.mcp_servers import Fake, configure, listening
 from support.serving import message, routing
@@ -172,6 +174,23 @@ def test_the_activity_log(sandbox, sample):
     text = (sample / "activity.jsonl").read_text()
     sandbox.write("user/data/activity.jsonl", text)
     assert sandbox.json("logs") == list(map(json.loads, text.splitlines()))
+
+
+def test_a_conversation_is_continued(sandbox, sample):
+    (local,) = (sandbox.user / "projects").iterdir()
+    file = f"user/projects/{local.name}/conversations/{time.time_ns()}-30d-0123abcd.json"
+    sandbox.write(file, (sample / "conversation.json").read_text())
+    server = OpenAIChat()
+    sandbox.write("user/settings.yaml", json.dumps({"providers": {"ai": server.endpoint()}}))
+    try:
+        assert sandbox.json("ask", "-c", "More?", "--tool", "")["model"] == "ai/m"
+    finally:
+        server.stop()
+    (seen,) = server.seen
+    (words, image), prompt = seen.prompts
+    assert (words["text"], seen.results, prompt) == ("Add these.", ["5"], "More?")
+    assert image["image_url"]["url"] == "data:image/png;base64,iVBOR//++w=="
+    assert "Be brief." in seen.system and seen.body["messages"][-2]["content"] == "It is 5."
 
 
 def test_pins_and_a_servers_history(sandbox, sample):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -19,6 +19,7 @@ from ..errors import HostcoreError
 
 if TYPE_CHECKING:
     from ..uses import Principal
+    from .media import File
     from .tools import Question, ToolContext, ToolInfo
 
 
@@ -30,9 +31,11 @@ __all__ = [
     "AgentResult",
     "AgentUsage",
     "Approve",
+    "RunPrompt",
 ]
 
 Approve: TypeAlias = "Callable[[ToolInfo, Mapping[str, Any]], bool | Awaitable[bool]]"
+RunPrompt: TypeAlias = "str | Sequence[str | File]"
 
 
 class AgentError(HostcoreError):
@@ -54,12 +57,16 @@ class AgentUsage(NamedTuple):
 
 
 class AgentResult(NamedTuple):
-    """One run's answer and its own usage. A `truncated` answer ended at the model's token limit."""
+    """One run's answer and its own usage. A `truncated` answer ended at the model's token limit.
+
+    With an `output_type`, `output` is the value and `text` its JSON. Otherwise both are text.
+    """
 
     text: str
     model: str
     usage: AgentUsage
     truncated: bool = False
+    output: Any = None
 
     def __str__(self) -> str:
         return self.text
@@ -71,11 +78,16 @@ class AgentEvent(NamedTuple):
     - `text` and `thinking` carry the next piece of `text`.
     - `tool_call` has `tool`, `args` and `call_id`.
     - `tool_step` is a call that the tool `caller` makes in turn, of `tool` with `args`.
+    - `tool_progress` has `tool`, `call_id`, `done`, maybe a `total`, and any message as `text`.
     - `tool_result` has `tool`, `call_id`, `failed`, and the `text` that the model is given.
+    - `waiting` says in `text` that the run waits for its turn on the model.
     - `done` comes last, with the `result`.
     """
 
-    kind: Literal["text", "thinking", "tool_call", "tool_step", "tool_result", "done"]
+    kind: Literal[
+        "text", "thinking", "tool_call", "tool_step", "tool_progress", "tool_result", "waiting",
+        "done",
+    ]  # fmt: skip
     text: str = ""
     tool: str = ""
     args: Mapping[str, Any] = {}
@@ -83,6 +95,8 @@ class AgentEvent(NamedTuple):
     failed: bool = False
     result: AgentResult | None = None
     caller: str = ""
+    done: float = 0
+    total: float | None = None
 
 
 class AgentOptions(TypedDict, total=False):
@@ -99,6 +113,9 @@ class AgentOptions(TypedDict, total=False):
     principal: Principal | None
     search: bool | None
     profile: str | None
+    instructions: str | None
+    output_type: Any
+    model_settings: Mapping[str, Any] | None
 
 
 class Agent(Protocol):
@@ -119,10 +136,10 @@ class Agent(Protocol):
     def context(self) -> ToolContext:
         """The context of its tool calls. Its limits and approvals hold wherever it is passed."""
 
-    async def run(self, prompt: str) -> AgentResult:
+    async def run(self, prompt: RunPrompt) -> AgentResult:
         """Send a prompt, let the model call tools, and give its answer. Runs take turns."""
 
-    def stream(self, prompt: str) -> AsyncGenerator[AgentEvent]:
+    def stream(self, prompt: RunPrompt) -> AsyncGenerator[AgentEvent]:
         """`run`, as it happens. Closing the iterator stops the run."""
 
     async def close(self) -> None:

@@ -31,6 +31,15 @@ async def test_whatever_the_options(sandbox, serve, system):
         assert "MINE" not in request.text
 
 
+async def test_an_agents_own_instructions_come_after_it(sandbox, serve, system):
+    server = serve(settings={"system": ""})
+    sandbox.write("system/AGENTS.md", "HOUSE-RULES")
+    async with sandbox.open() as env:
+        await (await env.agent_create(tools=[], instructions="Be brief.")).run("Hi")
+    told = server.seen[0].system
+    assert told.startswith("HOUSE-RULES") and "CHECK-TWICE" in told and told.endswith("Be brief.")
+
+
 async def test_a_file_that_comes_after_prompts_was_disabled(sandbox, serve, system_folder):
     server = serve("One.", settings={"plugins": {"prompts": False}})
     async with sandbox.open() as env:

@@ -1,0 +1,137 @@
+"""An agent's prompt, output type and model settings, checked and in pydantic-ai's terms."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, cast, get_type_hints
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic_ai import (
+    BinaryContent,
+    ModelSettings,
+    NativeOutput,
+    PromptedOutput,
+    StructuredDict,
+    TextOutput,
+    ToolOutput,
+    UserError,
+)
+from pydantic_ai.models import Model
+from pydantic_ai.models.wrapper import WrapperModel
+
+from hostcore import AgentError
+from hostcore.files import decode
+from hostcore.masking import known
+from hostcore.text import did_you_mean, one_line
+from hostcore.tree import plain
+
+from .connections import pair_name
+
+if TYPE_CHECKING:
+    from hostcore import Connection, File
+    from hostcore_hookspecs.api.agents import RunPrompt
+
+# Fields of vendors' requests that choose the model, its instructions or its tools, which are
+# policy's to govern. Without case or underscores, as some servers read them.
+_GOVERNED = (
+    *("model", "models", "fallbacks", "preset", "messages", "input", "contents", "prompt"),
+    *("system", "instructions", "systeminstruction", "cachedcontent", "chattemplate"),
+    *("tools", "functions", "nativetools", "mcpservers"),
+)
+
+
+def user_content(prompt: RunPrompt, connection: Connection) -> str | list[str | BinaryContent]:
+    """A prompt as pydantic-ai takes it. A file of text goes as text, which every model reads."""
+    given = [prompt] if isinstance(prompt, str) else prompt
+    parts = [part if isinstance(part, str) else _content(part, connection) for part in given]
+    texts = [part for part in parts if isinstance(part, str)]
+    return "\n\n".join(texts) if len(texts) == len(parts) else parts
+
+
+def _content(part: File, connection: Connection) -> str | BinaryContent:
+    kind = part.media_type.partition("/")[0]
+    if kind == "text" or part.media_type.endswith(("/json", "+json")):
+        with suppress(UnicodeDecodeError):
+            return decode(part.data)
+        raise AgentError(f"The {part.media_type} file is not UTF-8 text. Convert it first.")
+    inputs = connection.info.inputs if connection.info else None
+    if kind in ("image", "audio") and inputs and kind not in inputs:
+        raise AgentError(
+            f"{pair_name(connection)} takes no {kind} input. Choose a model whose `inputs` have it."
+        )
+    if known().within(part.data.decode(errors="replace")):  # In base64, no masking would see it.
+        raise AgentError(
+            f"The {part.media_type} file holds one of your credentials, so it was not sent. "
+            "Remove that from it."
+        )
+    return BinaryContent(part.data, media_type=part.media_type)
+
+
+def output_spec(output_type: Any, model: Model, with_tools: bool) -> Any:
+    """The output type for a run. By default the model hands its answer to a tool."""
+    if isinstance(output_type, Mapping):
+        try:
+            output_type = StructuredDict(plain(output_type, ("The schema",)), validate=True)
+        except UserError as error:
+            raise AgentError(f"The output's JSON Schema cannot be used: {error}") from None
+    modes = ToolOutput, NativeOutput, PromptedOutput, TextOutput
+    choices = output_type if isinstance(output_type, Sequence) else [output_type]
+    if with_tools or any(choice is str or isinstance(choice, modes) for choice in choices):
+        return output_type
+    # The server can then hold even a small model to the schema.
+    is_native = model.profile.get("supports_json_schema_output")
+    return (NativeOutput if is_native else PromptedOutput)(output_type)
+
+
+def model_settings(given: Mapping[str, Any], model: Model, connection: Connection) -> ModelSettings:
+    """The settings for a run. pydantic-ai would pass over an unknown name in silence."""
+    settings: dict[str, Any] = {}
+    # Anthropic needs a cap in each request, and a guess cuts answers.
+    if connection.protocol == "anthropic" and connection.info and connection.info.max_output:
+        settings["max_tokens"] = connection.info.max_output
+    types = _setting_types(model) if given else {}
+    for name, value in given.items():
+        if name not in types:
+            vendors = [each for each in types if each.partition("_")[2] == name]
+            hint = f" Did you mean {vendors[0]!r}?" if vendors else did_you_mean(name, types)
+            raise AgentError(
+                f"{pair_name(connection)} takes no model setting {name!r}."
+                f"{hint or ' It takes ' + ', '.join(sorted(types)) + '.'} "
+                "A field of the server's own goes in extra_body."
+            )
+        settings[name] = _typed(name, value, types[name])
+        for field in settings[name] if name == "extra_body" else [name.partition("_")[2]]:
+            if field.casefold().replace("_", "") in _GOVERNED:
+                raise AgentError(
+                    f"The model setting {name!r} cannot set {field!r}: that would change the "
+                    "model, its instructions or its tools, out of policy's sight. Leave it out."
+                )
+    return cast(ModelSettings, settings)
+
+
+def _setting_types(model: Model) -> dict[str, Any]:
+    """The settings that a model takes. pydantic-ai has an `XModelSettings` beside each `XModel`."""
+    while isinstance(model, WrapperModel):
+        model = model.wrapped
+    types = get_type_hints(ModelSettings) | {"extra_body": dict[str, Any]}
+    for kind in type(model).__mro__:
+        if own := getattr(sys.modules.get(kind.__module__), f"{kind.__name__}Settings", None):
+            types = get_type_hints(own) | types
+    ignored = set(model.unsupported_settings)
+    if not (model.profile.get("supports_thinking") or model.profile.get("thinking_always_enabled")):
+        ignored.add("thinking")
+    return {name: kind for name, kind in types.items() if name not in ignored}
+
+
+def _typed(name: str, value: Any, kind: Any) -> Any:
+    if kind == list[str] and isinstance(value, str):
+        return [value]
+    # In a list, since a TypedDict alone takes no config. The vendor judges its unknown keys.
+    config = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False, extra="allow")
+    try:
+        return TypeAdapter(list[kind], config=config).validate_python([value])[0]
+    except ValidationError as error:
+        reason = "; ".join(dict.fromkeys(each["msg"] for each in error.errors()))
+        raise AgentError(f"The model setting {name!r} is wrong. {one_line(reason)}.") from None
