@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 from .errors import PolicyError
 from .records import Policy
 
-__all__ = ["Denial", "Lock", "PolicyOrigin", "PolicySource"]
+__all__ = ["Denial", "GlobIndex", "Lock", "PolicyOrigin", "PolicySource"]
 
 
 class PolicyOrigin(NamedTuple):
@@ -55,6 +56,45 @@ class PolicySource(NamedTuple):
     def error(self, fault: str, *path: str | int) -> PolicyError:
         """The error for a value that is wrong. `fault` is a sentence, and another with the fix."""
         return PolicyError(f"In {self.at(*path)}: {fault}")
+
+
+class GlobIndex:
+    """Entries that each have some globs, of which a name need be tried against only a few.
+
+    A glob is filed under a few characters that every name it matches must have, in either case.
+    """
+
+    _LONGEST_KEY, _LONGEST_NAME = 4, 500
+
+    def __init__(self, entries: Iterable[Iterable[str]]) -> None:
+        self._filed: dict[str, list[int]] = {}
+        self._count = 0
+        for globs in entries:
+            for glob in globs:
+                key = min(self._keys(glob), key=self._cost, default="")
+                self._filed.setdefault(key, []).append(self._count)
+            self._count += 1
+        self._sizes = {*map(len, self._filed)}
+
+    def _keys(self, glob: str) -> Iterator[str]:
+        # Only in ASCII is it plain which characters match each other.
+        for run in re.findall(r"(?:(?![*?])[\0-\x7f])+", re.sub(r"(?s)\[.*\]", "*", glob)):
+            starts = range(max(len(run) - self._LONGEST_KEY, 0) + 1)
+            yield from (run[start : start + self._LONGEST_KEY].lower() for start in starts)
+
+    def _cost(self, key: str) -> tuple[int, int]:
+        return len(self._filed.get(key, ())), -len(key)
+
+    def candidates(self, names: Iterable[str]) -> Sequence[int]:
+        """In order, the places of all entries with a glob that matches a name, and of some more."""
+        if not self._filed:
+            return ()
+        text = "\n".join(names)
+        if len(text) > self._LONGEST_NAME or not text.isascii():
+            return range(self._count)
+        text = text.lower()
+        parts = {text[at : at + size] for size in self._sizes for at in range(len(text) + 1)}
+        return sorted({place for key in self._filed.keys() & parts for place in self._filed[key]})
 
 
 class Lock(NamedTuple):

@@ -25,7 +25,7 @@ from hostcore.tree import (
 )
 from hostcore_hookspecs.declarations import DENY_LISTS
 from hostcore_hookspecs.errors import FileError, HostcoreError, PolicyError
-from hostcore_hookspecs.policy import Denial, Lock, PolicyOrigin, PolicySource
+from hostcore_hookspecs.policy import Denial, GlobIndex, Lock, PolicyOrigin, PolicySource
 from hostcore_hookspecs.records import Policy
 
 from . import policy_files
@@ -121,7 +121,8 @@ class Policies:
         self._seen, self._good, self._denials = seen, good, denials
         self.sources, self.locks, self.errors = sources, locks, errors + conflicts
         # Globs are slow, and a tool's name is tested at every call.
-        self.denial = lru_cache(4096)(partial(_first_denial, denials))
+        indexes = {k: GlobIndex(_spellings(k, d.pattern) for _, d in denials[k]) for k in denials}
+        self.denial = lru_cache(4096)(partial(_first_denial, denials, indexes))
         self.revision += 1
 
     def _agreed(self, wanted: list[Lock]) -> tuple[list[Lock], list[PolicyError]]:
@@ -229,9 +230,12 @@ def _entries(sources: Iterable[PolicySource], field: str) -> Iterator[tuple[Any,
             yield item, source.at(field, number)
 
 
+def _spellings(kind: str, pattern: str) -> set[str]:
+    return {pattern, normalise(pattern)} if kind == "plugin" else {pattern}
+
+
 def glob(kind: str, pattern: str) -> re.Pattern[str]:
-    spellings = {pattern, normalise(pattern)} if kind == "plugin" else {pattern}
-    return re.compile("|".join(map(fnmatch.translate, spellings)), re.IGNORECASE)
+    return re.compile("|".join(map(fnmatch.translate, _spellings(kind, pattern))), re.IGNORECASE)
 
 
 def _denials(sources: list[PolicySource], kind: str) -> Iterator[tuple[re.Pattern[str], Denial]]:
@@ -239,9 +243,12 @@ def _denials(sources: list[PolicySource], kind: str) -> Iterator[tuple[re.Patter
         yield glob(kind, pattern), Denial(origin, DENY_LISTS[kind], pattern)
 
 
-def _first_denial(denials: dict[str, _Denials], kind: str, *names: str) -> Denial | None:
+def _first_denial(
+    denials: dict[str, _Denials], indexes: dict[str, GlobIndex], kind: str, *names: str
+) -> Denial | None:
     """The first entry that matches any of a thing's names, whatever their case."""
-    return next((denial for regex, denial in denials[kind] if any(map(regex.match, names))), None)
+    likely = map(denials[kind].__getitem__, indexes[kind].candidates(names))
+    return next((denial for regex, denial in likely if any(map(regex.match, names))), None)
 
 
 def _leaves_alone(value: Any, inner: KeyPath, locked: Any) -> bool:

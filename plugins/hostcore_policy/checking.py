@@ -22,7 +22,7 @@ from hostcore_hookspecs.policy import PolicyOrigin
 
 from .checking_catalog import Catalog, configured_servers
 from .cli_show import digest, place_of, source_names
-from .globs import Globs, listed
+from .globs import Globs, NameIndex, listed
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 # A name that no glob was written for.
 _OTHER = "\0"
 _SHOWN_BY_CLIENTS = 2000
+_MOST_HINTS = 20  # Each is sought among all names.
 # As in `server == "tracker"` and `tool.startsWith("tracker__")`.
 _QUOTED_SERVER = (
     r"""(?<![\w.])(?:server(?:\.name)?\s*==\s*["']([^"']+)"""
@@ -151,6 +152,16 @@ class Review:
         }
         self._everywhere = list(by_place.values())
         self._denying = [e for each in self._everywhere for e in _entries(each) if e.always_denies]
+        self._hints_left = _MOST_HINTS
+        self._targets = catalog.targets if catalog else []
+        rules = (entry.rule for source in sources for entry in _entries(source))
+        globs = [*{glob for rule in rules for glob in listed(rule.get("tool"))}]
+        # For each `tool` glob, the places of the targets that it may match.
+        self._likely: dict[str, list[int]] = {glob: [] for glob in globs}
+        index = NameIndex({"tool": glob} for glob in globs)
+        for place, target in enumerate(self._targets):
+            for at in index.candidates(target):
+                self._likely[globs[at]].append(place)
 
     def remarks(self) -> Iterator[Remark]:
         for source in self._sources:
@@ -197,9 +208,21 @@ class Review:
                 message = f"The pin of {name!r} can be evaded by renaming the server."
                 yield Remark("rename", source.at("pins", name), message, "Add its url or command.")
 
-    def _selected(self, rule: Mapping[str, Any], catalog: Catalog | None) -> list[Target]:
-        targets = [*(catalog.targets if catalog else ()), *(() if "tool" in rule else self._probes)]
+    def _selected(self, rule: Mapping[str, Any]) -> list[Target]:
+        if globs := listed(rule.get("tool")):
+            places = sorted({place for glob in globs for place in self._likely[glob]})
+            targets = [self._targets[place] for place in places]
+        else:
+            targets = [*self._targets, *(() if "tool" in rule else self._probes)]
         return list(filter(Globs(rule).select, targets))
+
+    def _hint(self, key: str, glob: str) -> str:
+        self._hints_left -= 1
+        if self._hints_left < 0:
+            return ""
+        names = (name for target in self._targets for name in (target.name, *target.aliases))
+        known = self._servers if key == "server" else names
+        return did_you_mean(glob.strip("*"), {*known, *(f"{s}__*" for s in self._servers)})
 
     def _unmatched(self, entry: _Entry, catalog: Catalog) -> Iterator[Remark]:
         rule = entry.rule
@@ -207,17 +230,13 @@ class Review:
             Target("model", "")
         ):
             return  # Only their endpoints know the models.
-        selected = self._selected(rule, catalog)
-        names = [n for target in catalog.targets for n in (target.name, *target.aliases)]
-        for key, known in (("server", list(self._servers)), ("tool", names)):
+        selected = self._selected(rule)
+        for key in ("server", "tool"):
             alone = {k: v for k, v in rule.items() if k != "tool"} if key == "server" else rule
             for glob in listed(rule.get(key)):
-                if not self._selected({**alone, key: glob}, catalog):
+                if not self._selected({**alone, key: glob}):
                     part = "" if repr(glob) in entry.label else f" has {key}: {glob!r}, which"
-                    near = did_you_mean(
-                        glob.strip("*"), {*known, *(f"{s}__*" for s in self._servers)}
-                    )
-                    yield _nothing_matches(entry.label + part, entry.origin, near)
+                    yield _nothing_matches(entry.label + part, entry.origin, self._hint(key, glob))
                     if key == "server" and not selected:
                         return
         yield from self._unknown_arguments(entry, selected, catalog)
@@ -241,9 +260,7 @@ class Review:
 
     def _named_servers(self, entry: _Entry) -> list[str]:
         """The globs of servers' names that its `tool` starts with, or that its `server` is."""
-        if (selected := self._selected(entry.rule, self._catalog)) and not any(
-            t.server for t in selected
-        ):
+        if (selected := self._selected(entry.rule)) and not any(t.server for t in selected):
             return []
         parts = (glob.partition("__") for glob in listed(entry.rule.get("tool")))
         names = [name for name, joined, _ in parts if joined and name.strip("*")]
@@ -254,7 +271,7 @@ class Review:
     def _evaded(self, entry: _Entry, fixed: list[str]) -> Iterator[Remark]:
         names = [
             target.server.name
-            for target in self._selected(entry.rule, self._catalog)
+            for target in self._selected(entry.rule)
             if target.server and not entry.selects(_renamed(target))
         ]
         quoted = map("".join, re.findall(_QUOTED_SERVER, entry.rule.get("when", "")))

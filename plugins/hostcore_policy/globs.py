@@ -6,19 +6,21 @@ import fnmatch
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, get_args
 from urllib.parse import unquote
 
 from hostcore import Server
 from hostcore_hookspecs.api.policy import Target
+from hostcore_hookspecs.policy import GlobIndex
 from hostcore_hookspecs.uses import UseKind
 
 KINDS: tuple[str, ...] = get_args(UseKind)
 
 _URI = r"(?s)([^:/?#]+):(?://(?:[^/?#]*@)?([^/?#]*))?([^?#]*)"
 _VERSION = r"(?<=.)(@|[=~!<>]=)[^@/]*$"
+_MOST_SERVERS = 256
 
 
 def listed(value: str | Sequence[str] | None) -> list[str]:
@@ -40,6 +42,7 @@ class Globs:
         self._names, self._servers = listed(entry.get("tool")), listed(entry.get("server"))
         kinds = listed(entry.get("kind")) or ["tool" if self._names else "*"]
         self._kinds = set[str]().union(*map(kinds_of, kinds))
+        self._known: dict[tuple[object, ...], bool] = {}  # A server may have thousands of tools.
 
     @cached_property
     def _name(self) -> re.Pattern[str]:
@@ -57,6 +60,14 @@ class Globs:
         )
 
     def _has_server(self, server: Server) -> bool:
+        key = server.name, server.url, tuple(server.command or ()), tuple(server.aliases)
+        if (known := self._known.get(key)) is None:
+            if len(self._known) >= _MOST_SERVERS:  # A URL may differ for each person.
+                self._known.clear()
+            known = self._known[key] = self._matches_server(server)
+        return known
+
+    def _matches_server(self, server: Server) -> bool:
         from hostcore_hookspecs.api.addresses import glob_covers_url
 
         names = (server.name, *server.aliases, *_spellings(tuple(server.command or ())))
@@ -64,6 +75,17 @@ class Globs:
         return any(map(self._server.match, names)) or any(
             glob_covers_url(glob, url) for url in urls for glob in self._servers
         )
+
+
+class NameIndex:
+    """Some entries, by their `tool` globs."""
+
+    def __init__(self, entries: Iterable[Mapping[str, Any]]) -> None:
+        self._index = GlobIndex(listed(entry.get("tool")) or ["*"] for entry in entries)
+
+    def candidates(self, target: Target) -> Sequence[int]:
+        """The places of the entries that may select `target`."""
+        return self._index.candidates(dict.fromkeys(_names(target)))
 
 
 def _names(target: Target) -> Iterator[str]:

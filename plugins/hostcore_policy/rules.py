@@ -12,7 +12,7 @@ from hostcore import Principal, Question, ToolContext, threads
 from hostcore.text import one_line
 from hostcore_hookspecs.api.policy import FirstQuestion, Target, Verdict
 
-from .globs import KINDS, Globs, kinds_of, listed
+from .globs import KINDS, Globs, NameIndex, kinds_of, listed
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -104,7 +104,9 @@ class _Compiled:
 
     def __init__(self, env: Env) -> None:
         self.revision = env.policy.revision
-        self.rules = [Rule(*pair) for pair in env.policy.entries("rules")]
+        entries = env.policy.entries("rules")
+        self.rules = [Rule(*pair) for pair in entries]
+        self._index = NameIndex(entry for entry, _ in entries)
         self._project = str(env.folder)
         self.remembered = lru_cache(16384)(self.selected)
         self.redact: Callable[[Any], Any] | None = None
@@ -113,8 +115,12 @@ class _Compiled:
 
             self.redact = Redaction(patterns)
 
+    def selecting(self, target: Target) -> list[int]:
+        return [at for at in self._index.candidates(target) if self.rules[at].selects(target)]
+
     def selected(self, target: Target, for_list: bool) -> list[_Selection]:
-        rules = [r for r in self.rules if not (for_list and r.mentions_args) and r.selects(target)]
+        selecting = map(self.rules.__getitem__, self.selecting(target))
+        rules = [rule for rule in selecting if not (for_list and rule.mentions_args)]
         names = (target, rules), *_renamed(target, rules)
         return [_Selection(named, own, self._project) for named, own in names if own]
 
@@ -137,7 +143,7 @@ class Rules:
         return self._current().redact
 
     def selecting(self, target: Target) -> Sequence[int]:
-        return [place for place, rule in enumerate(self._current().rules) if rule.selects(target)]
+        return self._current().selecting(target)
 
     def verdicts(
         self, target: Target, args: Mapping[str, Any] | None, principal: Principal
