@@ -16,8 +16,8 @@ EXPORTS = {
     "api.login": "Credentials Login LoginError LoginMembers Logout OAuthFlows",
     "api.mcp": "McpError McpLoginRequiredError McpMembers McpServer",
     "api.media": "Audio File Image",
-    "api.models": """Api Connection EndpointError EndpointInfo Endpoints Model ModelInfo
-        ModelMembers ModelProtocol OAuth Price Provider""",
+    "api.models": """Api Connection EndpointAccess EndpointError EndpointInfo Endpoints Model
+        ModelInfo ModelMembers ModelProtocol OAuth Price Provider""",
     "api.probe": "NoProbesError Probe ProbeMembers",
     "api.process": """ChildProcess Executable ExecutableNotFoundError ProcessError ProcessExit
         ProcessExitedError ProcessMembers UnsafeArgumentError""",

@@ -31,6 +31,7 @@ from .api.media import File as File
 from .api.media import Image as Image
 from .api.models import Api as Api
 from .api.models import Connection as Connection
+from .api.models import EndpointAccess as EndpointAccess
 from .api.models import EndpointError as EndpointError
 from .api.models import EndpointInfo as EndpointInfo
 from .api.models import Endpoints as Endpoints

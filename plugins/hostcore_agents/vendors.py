@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import httpx2
 from pydantic_ai.models import Model
@@ -47,6 +47,8 @@ _HOSTS = {
     "api.moonshot.ai": "moonshotai",
     "api.sambanova.ai": "sambanova",
     "api.studio.nebius.com": "nebius",
+    "api-inference.together.ai": "together",
+    "api.together.ai": "together",
     "api.together.xyz": "together",
     "api.x.ai": "xai",
     "api.z.ai": "zai",
@@ -65,7 +67,7 @@ def vendor_of(env: Env, connection: Connection) -> str:
         if lender == "openai":  # That says only that it is compatible.
             break
         name = lender
-    return name
+    return "azure" if name == "azure-entra" else name
 
 
 def built_in(env: Env, connection: Connection, vendor: str, http: httpx2.AsyncClient) -> Model:
@@ -82,6 +84,10 @@ def built_in(env: Env, connection: Connection, vendor: str, http: httpx2.AsyncCl
             return _anthropic(connection, http)
         case "gemini", _, _:
             return _gemini(connection, http)
+        case "bedrock", _, _:
+            return _bedrock(connection, http, chosen_api(env, connection))
+        case "vertex", _, _:
+            return _vertex(connection, http)
     raise EndpointError(
         f"The provider {connection.provider!r} lists models but cannot run them. Its protocol "
         "needs a `wire` method, or one of the names openai, ollama, anthropic, gemini.",
@@ -97,7 +103,9 @@ def _openai_api(connection: Connection, vendor: str) -> str:
     return "responses" if is_openai or _NEEDS_RESPONSES.match(connection.model) else "chat"
 
 
-def _openai(connection: Connection, vendor: str, http: httpx2.AsyncClient, api: str) -> Model:
+def _openai(
+    connection: Connection, vendor: str, http: httpx2.AsyncClient, api: str, path: str = ""
+) -> Model:
     from openai import AsyncOpenAI
     from pydantic_ai.models import openai
     from pydantic_ai.profiles.grok import grok_model_profile
@@ -107,7 +115,7 @@ def _openai(connection: Connection, vendor: str, http: httpx2.AsyncClient, api: 
     from .openai_chat import ChatModel, OllamaChatModel
 
     is_ollama = connection.protocol == "ollama"
-    url = f"{connection.url}/v1" if is_ollama else connection.url
+    url = f"{connection.url}/v1" if is_ollama else connection.url + path
     sdk = AsyncOpenAI(api_key=_NO_KEY, base_url=url, http_client=http)
     provider_class, model_class = _CLASSES.get(vendor, (None, None))
     # OpenRouter's class refuses a name without its maker, such as a preset's or a gateway's.
@@ -166,30 +174,87 @@ def _groq(connection: Connection, http: httpx2.AsyncClient) -> Model:
 
 def _anthropic(connection: Connection, http: httpx2.AsyncClient) -> Model:
     from anthropic import AsyncAnthropic
-    from pydantic_ai.models.anthropic import AnthropicModel
-    from pydantic_ai.providers.anthropic import AnthropicProvider
 
     # Its own spans would count each request's tokens a second time, and may quote an error.
     sdk = AsyncAnthropic(
         api_key=_NO_KEY, base_url=connection.url, http_client=http, open_telemetry=False
     )
+    return _claude(connection, sdk)
+
+
+def _claude(connection: Connection, sdk: Any) -> Model:
+    from pydantic_ai.models.anthropic import AnthropicModel
+    from pydantic_ai.providers.anthropic import AnthropicProvider
+
     return AnthropicModel(connection.model, provider=AnthropicProvider(anthropic_client=sdk))
 
 
-def _gemini(connection: Connection, http: httpx2.AsyncClient) -> Model:
+def _gemini(connection: Connection, http: httpx2.AsyncClient, **vertex: Any) -> Model:
     from google.genai.client import Client, DebugConfig
     from google.genai.types import HttpOptions, HttpRetryOptions
     from pydantic_ai.models.google import GoogleModel
     from pydantic_ai.providers.google import GoogleProvider
+    from pydantic_ai.providers.google_cloud import GoogleCloudProvider
 
     options = HttpOptions(
-        base_url=connection.url,
-        api_version="v1beta",
+        base_url=vertex.pop("root", connection.url),
+        api_version="v1" if vertex else "v1beta",
         httpx_async_client=http,
         timeout=int((TIMEOUT.read or 0) * 1000),
         # For broken connections alone. An empty list of statuses would mean the usual ones.
         retry_options=HttpRetryOptions(attempts=3, initial_delay=0.5, http_status_codes=[0]),
     )
     live = DebugConfig(client_mode=None)  # A variable could otherwise have it replay files.
-    sdk = Client(vertexai=False, api_key=_NO_KEY, http_options=options, debug_config=live)
-    return GoogleModel(connection.model, provider=GoogleProvider(client=sdk))
+    access: dict[str, Any] = vertex or {"api_key": _NO_KEY}
+    sdk = Client(vertexai=bool(vertex), http_options=options, debug_config=live, **access)
+    provider = (GoogleCloudProvider if vertex else GoogleProvider)(client=sdk)
+    return GoogleModel(connection.model, provider=provider)
+
+
+def _bedrock(connection: Connection, http: httpx2.AsyncClient, api: str | None) -> Model:
+    """Bedrock serves Claude in Anthropic's protocol alone, and GPT on a route of its own."""
+    if "anthropic" in connection.model.split("."):
+        from anthropic import AsyncAnthropicBedrockMantle
+
+        url = connection.url.removesuffix("/v1") + "/anthropic"
+        sdk = AsyncAnthropicBedrockMantle(
+            skip_auth=True, base_url=url, http_client=http, open_telemetry=False
+        )
+        return _claude(connection, sdk)
+    if not re.match(r"openai\.(?!gpt-oss)", connection.model):
+        return _openai(connection, "bedrock", http, api or "chat")
+    from openai import AsyncOpenAI
+    from pydantic_ai.models.bedrock_mantle import BedrockMantleResponsesModel
+    from pydantic_ai.models.openai import OpenAIResponsesModelSettings
+    from pydantic_ai.providers.bedrock_mantle import BedrockMantleProvider
+
+    client = AsyncOpenAI(api_key=_NO_KEY, base_url=connection.url, http_client=http)
+    return BedrockMantleResponsesModel(
+        connection.model,
+        provider=BedrockMantleProvider(openai_client=client),
+        settings=OpenAIResponsesModelSettings(openai_store=False),
+    )
+
+
+def _vertex(connection: Connection, http: httpx2.AsyncClient) -> Model:
+    """Vertex serves Gemini and Claude in their makers' protocols, and MAKER/MODEL in OpenAI's."""
+    root, _, _, project, _, location = connection.url.rsplit("/", 5)
+    if "/" in connection.model:
+        return _openai(connection, "vertex", http, "chat", "/endpoints/openapi")
+    if not connection.model.startswith("claude"):
+        from google.oauth2.credentials import Credentials
+
+        none = Credentials(_NO_KEY)  # type: ignore[no-untyped-call]
+        place = {"root": root, "project": project, "location": location}
+        return _gemini(connection, http, credentials=none, **place)
+    from anthropic import AsyncAnthropicVertex
+
+    sdk = AsyncAnthropicVertex(
+        region=location,
+        project_id=project,
+        access_token=_NO_KEY,
+        base_url=f"{root}/v1",
+        http_client=http,
+        open_telemetry=False,
+    )
+    return _claude(connection, sdk)

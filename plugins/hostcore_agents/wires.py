@@ -9,6 +9,7 @@ from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any, cast
 
 import httpx2
+from pydantic_ai import exceptions
 from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import (
     CompletedStreamedResponse,
@@ -47,6 +48,16 @@ if TYPE_CHECKING:
     from hostcore_hookspecs.api.models import SignedTransport as SignedTransport
 
 
+_CATEGORIES: dict[int, Any] = {
+    **dict.fromkeys((401, 403), exceptions.ModelAuthenticationError),
+    402: exceptions.ModelQuotaExceededError,
+    404: exceptions.ModelNotFoundError,
+    408: exceptions.ModelTimeoutError,
+    429: exceptions.ModelRateLimitError,
+    **dict.fromkeys((503, 529), exceptions.ModelUnavailableError),
+}
+
+
 def make_model(env: Env, connection: Connection, keep_alive: bool) -> tuple[Model, SignedTransport]:
     """The provider's own model for a connection, or a built-in protocol's, and its transport."""
     endpoints = env.service(Endpoints)
@@ -64,7 +75,21 @@ def make_model(env: Env, connection: Connection, keep_alive: bool) -> tuple[Mode
             f"The `wire` of the provider {connection.provider!r} must return a pydantic-ai Model, "
             f"not a {type(model).__name__}."
         )
+    transport.reconnects = True
     return model, transport
+
+
+def _classified(error: httpx2.HTTPStatusError, model: str) -> exceptions.ModelHTTPError:
+    """What `raise_for_status` raised in a provider's own model, as a built-in's would have."""
+    response = error.response
+    body: object = response.text
+    with suppress(ValueError, RecursionError):
+        body = response.json()
+    status = response.status_code
+    category = _CATEGORIES.get(status, exceptions.ModelServerError if status >= 500 else None)
+    return exceptions.ModelHTTPError.for_category(
+        category, status_code=status, model_name=model, body=body, headers=dict(response.headers)
+    )
 
 
 def causes(error: BaseException | None) -> Iterator[BaseException]:
@@ -200,7 +225,10 @@ class RecordedModel(WrapperModel):
         variables.run(use.__enter__)
         self._unfinished[use] = variables
         try:
-            yield use
+            try:
+                yield use
+            except httpx2.HTTPStatusError as error:
+                raise _classified(error, self.model_name) from error
         except BaseException as error:
             if refused := refused_tool(error, self.tools):
                 error.add_note(f"The vendor refused the tool {refused!r}.")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from hostcore import Api, EndpointError, Model, Price, Provider, resolve
+from hostcore import Api, EndpointError, Model, ModelProtocol, Price, Provider, resolve
 
 from .fake_server import FakeServer, Reply, Request
 from .sandbox import Sandbox
@@ -81,6 +81,14 @@ class ProviderContract:
         assert self.provider in providers, f"No plugin gives the provider {self.provider!r}."
         return providers
 
+    def _protocol(self, env: SyncEnv) -> Any:
+        providers = self._declared(env)
+        protocol: Any = self.provider
+        while isinstance(protocol, str):
+            assert protocol in providers, f"No plugin gives the protocol {protocol!r}."
+            protocol = providers.pop(protocol).protocol
+        return resolve(protocol)
+
     def _login(self, env: SyncEnv, vendor: FakeServer, key: str | None = None) -> None:
         url, token = vendor.url + self.path, key or self.key
         env.login(_ENDPOINT, provider=self.provider, url=url, token=token, scope="user")
@@ -95,12 +103,7 @@ class ProviderContract:
         self, env: SyncEnv, sandbox: Sandbox, vendor: FakeServer
     ) -> None:
         """The catalog drops a value of another type, so users would only miss it."""
-        providers = self._declared(env)
-        protocol: Any = self.provider
-        while isinstance(protocol, str):
-            assert protocol in providers, f"No plugin gives the protocol {protocol!r}."
-            protocol = providers.pop(protocol).protocol
-        original: Any = resolve(protocol)
+        original = self._protocol(env)
         given: list[Model] = []
 
         async def models(instance: object, api: Api) -> list[Model]:
@@ -129,7 +132,15 @@ class ProviderContract:
         connection = env.connection(f"{_ENDPOINT}/{self.models[0]}")
         assert (connection.provider, connection.key) == (self.provider, self.key)
         assert connection.url.startswith(vendor.url)
-        assert any(self.key in value for value in connection.headers.values())
+        if self._protocol(env).sign_request is ModelProtocol.sign_request:
+            assert any(self.key in value for value in connection.headers.values())
+            return
+        # One that signs for itself must do so for an SDK's requests as for its own.
+        listing = vendor.requests[-1]
+        answer = connection.http_client(sync=True).request(
+            listing.method, vendor.url + listing.path, params=listing.query, content=listing.body
+        )
+        assert answer.is_success, answer.text
 
     @pytest.mark.parametrize("failure", _FAILURES)
     def test_a_failure_is_told_as_what_it_is(

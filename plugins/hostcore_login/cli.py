@@ -67,7 +67,8 @@ async def login(
     vendor, usual = endpoints.locate(name, provider, url)
     if asks and vendor.note:
         _say(vendor.note)
-    if asks and not url and not (usual and is_known and vendor.key_required):
+    asks = asks and (vendor.key_required or not vendor.in_process)
+    if asks and not (url or vendor.in_process) and not (usual and is_known and vendor.key_required):
         url = _ask("URL", usual or None)
     token = None
     if asks:
@@ -91,11 +92,13 @@ async def login(
             )
     except EndpointError as error:
         lacks_key = error.kind == "auth" and token is None and not (asks or in_browser)
+        lacks_key = lacks_key and not vendor.ambient_credentials
         hint = "\nPipe the key in with --token-stdin." if lacks_key else ""
         raise LoginError(f"{error}{hint}\nNothing was saved.") from error
     data = {**done.endpoint._asdict(), "scope": scope, "file": done.file, "models": done.verified}
     keyless = "" if done.auth else ", with no key saved"
-    text = f"Logged in to {name} at {done.endpoint.url}{keyless}: {count(done.verified, 'model')}."
+    place = done.endpoint.url and f" at {done.endpoint.url}"
+    text = f"Logged in to {name}{place}{keyless}: {count(done.verified, 'model')}."
     saved = f"Saved in {done.file}{', with the key in the system keyring' if keyring else ''}."
     notes = [saved, *done.endpoint.notes, f"Next: hostcore models {name}/"]
     return Output(data, text, note="\n".join(notes))
@@ -150,5 +153,7 @@ def _ask_key(vendor: Provider, url: str) -> str | None:
     """The key that the user types; None if the server needs none, or for a browser sign-in."""
     is_needed = vendor.key_required and vendor.url in (None, url) and not vendor.oauth
     enter = "Enter signs in with the browser" if vendor.oauth else "Enter for none"
-    question = f"Key for {url} (hidden{'' if is_needed else f'; {enter}'})"
+    if vendor.ambient_credentials:
+        is_needed, enter = False, "Enter uses this machine's credentials"
+    question = f"Key for {url or vendor.label} (hidden{'' if is_needed else f'; {enter}'})"
     return _ask(question, None if is_needed else "", hide_input=True, show_default=False) or None

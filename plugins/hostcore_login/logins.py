@@ -95,9 +95,10 @@ class Logins:
         if own := sorted((settings or {}).keys() & _OWN_KEYS):
             raise LoginError(f"The login itself sets {own[0]}. Leave it out of `settings`.")
         vendor, url = self._endpoints.locate(name, provider, url)
-        if not url:
+        if not (url or vendor.in_process):
             raise LoginError(f"{vendor.label} has no usual URL. Give one. {vendor.note}".strip())
-        entry: Tree = {"version": LOGIN_VERSION, "provider": vendor.name, "url": url}
+        entry: Tree = {"version": LOGIN_VERSION, "provider": vendor.name}
+        entry |= {"url": url} if url else {}
         entry = checked_entry(
             env, name, entry | self._user_keys(name, file, url) | dict(settings or {})
         )
@@ -186,7 +187,7 @@ class Logins:
         # An earlier login in memory lies above every file.
         for layer in layers_with(self._env, name):
             if layer.name == "explicit" and layer.data.keys() & _OWN_KEYS:
-                kept = self._user_keys(name, None, entry["url"])
+                kept = self._user_keys(name, None, entry.get("url", ""))
                 self._store.set(key, kept, scope="explicit")
 
     async def logout(self, name: str) -> Logout:

@@ -162,6 +162,7 @@ class ModelRules:
         """Those of its names that no user could give to another URL."""
         endpoint, provider = self._endpoint, self._endpoint.provider
         if not parse_url(url):
+            yield from [provider.name] if provider.in_process and not url else []
             return
         yield from self._vendors_at(url)
         if not provider.key_required and provider.url and is_loopback(provider.url):

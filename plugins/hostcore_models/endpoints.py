@@ -73,6 +73,11 @@ def is_set(env: Env, key: str) -> bool:
 _HEADER_NAME = r"[\w!#$%&'*+.^`|~-]+"
 
 
+def signs(protocol: ModelProtocol) -> bool:
+    """Whether a protocol signs its own requests."""
+    return type(protocol).sign_request is not ModelProtocol.sign_request
+
+
 class Credential(NamedTuple):
     """An endpoint's key and headers.
 
@@ -98,7 +103,7 @@ class Credential(NamedTuple):
 
     def request_headers(self, provider: Provider, protocol: ModelProtocol) -> dict[str, str]:
         merged = {**protocol.headers, **self.headers}
-        if self.key:
+        if self.key and not signs(protocol):
             name = provider.key_header or protocol.key_header
             name = name if isinstance(name, str) else name(self.key)
             if "access_token" in self.auth or name.lower() == "authorization":
@@ -217,7 +222,7 @@ class Endpoint(NamedTuple):
     @property
     def is_probed(self) -> bool:
         """Whether it exists only while its server runs."""
-        return self.layer == DETECTED and not self.provider.key_required
+        return self.layer == DETECTED and bool(self.url) and not self.provider.key_required
 
     @property
     def is_secret(self) -> bool:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from hostcore import (
     Api,
+    EndpointAccess,
     EndpointError,
     HostcoreError,
     Model,
@@ -21,6 +22,7 @@ from hostcore import (
 )
 from hostcore.http import is_loopback, origin_of
 from hostcore.text import did_you_mean, one_line
+from hostcore.tree import detached
 from hostcore_hookspecs.api.secrets import key_advice
 
 from .admission import ModelRules
@@ -164,8 +166,10 @@ async def _fetch_models(resolver: Resolver, endpoint: Endpoint, check: bool) -> 
     _, protocol = resolver.providers.protocol(provider)
     headers = endpoint.credential.request_headers(provider, protocol)
     admit = ModelRules(resolver.env, endpoint, resolver.providers).admit_redirect
+    access = EndpointAccess(endpoint.url, endpoint.credential.key, detached(endpoint.settings))
+    signer = resolver.signer(endpoint.name, provider.name, access)
     async with open_api(
-        endpoint.url, headers, endpoint.credential, endpoint.timeout, provider.url, admit
+        endpoint.url, headers, endpoint.credential, endpoint.timeout, provider.url, admit, signer
     ) as api:
         if check:
             await _check_key(provider, protocol, api, has_list)
@@ -184,10 +188,9 @@ async def _fetch_in_time(resolver: Resolver, endpoint: Endpoint, check: bool) ->
         raise EndpointError(f"Its list took more than {seconds:g} s. Try again.", "down") from None
     except Exception as error:
         cause = one_line(endpoint.credential.masked(f"{type(error).__name__}: {error}"))[:300]
-        message = (
-            f"The provider {endpoint.provider.name!r} could not read the answer of {endpoint.url} "
-            f"({cause}). Check the endpoint's provider and url."
-        )
+        fault = f"read the answer of {endpoint.url}" if endpoint.url else "list its models"
+        advice = " Check the endpoint's provider and url." if endpoint.url else ""
+        message = f"The provider {endpoint.provider.name!r} could not {fault} ({cause}).{advice}"
     # Raised out here, since the cause's own text may quote the key.
     raise EndpointError(message)
 

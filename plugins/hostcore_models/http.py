@@ -9,7 +9,7 @@ import re
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urljoin
 
@@ -21,7 +21,9 @@ from hostcore_hookspecs.api.models import FailureKind
 from .endpoints import TIMEOUT_SECONDS, Credential
 
 if TYPE_CHECKING:
-    from httpx2 import AsyncClient, Response
+    from httpx2 import AsyncClient, Request, Response
+
+    from .signing import Signer
 
 
 MAX_BYTES = 64 * 1024 * 1024
@@ -123,10 +125,20 @@ def error_message(body: str) -> str:
 
 
 def _status_error(
-    url: str, response: Response, content: bytearray, credential: Credential, usual: str | None
+    url: str,
+    response: Response,
+    content: bytearray,
+    credential: Credential,
+    usual: str | None,
+    signer: Signer | None,
 ) -> EndpointError:
     status, body, origin = response.status_code, content.decode(errors="replace"), origin_of(url)
-    words = one_line(credential.masked(error_message(body))).strip()[:300].rstrip(".")
+    words = error_message(body)
+    words = (
+        one_line(credential.masked(signer.masked(words) if signer else words))
+        .strip()[:300]
+        .rstrip(".")
+    )
     said = f"(HTTP {status}{words and ': '}{words})"
     wait = retry_after(response.headers, body) if status == 429 or status >= 500 else None
     later = f"Try again in {math.ceil(wait)} s." if wait else "Try again later."
@@ -136,6 +148,7 @@ def _status_error(
         kind, message = "answer", f"The key may not read {url} {said}. {advice}"
     elif status in (401, 403) or (status == 400 and re.search(_REFUSED_KEY, body)):
         fault = "refused the key" if credential.key else "needs a key"
+        fault = "refused the credentials" if signer else fault
         kind, message = "auth", f"{origin} {fault} {said}."
     elif status == 429:
         kind, message = "rate_limit", f"The rate limit of {origin} is reached {said}. {later}"
@@ -156,6 +169,7 @@ async def open_api(
     timeout: float = TIMEOUT_SECONDS,
     usual_url: str | None = None,
     admit_redirect: Callable[[str], None] = lambda _: None,
+    signer: Signer | None = None,
 ) -> AsyncIterator[HttpApi]:
     """An `Api` for `url`, with a client of its own."""
     try:
@@ -166,7 +180,7 @@ async def open_api(
     except (OSError, ValueError, ImportError) as error:
         raise _client_error(error) from None
     async with client:
-        yield HttpApi(client, url, headers, credential, timeout, usual_url, admit_redirect)
+        yield HttpApi(client, url, headers, credential, timeout, usual_url, admit_redirect, signer)
 
 
 @dataclass(repr=False)
@@ -180,12 +194,13 @@ class HttpApi:
     _timeout: float
     _usual_url: str | None
     _admit_redirect: Callable[[str], None]
+    _signer: Signer | None
 
     async def get(
         self, path: str, params: Mapping[str, Any] | None = None, *, anonymous: bool = False
     ) -> Any:
-        headers = {} if anonymous else self._headers
-        return await self._request("GET", path, True, params=params or None, headers=headers)
+        api = replace(self, _headers={}, _signer=None) if anonymous else self
+        return await api._request("GET", path, True, params=params or None, headers=api._headers)
 
     async def post(self, path: str, body: Mapping[str, Any] | str, *, retry: bool = True) -> Any:
         if isinstance(body, str):
@@ -225,6 +240,8 @@ class HttpApi:
             query[cursor[1]] = position
 
     def _locate(self, path: str) -> str:
+        if not self._url:
+            raise EndpointError("It has no url, so its provider can make no request.", "settings")
         url = urljoin(self._url + "/", path)
         if origin_of(url) != origin_of(self._url):
             raise EndpointError(f"{origin_of(url)} is not the origin of {self._url}.", "url")
@@ -244,24 +261,32 @@ class HttpApi:
     async def _once(self, method: str, url: str, parts: Mapping[str, Any]) -> Any:
         import httpx2
 
+        signer = self._signer
         try:
+            request = await self._signed(self._client.build_request(method, url, **parts))
             async with asyncio.timeout(self._timeout):
-                response, body = await self._exchange(method, url, parts)
+                response, body = await self._exchange(request, url)
         except TimeoutError:
             raise _timeout_error(url, self._timeout) from None
         except httpx2.HTTPError as error:
             raise _connection_error(url, error, self._credential) from None
         if not response.is_success:
-            raise _status_error(url, response, body, self._credential, self._usual_url)
+            failure = _status_error(url, response, body, self._credential, self._usual_url, signer)
+            if signer and failure.kind == "auth":
+                signer.forget()
+            raise failure
         try:
             return json.loads(body)
         except (ValueError, RecursionError):
             raise _url_error(url, "is not JSON", self._usual_url) from None
 
-    async def _exchange(
-        self, method: str, url: str, parts: Mapping[str, Any]
-    ) -> tuple[Response, bytearray]:
-        request = self._client.build_request(method, url, **parts)
+    async def _signed(self, request: Request) -> Request:
+        if self._signer:
+            await request.aread()
+            await self._signer.sign(request)
+        return request
+
+    async def _exchange(self, request: Request, url: str) -> tuple[Response, bytearray]:
         for _ in range(_MAX_REDIRECTS):
             response = await self._client.send(request, stream=True)
             try:
@@ -277,6 +302,7 @@ class HttpApi:
                     "url",
                 )
             self._admit_redirect(str(request.url))
+            await self._signed(request)
         raise EndpointError(f"{url} redirects without end. Check the url.", "url")
 
 

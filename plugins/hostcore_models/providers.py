@@ -34,6 +34,8 @@ def base_url(text: str, provider: Provider) -> str:
         is_valid = is_http_url(url)
     except ValueError:
         is_valid = False
+    except EndpointError:
+        raise
     except Exception as error:
         raise EndpointError(
             f"The read_url of the provider {provider.name!r} failed on its url "
@@ -74,11 +76,13 @@ def checked(provider: Provider) -> Provider:
         "function as read_url": provider.read_url is None or callable(provider.read_url),
         "whole http or https URL as url": provider.url is None or is_http_url(str(provider.url)),
         "record of type OAuth as oauth": isinstance(provider.oauth, OAuth | None),
+        "url or in_process, and not both": not (provider.in_process and provider.url),
     }
     for wanted, holds in rules.items():
         if not holds:
             raise PluginError(f"the provider {provider.name!r} needs a {wanted}.")
-    return replace(provider, label=provider.label or provider.name)
+    needs_key = provider.key_required and bool(provider.key_variables or not provider.in_process)
+    return replace(provider, label=provider.label or provider.name, key_required=needs_key)
 
 
 def _stand_ins(given: Any, declared: Mapping[str, Provider]) -> dict[str, Provider]:
@@ -102,7 +106,9 @@ class Providers:
 
     def __init__(self, env: Env) -> None:
         records = env.declared("provider") if env.options["init"]["providers"] else []
-        self._declared = {provider.name: provider for _, provider in records}
+        self._every = [provider for _, provider in records]
+        # Built-ins come first, so one that yields its name gives way here.
+        self._declared = {provider.name: provider for provider in self._every}
         self._stand_ins = _stand_ins(env.options["providers"] or [], self._declared)
         self.by_name: dict[str, Provider] = {**self._declared, **self._stand_ins}
 
@@ -145,7 +151,7 @@ class Providers:
     def vendors(self) -> dict[str, list[str]]:
         """The names of the providers whose own service lies at each origin."""
         found: dict[str, list[str]] = {}
-        for provider in (*self._declared.values(), *self._stand_ins.values()):
+        for provider in (*self._every, *self._stand_ins.values()):
             if provider.url:
                 found.setdefault(origin_of(provider.url), []).append(provider.name)
         return found

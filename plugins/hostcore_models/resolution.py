@@ -32,11 +32,14 @@ from .endpoints import (
     entries_by_endpoint,
     expanded,
     is_set,
+    signs,
 )
 from .providers import Providers, base_url, is_http_url
 
 if TYPE_CHECKING:
-    from hostcore import Env
+    from hostcore import EndpointAccess, Env
+
+    from .signing import Signer
 
 
 _OFF = ("0", "false", "no", "off")
@@ -83,8 +86,10 @@ def _detected(env: Env, providers: Iterable[Provider]) -> dict[str, Entry]:
         is_watched = provider.detect_running or provider.name in urls
         if urls.get(provider.name) is False or not (key if provider.key_required else is_watched):
             continue
-        if url := usual_url(env, provider):
-            data: dict[str, Any] = {"provider": provider.name, "url": url}
+        if provider.ambient_credentials and not key:
+            continue
+        if (url := usual_url(env, provider)) or provider.in_process:
+            data: dict[str, Any] = {"provider": provider.name, **({"url": url} if url else {})}
             if key:
                 headers = provider.header_variables.items()
                 data["auth"] = f"${{{key}}}"
@@ -141,7 +146,10 @@ def _provider(name: str, settings: Mapping[str, Any], providers: Providers) -> P
 
 def _url(resolver: Resolver, settings: Mapping[str, Any], provider: Provider) -> str:
     if not (text := settings.get("url", provider.url)):
-        raise EndpointError(f"It has no url, and {provider.label} has no usual one.", "settings")
+        if provider.in_process:
+            return ""
+        message = f"It has no url, and {provider.label} has no usual one. {provider.note}"
+        raise EndpointError(message.strip(), "settings")
     if not secret_names(text):
         return base_url(expanded(resolver.env, text, "Its url"), provider)
     if not isinstance(fetched := resolver.fetched_urls.get(text), str):
@@ -230,7 +238,29 @@ def _resolved(resolver: Resolver, name: str, entries: Sequence[Entry]) -> Endpoi
     except SettingsError as error:  # A variable is not set.
         kind: FailureKind = "auth" if endpoint.url else "settings"
         return endpoint._replace(problem=Failure(kind, str(error)))
-    return endpoint._replace(credential=credential, problem=_missing_key(endpoint, credential))
+    problem = _missing_key(endpoint, credential)
+    if endpoint.provider.ambient_credentials and not credential.key:
+        naming = max((n for n, entry in enumerate(entries) if "provider" in entry.data), default=0)
+        problem = _ambient_withheld(env, endpoint, credential, origin_at(naming))
+    return endpoint._replace(credential=credential, problem=problem)
+
+
+def _ambient_withheld(
+    env: Env, endpoint: Endpoint, credential: Credential, meant_for: str | None
+) -> Failure | None:
+    """Why the machine's own credentials may not be used, if so.
+
+    They belong to the URL that is seen by the layer which names the provider.
+    """
+    origin, whose = origin_of(endpoint.url), f"This machine's {endpoint.provider.label} credentials"
+    if not env.options["auth"]:
+        return Failure("auth", f"{whose} are not read with auth=False.")
+    if credential.withheld:
+        return Failure("auth", credential.withheld)
+    if meant_for not in (None, origin):
+        advice = "If you trust that address, give `provider` beside its `url`."
+        return Failure("auth", f"{whose} are for {meant_for}, and not for {origin}. {advice}")
+    return None
 
 
 def _missing_key(endpoint: Endpoint, credential: Credential) -> Failure | None:
@@ -251,6 +281,7 @@ class Resolver:
         self.providers = Providers(env)
         self.logged_out: set[str] = set()  # These are not detected again.
         self.fetched_urls: dict[str, str | SettingsError] = {}  # By how they are written.
+        self._signers: dict[str, Signer] = {}
         self._written: tuple[object, dict[str, list[Entry]]] = None, {}
 
     def _entries(self, providers: Iterable[Provider]) -> ChainMap[str, list[Entry]]:
@@ -276,6 +307,18 @@ class Resolver:
 
     def resolve(self, name: str, entries: Sequence[Entry]) -> Endpoint:
         return _resolved(self, name, entries)
+
+    def signer(self, name: str, provider: str, access: EndpointAccess) -> Signer | None:
+        """What signs for the endpoint `name` as it is now, if its protocol does that itself."""
+        signer = self._signers.get(name)
+        if signer and (signer.provider, signer.access) == (provider, access):
+            return signer
+        if not signs(self.providers.protocol(self.providers.named(provider))[1]):
+            return None
+        from .signing import Signer
+
+        signer = self._signers[name] = Signer(self.providers, provider, access)
+        return signer
 
     def current(self, endpoint: Endpoint, model: str | None = None) -> Endpoint:
         """`endpoint` with its present credential, if it is still allowed and at the same origin."""

@@ -13,14 +13,17 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import httpx2
 
-from hostcore import Connection, EndpointError, Endpoints, EnvClosedError
+from hostcore import Connection, EndpointAccess, EndpointError, Endpoints, EnvClosedError
 from hostcore.http import client, origin_of
 from hostcore.masking import known, masked, masked_data
 
+from .catalog import catalog_of
 from .http import retry_after
 
 if TYPE_CHECKING:
     from hostcore import Env
+
+    from .signing import Signer
 
 _T = TypeVar("_T")
 
@@ -53,6 +56,7 @@ class SignedTransport(httpx2.AsyncBaseTransport):
         self._name = f"{connection.endpoint}/{connection.model}"
         self._env = env
         self._client = client(connection.url, one_origin=True, limits=limits)
+        self._signer: Signer | None = None
         self._secrets: frozenset[str | None] = frozenset()
         self.adopt(connection)
 
@@ -66,7 +70,8 @@ class SignedTransport(httpx2.AsyncBaseTransport):
             try:
                 response = await self._attempt(request)
             except httpx2.TransportError:
-                if not self.reconnects:
+                # SDKs that count their attempts in this header make more of them.
+                if not self.reconnects or "x-stainless-retry-count" in request.headers:
                     raise
                 await asyncio.sleep(pause)
                 continue
@@ -97,14 +102,14 @@ class SignedTransport(httpx2.AsyncBaseTransport):
     async def _attempt(self, request: httpx2.Request) -> httpx2.Response:
         connection = await on_loop(self._env.loop, self._current())
         response = await self._send(request, connection)
-        if response.status_code == 401 and (connection.key or connection.secrets):
-            refused = connection.headers
-            if (
-                await on_loop(self._env.loop, connection.auth_reload(connection.key or ""))
-                != refused
-            ):
-                response = await self._send(request, connection)
-        return response
+        if response.status_code != 401:
+            return response
+        is_renewed = bool(self._signer and not connection.key)
+        if connection.key or connection.secrets:
+            refused = connection.key, connection.headers
+            await on_loop(self._env.loop, connection.auth_reload(connection.key or ""))
+            is_renewed = is_renewed or (connection.key, connection.headers) != refused
+        return await self._send(request, connection) if is_renewed else response
 
     async def _current(self) -> Connection:
         """A new connection for each request, so that policy, a logout and a new key hold."""
@@ -117,6 +122,9 @@ class SignedTransport(httpx2.AsyncBaseTransport):
 
     async def _send(self, request: httpx2.Request, connection: Connection) -> httpx2.Response:
         self.adopt(connection)
+        if not connection.url:
+            message = f"{connection.endpoint} has no url, so no request can be sent to it."
+            raise EndpointError(message, "settings")
         if (target := origin_of(str(request.url))) != origin_of(connection.url):
             raise EndpointError(
                 f"{connection.endpoint}: A request was led to {self.masked(target)}, but none "
@@ -133,13 +141,24 @@ class SignedTransport(httpx2.AsyncBaseTransport):
             content=content,
             extensions=request.extensions,
         )
+        if signer := self._signer_of(connection):
+            await on_loop(self._env.loop, signer.sign(signed))
         response = await self._client.send(signed, stream=True)
+        if signer and response.status_code in (401, 403):
+            signer.forget()
         if response.has_redirect_location:
             await response.aread()
             target = str(request.url.join(response.headers["location"]))
             if origin_of(target) == origin_of(connection.url):  # Any other is refused above.
                 self._env.service(Endpoints).admit_redirect(connection.endpoint, target)
         return await self._masked_response(response) if response.is_error else response
+
+    def _signer_of(self, connection: Connection) -> Signer | None:
+        settings = {k: v for k, v in connection.settings.items() if k not in ("auth", "headers")}
+        access = EndpointAccess(connection.url, connection.key, settings)
+        resolver = catalog_of(self._env).resolver
+        self._signer = resolver.signer(connection.endpoint, connection.provider, access)
+        return self._signer
 
     async def _masked_response(self, response: httpx2.Response) -> httpx2.Response:
         body = bytearray()
@@ -160,7 +179,7 @@ class SignedTransport(httpx2.AsyncBaseTransport):
         return httpx2.Response(response.status_code, headers=headers, content=content)
 
     def masked(self, text: str) -> str:
-        return masked(text, self._secrets)
+        return masked(self._signer.masked(text) if self._signer else text, self._secrets)
 
     async def aclose(self) -> None:
         await self._client.aclose()
@@ -181,7 +200,10 @@ def _masked_body(body: bytes, key: str | None) -> bytes:
 
 def _signed(given: httpx2.Headers, connection: Connection) -> httpx2.Headers:
     lines = (line for name in _HEADER_VARIABLES for line in os.environ.get(name, "").split("\n"))
-    unwanted = {*_SDK_HEADERS, *(line.partition(":")[0].strip().lower() for line in lines)}
+    unwanted = {*_SDK_HEADERS}
+    if not given.get("authorization", "bearer").lower().startswith("bearer"):
+        unwanted.remove("authorization")  # No placeholder: the caller has signed it.
+    unwanted.update(line.partition(":")[0].strip().lower() for line in lines)
     kept = httpx2.Headers({name: value for name, value in given.items() if name not in unwanted})
     headers = kept.copy()
     headers.update(connection.headers)

@@ -6,8 +6,22 @@ from functools import partial
 
 from hostcore import OAuth, Provider
 
-from .protocols import Anthropic, Gemini, LlamaCpp, LMStudio, Ollama, OpenAI
-from .urls import azure_key_header, azure_url, ollama_url, with_path, without_path
+from .clouds import AzureEntra, Bedrock, Vertex
+from .protocols import Anthropic, Gemini, HuggingFace, LlamaCpp, LMStudio, Ollama, OpenAI
+from .urls import (
+    azure_key_header,
+    azure_url,
+    bedrock_url,
+    ollama_url,
+    vertex_url,
+    with_path,
+    without_path,
+)
+
+_AZURE_NOTE = (
+    "The URL is https://RESOURCE.openai.azure.com. Azure lists models, but calls name "
+    "deployments: add those with other names under the endpoint's `models` setting."
+)
 
 PRESETS = [
     Provider(
@@ -32,8 +46,7 @@ PRESETS = [
         key_header=azure_key_header,
         read_url=azure_url,
         prices="azure",
-        note="The URL is https://RESOURCE.openai.azure.com. Azure lists models, but calls name "
-        "deployments: add those with other names under the endpoint's `models` setting.",
+        note=_AZURE_NOTE,
     ),
     Provider(
         "anthropic",
@@ -93,6 +106,71 @@ PRESETS = [
         "https://api.deepseek.com",
         key_variables=["DEEPSEEK_API_KEY"],
         prices="deepseek",
+    ),
+    Provider(
+        "together",
+        "openai",
+        "Together AI",
+        "https://api.together.ai/v1",
+        key_variables=["TOGETHER_API_KEY"],
+        url_variable="TOGETHER_BASE_URL",
+        read_url=partial(with_path, "/v1"),
+        prices="together",
+    ),
+    Provider(
+        "fireworks",
+        "openai",
+        "Fireworks AI",
+        "https://api.fireworks.ai/inference/v1",
+        key_variables=["FIREWORKS_API_KEY"],
+        url_variable="FIREWORKS_BASE_URL",
+        read_url=partial(with_path, "/inference/v1"),
+        prices="fireworks",
+    ),
+    Provider(
+        "cerebras",
+        "openai",
+        "Cerebras",
+        "https://api.cerebras.ai/v1",
+        key_variables=["CEREBRAS_API_KEY"],
+        url_variable="CEREBRAS_BASE_URL",
+        read_url=partial(with_path, "/v1"),
+        prices="cerebras",
+    ),
+    Provider(
+        "huggingface",
+        HuggingFace,
+        "Hugging Face",
+        "https://router.huggingface.co/v1",
+        key_variables=["HF_TOKEN"],
+        read_url=partial(with_path, "/v1"),
+    ),
+    Provider(
+        "bedrock",
+        Bedrock,
+        "Amazon Bedrock",
+        read_url=bedrock_url,
+        prices="aws",
+        note="For the URL, a region such as us-east-1 is enough.",
+        ambient_credentials=True,
+    ),
+    Provider(
+        "vertex",
+        Vertex,
+        "Google Vertex AI",
+        read_url=vertex_url,
+        prices="google",
+        note="For the URL, PROJECT/LOCATION is enough, such as my-project/global.",
+        ambient_credentials=True,
+    ),
+    Provider(
+        "azure-entra",
+        AzureEntra,
+        "Azure OpenAI with Entra ID",
+        read_url=azure_url,
+        prices="azure",
+        note=_AZURE_NOTE,
+        ambient_credentials=True,
     ),
     Provider(
         "ollama",

@@ -94,11 +94,12 @@ def _per_million(per_token: Any) -> float | None:
 
 
 def _can_chat(entry: dict[str, Any]) -> Any:
-    """What Mistral, Azure, LM Studio, Together or OpenRouter says of it."""
+    """What Mistral, Azure, LM Studio, Together, Fireworks or OpenRouter says of it."""
     said = _first(entry, "capabilities.completion_chat", "capabilities.chat_completion")
     # Azure has models that converse through the Responses API alone, so it is believed in part.
     if said is False and "chat_completion" in entry["capabilities"]:
         said = False if entry["capabilities"].get("embeddings") else None
+    said = entry.get("supports_chat") if said is None else said
     if said is not None:
         return said
     if (kind := str(entry.get("type"))) in _KINDS:
@@ -111,7 +112,7 @@ def _openai_model(entry: dict[str, Any]) -> Model:
     if entry.keys() <= _BARE_FIELDS:
         return Model(entry.get("id", ""))
     parameters = entry.get("supported_parameters")
-    tools = _first(entry, "capabilities.function_calling")
+    tools = _first(entry, "capabilities.function_calling", "supports_tools")
     thinking = _first(entry, "capabilities.reasoning")
     return Model(
         entry.get("id", ""),
@@ -121,7 +122,8 @@ def _openai_model(entry: dict[str, Any]) -> Model:
         _has(parameters, "reasoning") if thinking is None else thinking,
         _first(entry, "architecture.input_modalities", "input_modalities")
         or _input_kinds(
-            image=_first(entry, "capabilities.vision"), audio=_first(entry, "capabilities.audio")
+            image=_first(entry, "capabilities.vision", "supports_image_input"),
+            audio=_first(entry, "capabilities.audio"),
         ),
         Price(
             *(_per_million(_first(entry, f"pricing.{side}")) for side in ("prompt", "completion"))
@@ -146,6 +148,23 @@ class OpenAI(ModelProtocol):
 
     async def check(self, api: Api) -> None:
         await _check_key(api, "models", "chat/completions")
+
+
+class HuggingFace(OpenAI):
+    """Hugging Face's router, which describes a model once for each provider that serves it."""
+
+    async def models(self, api: Api) -> list[Model]:
+        return [_routed_model(entry) for entry in await api.pages("models", "data")]
+
+
+def _routed_model(entry: dict[str, Any]) -> Model:
+    """A model with what holds wherever the router sends it. The price differs by provider."""
+    live = [offer for offer in entry.get("providers") or () if _first(offer, "status") == "live"]
+    windows = [size for offer in live if isinstance(size := offer.get("context_length"), int)]
+    tools = {offer.get("supports_tools") is True for offer in live if "supports_tools" in offer}
+    return _openai_model(entry)._replace(
+        context_window=min(windows, default=None), tools=tools.pop() if len(tools) == 1 else None
+    )
 
 
 class LlamaCpp(OpenAI):
@@ -248,7 +267,7 @@ class Gemini(ModelProtocol):
 _PARALLEL_REQUESTS = 8
 
 
-async def _optional(request: Awaitable[Any]) -> Any:
+async def optional(request: Awaitable[Any]) -> Any:
     """An answer, or nothing: a proxy may pass only some routes, and a model may be removed."""
     try:
         return await request
@@ -278,14 +297,14 @@ class Ollama(ModelProtocol):
 
     async def models(self, api: Api) -> list[Model]:
         tags = await api.pages("api/tags", "models")
-        running = await _optional(api.pages("api/ps", "models"))
+        running = await optional(api.pages("api/ps", "models"))
         in_effect = {entry.get("name"): entry.get("context_length") for entry in running}
         turns = asyncio.Semaphore(_PARALLEL_REQUESTS)
 
         async def describe(tag: dict[str, Any]) -> Model:
             name = _first(tag, "name", "model")
             async with turns:
-                shown = await _optional(api.post("api/show", {"model": name}, retry=False))
+                shown = await optional(api.post("api/show", {"model": name}, retry=False))
             features = _first(shown, "capabilities") or tag.get("capabilities")
             return Model(
                 name,

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from urllib.parse import urlsplit
 
+from hostcore import EndpointError
+
 _LOOPBACK_FOR = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
@@ -55,3 +57,31 @@ def azure_url(text: str) -> str:
         path = f"{before if route else path}/openai/v1"
     query = re.sub(r"^api-version=[\w-]*$", "", parts.query)
     return parts._replace(path=path, query=query).geturl()
+
+
+def bedrock_url(text: str) -> str:
+    """Bedrock's Mantle endpoint, from a region or from the URL that either vendor's SDK takes."""
+    if re.fullmatch(r"[a-z]+(-[a-z]+)+-\d+", text):
+        text = f"https://bedrock-mantle.{text}.api.aws"
+    if re.search(r"//bedrock(-runtime)?(-fips)?\.[\w-]+\.amazonaws\.com", text):
+        raise EndpointError(
+            "Its url is not Bedrock's Mantle endpoint, the only one that hostcore calls. Give the "
+            "region alone, such as us-east-1.",
+            "url",
+        )
+    return re.sub(r"(/openai|/anthropic)?(/v1)?/*$", "", text, count=1) + "/v1"
+
+
+def vertex_url(text: str) -> str:
+    """The URL of a Google Cloud project's location, also from `PROJECT/LOCATION`."""
+    if short := re.fullmatch(r"([\w.:-]+)/([a-z][a-z0-9-]*)", text, re.ASCII):
+        project, place = short.groups()
+        host = {"global": "aiplatform", "us": "aiplatform.us.rep", "eu": "aiplatform.eu.rep"}.get(
+            place, f"{place}-aiplatform"
+        )
+        return f"https://{host}.googleapis.com/v1/projects/{project}/locations/{place}"
+    if whole := re.match(r"(.+)/v1(?:beta1)?(/projects/[^/]+/locations/[^/]+)", text):
+        return f"{whole[1]}/v1{whole[2]}"
+    raise EndpointError(
+        "Its url names no project and location. Write it like my-project/global.", "url"
+    )

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Api",
     "Connection",
+    "EndpointAccess",
     "EndpointError",
     "EndpointInfo",
     "Endpoints",
@@ -107,6 +108,15 @@ class Api(Protocol):
         """
 
 
+@dataclass(frozen=True)
+class EndpointAccess:
+    """What a protocol signs with: an endpoint's URL, its key if it has one, and its settings."""
+
+    url: str
+    key: str | None = field(repr=False)
+    settings: Mapping[str, Any]
+
+
 class ModelProtocol:
     """How to talk to one kind of server. A subclass gives `models`; the rest is optional.
 
@@ -127,6 +137,13 @@ class ModelProtocol:
 
     async def check(self, api: Api) -> None:
         """Raise for a wrong key, at login. Needed only if `models` would not."""
+
+    def sign_request(self, request: Any, access: EndpointAccess) -> Any:
+        """Put the credential on an `httpx2.Request`, in place. With this, the key is not sent.
+
+        It runs in a thread, unless it is async, before each attempt of each request. One instance
+        signs for an endpoint until the server refuses it, so it may keep a token.
+        """
 
 
 class OAuth(NamedTuple):
@@ -167,6 +184,8 @@ class Provider:
     oauth: OAuth | None = None
     note: str = ""
     secret: bool = False
+    ambient_credentials: bool = False
+    in_process: bool = False
 
 
 class ModelInfo(NamedTuple):

@@ -10,6 +10,7 @@ from support.vendors import KEY, Anthropic, Azure, Gemini, OpenAI, OpenList, Ope
 
 SERVERS = {
     **dict.fromkeys(("openai", "groq", "mistral", "xai", "deepseek", "vllm", "lmstudio"), OpenAI),
+    **dict.fromkeys(("together", "fireworks", "cerebras"), OpenAI),
     "azure": Azure,
     "anthropic": Anthropic,
     "gemini": Gemini,
@@ -26,7 +27,8 @@ async def described(sandbox, provider, vendor):
 
 async def test_every_vendor_has_a_preset(sandbox):
     async with sandbox.open() as env:
-        assert {preset.name for preset in env.login_presets()} == {*SERVERS, "ollama"}
+        others = "ollama", "huggingface", "bedrock", "vertex", "azure-entra"
+        assert {preset.name for preset in env.login_presets()} == {*SERVERS, *others}
 
 
 @pytest.mark.parametrize("provider", SERVERS)
@@ -232,3 +234,27 @@ def test_a_stored_ollama_url_reads_as_itself(scheme, host, port, path):
     url = read_url("ollama", f"{scheme}{host}{f':{port}' if port else ''}{path}")
     assert read_url("ollama", url) == url
     assert port is None or f":{port}" in url
+
+
+async def test_together_fireworks_and_hugging_face_describe_their_models(sandbox, fake_server):
+    offers = [
+        {"status": "live", "context_length": 131072, "supports_tools": True},
+        {"status": "live", "context_length": 32768, "supports_tools": True},
+        {"status": "staging", "context_length": 8, "supports_tools": False},
+    ]
+    flags = {"supports_chat": True, "supports_tools": True, "supports_image_input": True}
+    lists = {
+        "together": [{"id": "a/m", "type": "chat", "context_length": 8}],
+        "fireworks": {"data": [{"id": "a/m", "context_length": 8, **flags}]},
+        "huggingface": {"data": [{"id": "a/m", "providers": offers}]},
+    }
+    url = fake_server(lambda request: (200, lists[request.path.split("/")[1]])).url
+    providers = {name: {"url": f"{url}/{name}/v1", "auth": "a-key"} for name in lists}
+    async with sandbox.open(settings={"providers": providers}) as env:
+        await env.models_ready()
+        found = {m.endpoint: (m.context_window, m.tools, m.inputs) for m in env.models().values()}
+    assert found == {
+        "together": (8, None, None),
+        "fireworks": (8, True, ("text", "image")),
+        "huggingface": (32768, True, None),
+    }

@@ -13,6 +13,11 @@ class TestBorrowedProtocol(ProviderContract):
     path = "/openai/v1"
 
 
+class TestHuggingFace(ProviderContract):
+    provider = "huggingface"
+    path = "/v1"
+
+
 class TestAnthropic(ProviderContract):
     provider = "anthropic"
 

@@ -1,0 +1,157 @@
+"""Bedrock, Vertex and Azure with Entra, on the vendors' real credential libraries."""
+
+import asyncio
+import json
+import sys
+
+import pytest
+
+from hostcore import EndpointError, Endpoints, Provider
+from support.clouds import Azure, Bedrock, Vertex
+from support.plugins import plugin
+from support.vendors import configure, stored
+
+pytestmark = pytest.mark.xdist_group("pydantic-ai")
+
+
+def on(*kinds):
+    return pytest.mark.parametrize("cloud", kinds or [Bedrock, Vertex, Azure], indirect=True)
+
+
+async def log_in(env, cloud, **options):
+    return await env.login("c", provider=cloud.provider, url=cloud.url, scope="user", **options)
+
+
+@on()
+async def test_a_login_lists_and_every_dialect_chats(sandbox, cloud):
+    written = ["meta/llama"] if cloud.provider == "vertex" else []
+    async with sandbox.open() as env:
+        await log_in(env, cloud, settings={"models": written})
+        assert [model.model for model in env.models().values()] == [*cloud.models, *written]
+        for name in env.models():
+            agent = await env.agent_create(name, tools=[])
+            assert (await agent.run("Hi")).text == "Hello."
+            assert [event async for event in agent.stream("Hi")][-1].result.text == "Hello."
+    assert len({path.partition(":")[0] for path in cloud.models_asked}) == len(cloud.routes)
+    assert getattr(cloud, "issued", 1) == 1
+    assert cloud.token not in str(stored(sandbox))
+
+
+@on()
+async def test_a_refused_token_is_fetched_again_and_never_shown(sandbox, cloud):
+    async with sandbox.open() as env:
+        await log_in(env, cloud)
+        http = env.connection(f"c/{cloud.models[0]}").http_client()
+        path = cloud.server.requests[-1].path
+        cloud.revoke()
+        assert (await http.get(cloud.server.url + path)).status_code == 200
+        cloud.accepts = lambda _: False
+        refusal = await http.get(cloud.server.url + path)
+        assert "Refused" in refusal.text and cloud.token not in refusal.text
+        with pytest.raises(EndpointError, match="refused the credentials") as error:
+            await log_in(env, cloud)
+    assert error.value.kind == "auth" and cloud.token not in str(error.value)
+
+
+@on()
+async def test_what_is_missing_is_named(sandbox, cloud, monkeypatch):
+    cloud.withdraw()
+    async with sandbox.open() as env:
+        with pytest.raises(EndpointError, match=r"no usable credentials.*Run `(aws|gcloud|az) "):
+            await log_in(env, cloud)
+        monkeypatch.setitem(sys.modules, cloud.library, None)
+        extra = cloud.provider.partition("-")[0]
+        with pytest.raises(EndpointError, match=rf"pip install '\.\[{extra}\]'"):
+            await log_in(env, cloud)
+    assert not any(request.headers["Authorization"] for request in cloud.server.requests)
+    assert not list(sandbox.user.glob("auth-*"))
+
+
+@on()
+async def test_credentials_are_not_detected_and_stay_with_their_origin(sandbox, cloud):
+    urls = {"ollama": False, "lmstudio": False, cloud.provider: cloud.url}
+    async with sandbox.open(settings={"detect": True, "detect_urls": urls}) as env:
+        await env.models_ready()
+        assert not env.endpoints()
+    configure(sandbox, c=cloud.endpoint(url=f"http://127.0.0.1:1{cloud.path}"))
+    async with sandbox.open(settings={"providers": {"c": {"url": cloud.url}}}) as env:
+        await env.models_ready()
+        assert "are for http://127.0.0.1:1, and not for" in env.endpoints()["c"].error
+    async with sandbox.open(settings={"providers": {"c": cloud.endpoint()}}, auth=False) as env:
+        await env.models_ready()
+        assert "auth=False" in env.endpoints()["c"].error
+    assert not cloud.server.requests
+
+
+@on(Vertex)
+async def test_requests_at_once_fetch_one_token_off_the_loop(sandbox, cloud):
+    configure(sandbox, c=cloud.endpoint(list=False))
+    loop, answer = asyncio.get_running_loop(), cloud.answer
+
+    def needing_the_loop(request):
+        asyncio.run_coroutine_threadsafe(asyncio.sleep(0), loop).result(10)
+        return answer(request)
+
+    cloud.server.answer = needing_the_loop
+    async with sandbox.open() as env:
+        http = env.connection("c/meta/llama").http_client()
+        asking = (http.post("endpoints/openapi/chat/completions", json={}) for _ in range(4))
+        assert {reply.status_code for reply in await asyncio.gather(*asking)} == {200}
+    assert cloud.issued == 1
+
+
+@on(Bedrock)
+async def test_bedrock_takes_a_profile_or_an_api_key(sandbox, cloud, monkeypatch):
+    cloud.grant("work")
+    async with sandbox.open() as env:
+        await log_in(env, cloud, settings={"profile": "work"})
+        monkeypatch.setitem(sys.modules, cloud.library, None)
+        await log_in(env, cloud, token="bedrock-api-key-0123")
+
+
+@on(Bedrock)
+def test_the_command_saves_no_credential_and_a_listing_imports_no_library(sandbox, cloud):
+    done = sandbox.run("login", "bedrock", "--url", cloud.url)
+    assert "with no key saved: 3 models" in done.stdout, done.stderr
+    login = json.loads((sandbox.user / "auth-bedrock.json").read_text())
+    assert login == {"bedrock": {"version": 1, "provider": "bedrock", "url": cloud.url}}
+    cloud.patch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    listing = sandbox.run("models")
+    assert "bedrock/openai.gpt-5.5" in listing.stdout
+    assert "hostcore_models" in listing.stderr and "botocore" not in listing.stderr
+
+
+MANTLE = "https://bedrock-mantle.us-gov-west-1.api.aws"
+PLACE = "googleapis.com/v1/projects/acme/locations"
+URLS = {
+    ("bedrock", "us-gov-west-1"): f"{MANTLE}/v1",
+    ("bedrock", f"{MANTLE}/anthropic"): f"{MANTLE}/v1",
+    ("bedrock", f"{MANTLE}/openai/v1/"): f"{MANTLE}/v1",
+    ("vertex", "acme/global"): f"https://aiplatform.{PLACE}/global",
+    ("vertex", "acme/eu"): f"https://aiplatform.eu.rep.{PLACE}/eu",
+    ("vertex", "acme/us-east5"): f"https://us-east5-aiplatform.{PLACE}/us-east5",
+    ("vertex", f"https://aiplatform.{PLACE}/global/endpoints/openapi"): (
+        f"https://aiplatform.{PLACE}/global"
+    ),
+    ("together", "https://api.together.ai"): "https://api.together.ai/v1",
+    ("fireworks", "https://api.fireworks.ai"): "https://api.fireworks.ai/inference/v1",
+    ("cerebras", "https://api.cerebras.ai"): "https://api.cerebras.ai/v1",
+}
+
+
+async def test_urls_are_read_as_people_write_them(sandbox):
+    async with sandbox.open() as env:
+        locate = env.service(Endpoints).locate
+        for (provider, written), url in URLS.items():
+            assert locate("c", provider, written)[1] == locate("c", provider, url)[1] == url
+        with pytest.raises(EndpointError, match="names no project and location"):
+            locate("c", "vertex", "https://aiplatform.googleapis.com")
+        with pytest.raises(EndpointError, match="Give the region alone"):
+            locate("c", "bedrock", "https://bedrock-runtime.us-east-1.amazonaws.com")
+
+
+async def test_a_plugin_keeps_a_name_that_a_preset_took_later(sandbox):
+    names = ["azure-entra", "bedrock", "cerebras", "fireworks", "huggingface", "together", "vertex"]
+    own = plugin("own", providers=[Provider(name, "openai", "Mine") for name in names])
+    async with sandbox.open(plugins=[own], strict=True) as env:
+        assert {env.service(Endpoints).providers()[name].label for name in names} == {"Mine"}
