@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
@@ -17,6 +17,7 @@ from unicodedata import normalize
 import mcp_types as types
 from mcp.server.context import CallNext, HandlerResult
 from mcp.shared.exceptions import MCPError
+from mcp.shared.jsonrpc_dispatcher import progress_token_from_params
 from mcp.shared.message import ServerMessageMetadata
 from mcp_types import INVALID_PARAMS, MISSING_REQUIRED_CLIENT_CAPABILITY
 from pydantic import BaseModel, ValidationError
@@ -39,6 +40,7 @@ from hostcore_hookspecs.api.policy import FirstQuestion
 from hostcore_hookspecs.uses import UseKind
 
 from .catalog import Selection
+from .exchange import asking, exchange_of
 from .identity import principal_in
 from .roots import Roots
 from .sessions import Client, Session, Sessions
@@ -46,13 +48,13 @@ from .shares import FairTable
 from .wire import Request, encodable, is_modern
 
 if TYPE_CHECKING:
+    from starlette.types import Scope
+
     from hostcore import Env
 
 
 Work: TypeAlias = Callable[[ToolContext], Coroutine[Any, Any, dict[str, Any]]]
 
-DISPATCHED = "hostcore.dispatched"
-"""The key, in an ASGI scope, that says that the transport has passed the request on."""
 MAX_WAITING = 1000
 MAX_CLIENT_NAME = 100
 ANSWER_SECONDS = 3600
@@ -122,7 +124,7 @@ class Caller:
         self._redacted = redacted
         self._loop = asyncio.get_running_loop()
         self._keys: dict[str, int] = {}
-        self._outbox: deque[Callable[[Request], Awaitable[None]]] = deque(maxlen=_BACKLOG)
+        self._outbox: deque[Callable[[Request], Any]] = deque(maxlen=_BACKLOG)
         self._sending: asyncio.Task[None] | None = None
 
     @property
@@ -132,8 +134,12 @@ class Caller:
 
     def supports(self, capability: str) -> bool:
         peer = self._first.session
-        reachable = is_modern(self._first) or peer.can_send_request
-        return reachable and getattr(peer.client_capabilities, capability, None) is not None
+        if getattr(peer.client_capabilities, capability, None) is None:
+            return False
+        if is_modern(self._first):
+            return True
+        exchange = exchange_of(self._first)
+        return peer.can_send_request and (exchange is None or exchange.may_stream)
 
     async def roots(self) -> Sequence[Mapping[str, Any]] | None:
         if not self.supports("roots"):
@@ -155,7 +161,14 @@ class Caller:
 
     def progress(self, done: float, total: float | None, message: str | None) -> None:
         shown = encodable(self._redacted(message))
-        self._post(lambda to: to.session.report_progress(done, total, shown))
+
+        def notice(to: Request) -> types.ProgressNotification | None:
+            if (token := progress_token_from_params(to.params)) is None:
+                return None
+            params = {"progressToken": token, "progress": done, "total": total, "message": shown}
+            return types.ProgressNotification.model_validate({"params": params})
+
+        self._post(notice)
 
     def log(self, level: str, data: Any) -> None:
         if level not in _LEVELS:
@@ -168,21 +181,24 @@ class Caller:
                 {"params": {"level": level, "data": encodable(self._redacted(data))}}
             )
             with suppress(RuntimeError):  # An abandoned tool has outlived the loop.
-                self._loop.call_soon_threadsafe(
-                    self._post, lambda to: to.session.send_notification(message, to.request_id)
-                )
+                self._loop.call_soon_threadsafe(self._post, lambda _: message)
 
-    def _post(self, send: Callable[[Request], Awaitable[None]]) -> None:
+    def _post(self, notice: Callable[[Request], Any]) -> None:
         if self.current:
-            self._outbox.append(send)
+            self._outbox.append(notice)
             if self._sending is None or self._sending.done():
                 self._sending = self._loop.create_task(self._send_all())
 
     async def _send_all(self) -> None:
-        while self._outbox and self.current:
+        while self._outbox and (to := self.current):
             # A notice that is malformed, or has nobody left to hear it, must not fail the call.
             with suppress(Exception):
-                await self._outbox.popleft()(self.current)
+                if (notice := self._outbox.popleft()(to)) is None:
+                    continue
+                if exchange := exchange_of(to):
+                    await exchange.tell(types.JSONRPCNotification(jsonrpc="2.0", **as_dict(notice)))
+                elif not self.is_remote:
+                    await to.session.send_notification(notice, to.request_id)
 
     async def flush(self) -> None:
         """Wait until the notices so far have been sent."""
@@ -209,6 +225,7 @@ class Caller:
         typed = request_type.model_validate({"params": params and encodable(params)})
         about = ServerMessageMetadata(related_request_id=self._first.request_id)
         self.unanswered += 1
+        before = asking.set(exchange_of(self._first))
         try:
             if is_modern(self._first):
                 return await self._in_next_round(as_dict(typed), result_type, key)
@@ -218,6 +235,7 @@ class Caller:
         except (MCPError, ValidationError) as error:
             raise HostcoreError(f"The client did not answer {method}: {error}") from error
         finally:
+            asking.reset(before)
             self.unanswered -= 1
 
     def _require(self, capability: str, mode: str) -> None:
@@ -373,8 +391,8 @@ class Refusals:
     async def middleware(self, ctx: Request, call_next: CallNext) -> HandlerResult:
         """Record what fails before a handler has seen to that, such as malformed parameters."""
         _has_record.set(ctx.method not in _USES)
-        if ctx.request is not None:
-            ctx.request.scope[DISPATCHED] = True
+        if exchange := exchange_of(ctx):
+            exchange.request = ctx
         try:
             return await call_next(ctx)
         except (MCPError, ValidationError) as error:
@@ -386,7 +404,7 @@ class Refusals:
                 raise
             raise await self.record(ctx, error) from None
 
-    async def record_rejected(self, principal: Principal | None, body: bytes, reply: bytes) -> None:
+    async def record_rejected(self, scope: Scope, body: bytes, reply: bytes) -> None:
         """Record a request that the SDK's HTTP transport has answered with an error of its own."""
         try:
             message, fault = from_json(body), from_json(reply)["error"]
@@ -402,7 +420,7 @@ class Refusals:
                 client = _client_name(None)
         rule = "header mismatch" if fault["code"] == types.HEADER_MISMATCH else "protocol"
         error = RequestRefusedError(fault["message"], rule)
-        context = ToolContext(from_model=True, principal=principal, client=client)
+        context = ToolContext(from_model=True, principal=principal_in(scope), client=client)
         await self._record(method, params, context, error)
 
 

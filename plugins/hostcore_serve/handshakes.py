@@ -7,17 +7,30 @@ the handshake is kept, and is repeated to the SDK if the client comes back.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable
+import secrets
+from collections.abc import Coroutine
 from contextvars import Context
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Self
 
-from .identity import IDENTITY, Identity, owner_in
-from .sessions import CLIENT, Client, Sessions
+import mcp_types as types
+from mcp.server.connection import Connection
+from mcp.server.runner import serve_connection
+from mcp.server.streamable_http import StreamableHTTPServerTransport
+from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
+from mcp.shared.transport_context import TransportContext
+from starlette.responses import JSONResponse
+
+from .exchange import EXCHANGE, asking
+from .identity import IDENTITY, owner_in
+from .sessions import CLIENT, Client
 from .shares import FairTable
 
 if TYPE_CHECKING:
-    from starlette.types import ASGIApp, Message, Receive, Scope, Send
+    from mcp.server.transport_security import TransportSecuritySettings
+    from mcp.shared.message import SessionMessage
+    from starlette.types import Message, Receive, Scope, Send
+
+    from .server import CatalogServer
 
 MAX_IDLE_OPEN = 50
 
@@ -28,110 +41,142 @@ _HEADERS = {
     b"accept": b"application/json, text/event-stream",
     b"content-type": b"application/json",
 }
+_MAY_ASK = TransportContext(kind="streamable-http", can_send_request=True)
+
+
+def _refusal(status: int, code: int, message: str) -> JSONResponse:
+    error = {"code": code, "message": message}
+    return JSONResponse({"jsonrpc": "2.0", "id": None, "error": error}, status)
+
+
+class _Outgoing:
+    """A transport's write stream. A call's questions, which JSON mode drops, go to its exchange."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    async def send(self, item: SessionMessage, /) -> None:
+        if getattr(item.metadata, "related_request_id", None) is None:
+            await self._stream.send(item)
+        elif exchange := asking.get():
+            await exchange.tell(item.message)
+
+    async def aclose(self, *_: object) -> None:
+        await self._stream.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    __aexit__ = aclose
 
 
 class _HttpClient(Client):
-    """A client whose session has the `id`. The SDK knows it as `sdk_id`, or for now not at all."""
+    """A client whose session has the `id`. While that is open in the SDK, it has a `transport`."""
 
-    def __init__(self, id: bytes, owner: str | None, initialize: bytes) -> None:
+    def __init__(self, owner: str | None) -> None:
         super().__init__(owner)
-        self.id = id
-        self.sdk_id: bytes | None = id
-        self.initialize = initialize
+        self.id = secrets.token_hex(16).encode()
+        self.transport: StreamableHTTPServerTransport | None = None
+        self.initialize = b""
         self.requests = 0
         self.expiry: asyncio.TimerHandle | None = None
         self.resuming = asyncio.Lock()
 
 
 class Handshakes:
-    """ASGI middleware around the SDK's stateful `app`. It decides whose sessions last how long."""
+    """The ASGI application of such sessions. It decides whose last how long."""
 
-    def __init__(self, app: ASGIApp, sessions: Sessions, most: int, idle_seconds: float) -> None:
-        self._app = app
-        self._sessions = sessions
+    def __init__(
+        self,
+        server: CatalogServer,
+        security: TransportSecuritySettings,
+        most: int,
+        idle_seconds: float,
+    ) -> None:
+        self._server = server
+        self._security = security
+        self._most = most
         self._idle_seconds = idle_seconds
         self._clients: dict[bytes, _HttpClient] = {}
         # Each in the order in which its clients became idle.
         self._idle: dict[_HttpClient, None] = {}
         self._suspended: FairTable[bytes, _HttpClient] = FairTable(most)
-        self._closing: set[asyncio.Task[object]] = set()
+        self._running: set[asyncio.Task[None]] = set()
+        self._open_count = 0
+        self._is_closed = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = dict(scope["headers"])
-        if _ID not in headers:
-            await self._open(scope, receive, send)
-        elif (client := self._clients.get(headers[_ID])) and (
-            client.session.owner == owner_in(scope)
-        ):
+        id, owner = dict(scope["headers"]).get(_ID), owner_in(scope)
+        client = _HttpClient(owner) if id is None else self._clients.get(id)
+        if self._is_closed:
+            await _refusal(503, types.INTERNAL_ERROR, "Server stopped")(scope, receive, send)
+        # Another person's session is like one that has ended.
+        elif not client or client.session.owner != owner:
+            await _refusal(404, types.INVALID_REQUEST, "Session not found")(scope, receive, send)
+        elif not client.transport and self._open_count >= self._most:
+            full = _refusal(503, types.INTERNAL_ERROR, "Too many open sessions")
+            await full(scope, receive, send)
+        else:
+            self._clients[client.id] = client
             self._hold(client)
             try:
-                await self._serve(client, scope, receive, send)
+                await (self._open if id is None else self._serve)(client, scope, receive, send)
             finally:
+                if not client.initialize or (client.transport and client.transport.is_terminated):
+                    self._end(client)
                 self._release(client)
-        else:  # Another person's session is like one that has ended: the SDK answers 404.
-            scope.update(_with_id(scope, b"unknown"))
-            await self._app(scope, receive, send)
 
-    async def _open(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _open(self, client: _HttpClient, scope: Scope, receive: Receive, send: Send) -> None:
         body: list[bytes] = []
-        client: _HttpClient | None = None
 
         async def keep_body() -> Message:
             body.append((message := await receive()).get("body", b""))
             return message
 
-        async def note_id(message: Message) -> None:
-            nonlocal client
-            if message.get("status") == 200 and (id := dict(message["headers"]).get(_ID)):
-                client = self._clients[id] = _HttpClient(id, owner_in(scope), b"".join(body))
-                self._hold(client)
+        async def note_success(message: Message) -> None:
+            if message.get("status") == 200:
+                client.initialize = b"".join(body)
             await send(message)
 
-        try:
-            await self._app(scope, keep_body, note_id)
-        finally:
-            if client:
-                self._release(client)
+        scope[EXCHANGE].headers.append((_ID, client.id))
+        await (await self._connect(client)).handle_request(scope, keep_body, note_success)
 
     async def _serve(self, client: _HttpClient, scope: Scope, receive: Receive, send: Send) -> None:
-        if client.sdk_id is None:
-            async with client.resuming:
-                post = partial(self._ask, "POST", scope[IDENTITY])
-                if not client.sdk_id and (id := await post(None, client.initialize)):
-                    await post(id, _INITIALIZED, client)
-                    client.sdk_id = id
+        scope[CLIENT] = client
+        async with client.resuming:
+            if not (transport := client.transport):
+                transport = await self._connect(client)
+                for body in (client.initialize, _INITIALIZED):
+                    await _post(transport, client, scope, body)
+        await transport.handle_request(scope, receive, send)
 
-        def send_as_known(message: Message) -> Awaitable[None]:
-            if "status" in message:
-                if scope["method"] == "DELETE" and message["status"] == 200:
-                    client.sdk_id = None
-                    self._end(client)
-                message = _with_id(message, client.id)
-            return send(message)
+    async def _connect(self, client: _HttpClient) -> StreamableHTTPServerTransport:
+        """Open the client's session in the SDK."""
+        transport = client.transport = StreamableHTTPServerTransport(
+            client.id.decode(), is_json_response_enabled=True, security_settings=self._security
+        )
+        self._open_count += 1
+        is_ready = asyncio.Event()
 
-        scope.update(_with_id(scope, client.sdk_id or client.id), **{CLIENT: client})
-        await self._app(scope, receive, send_as_known)
+        async def run() -> None:
+            async with transport.connect() as (read, write):
+                dispatcher = JSONRPCDispatcher(
+                    read,
+                    _Outgoing(write),
+                    transport_builder=lambda _: _MAY_ASK,
+                    inline_methods=frozenset({"initialize"}),
+                )
+                link = Connection.for_loop(dispatcher, session_id=transport.mcp_session_id)
+                is_ready.set()
+                await serve_connection(self._server, dispatcher, connection=link, lifespan_state={})
 
-    async def _ask(
-        self,
-        method: str,
-        identity: Identity | None,
-        id: bytes | None,
-        body: bytes = b"",
-        client: Client | None = None,
-    ) -> bytes | None:
-        """Make a request in a client's place. Gives the session id of a successful reply."""
-        unread: asyncio.Queue[Message] = asyncio.Queue()
-        unread.put_nowait({"type": "http.request", "body": body})
-        replied: dict[bytes, bytes] = {}
+        self._start(run())
+        await is_ready.wait()
+        return transport
 
-        async def send(message: Message) -> None:
-            replied.update(message["headers"] if message.get("status") == 200 else ())
-
-        headers = [*_HEADERS.items(), *([(_ID, id)] if id else [])]
-        scope = {"type": "http", "method": method, "path": "/", "headers": headers}
-        await self._app({**scope, CLIENT: client, IDENTITY: identity}, unread.get, send)
-        return replied.get(_ID)
+    def _start(self, work: Coroutine[Any, Any, None]) -> None:
+        self._running.add(task := asyncio.create_task(work, context=Context()))
+        task.add_done_callback(self._running.discard)
 
     def _hold(self, client: _HttpClient) -> None:
         client.requests += 1
@@ -158,27 +203,39 @@ class Handshakes:
                     self._end(ended)
 
     def _close_in_sdk(self, client: _HttpClient) -> None:
-        if client.sdk_id:
-            task = asyncio.create_task(self._ask("DELETE", None, client.sdk_id))
-            self._closing.add(task)
-            task.add_done_callback(self._closing.discard)
-        client.sdk_id = None
+        if client.transport:
+            self._open_count -= 1
+            self._start(client.transport.terminate())
+        client.transport = None
 
     def _end(self, client: _HttpClient) -> None:
         if self._clients.pop(client.id, None):
             self._hold(client)
             self._close_in_sdk(client)
             client.end_subscriptions()
-            self._sessions.end_soon(client.session)
+            self._server.sessions.end_soon(client.session)
 
     async def close(self) -> None:
-        """End every session. The SDK closes its own when it stops."""
+        """End every session."""
+        self._is_closed = True
         for client in list(self._clients.values()):
-            client.sdk_id = None
             self._end(client)
-        await asyncio.gather(*self._closing)
+        await asyncio.gather(*self._running)
 
 
-def _with_id(message: Message, id: bytes) -> Message:
-    headers = [(name, id if name == _ID else value) for name, value in message["headers"]]
-    return {**message, "headers": headers}
+async def _post(
+    transport: StreamableHTTPServerTransport, client: _HttpClient, like: Scope, body: bytes
+) -> None:
+    """Make a request in a client's place, as the person who has made the one that it is `like`."""
+
+    async def receive() -> Message:
+        return {"type": "http.request", "body": body}
+
+    async def send(_: Message) -> None:
+        """Nobody waits for the reply."""
+
+    headers = [*_HEADERS.items(), (_ID, client.id)]
+    scope = {"type": "http", "method": "POST", "path": "/", "headers": headers}
+    await transport.handle_request(
+        {**scope, CLIENT: client, IDENTITY: like[IDENTITY]}, receive, send
+    )

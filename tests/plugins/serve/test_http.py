@@ -1,6 +1,8 @@
 import asyncio
+import json
 import logging
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -15,7 +17,17 @@ from starlette.routing import Mount
 
 from hostcore import EnvClosedError, HostcoreError, ToolContext
 from support import eventually, free_port
-from support.serving import connected, message, post, routing, text_of, tool_names
+from support.serving import (
+    bare_client,
+    connected,
+    handshake,
+    message,
+    older_message,
+    post,
+    routing,
+    text_of,
+    tool_names,
+)
 
 CALL = message("tools/call", name="hello")
 HELLO = "from hostcore import tool\n@tool\ndef hello():\n    return 'hi'\n"
@@ -100,7 +112,7 @@ async def test_closing_frees_the_port_and_stops_running_calls(env, caplog):
 
 
 async def test_a_long_call_keeps_its_connection_alive(env, monkeypatch):
-    monkeypatch.setattr("hostcore_serve.asgi.KEEP_ALIVE_SECONDS", 0.01)
+    monkeypatch.setattr("hostcore_serve.exchange.KEEP_ALIVE_SECONDS", 0.01)
     release = asyncio.Event()
 
     async def slow():
@@ -120,6 +132,37 @@ async def test_a_long_call_keeps_its_connection_alive(env, monkeypatch):
     async with connected(listener) as client:
         asyncio.get_running_loop().call_later(0.2, release.set)
         assert await text_of(client, "slow") == "true"
+
+
+@pytest.mark.parametrize("accept", ["application/json, text/event-stream", "application/json"])
+@pytest.mark.parametrize("kind", ["session", "stateless", "newer"])
+async def test_a_reply_is_a_stream_only_if_it_has_notices(env, monkeypatch, kind, accept):
+    monkeypatch.setattr("hostcore_serve.exchange.KEEP_ALIVE_SECONDS", 0.01)
+    release = asyncio.Event()
+
+    async def slow(context: ToolContext):
+        await release.wait()
+        context.progress(1, 2)
+        return "é" * 200_000
+
+    env.tool_add("slow", slow)
+    listener = await env.mcp_serve(stateless=kind == "stateless")
+    call = (message if kind == "newer" else older_message)("tools/call", name="slow")
+    call["params"].setdefault("_meta", {})["progressToken"] = "p"
+    async with bare_client(listener) as http:
+        headers = routing(call) if kind == "newer" else {}
+        headers |= await handshake(http, listener.url) if kind == "session" else {}
+        headers["Accept"] = accept
+        async with http.stream("POST", listener.url, json=call, headers=headers) as reply:
+            release.set()  # A sign of life has begun the reply.
+            text = (await reply.aread()).decode()
+    if accept == "application/json":
+        result = json.loads(text)
+    else:
+        assert reply.headers["content-type"] == "text/event-stream" and text.startswith(": ping")
+        notice, result = map(json.loads, re.findall(r"^data: (.*)", text, re.MULTILINE))
+        assert notice["params"] == {"progressToken": "p", "progress": 1, "total": 2}
+    assert result["result"]["content"][0]["text"] == "é" * 200_000
 
 
 async def test_an_older_client_keeps_its_connection_and_gets_a_large_result(env):
