@@ -4,6 +4,8 @@ import shutil
 import sys
 from pathlib import Path
 
+import httpx2
+
 sys.path.append(str(Path(__file__).parents[1]))
 
 from support import free_port
@@ -53,4 +55,15 @@ def run(bench):
             theirs = _peak_memory(bench, bench.peers / "bin/llm")
             cells = f"{mine:.0f} MB | `llm models` {theirs:.0f} MB | {theirs / mine:.2f}"
             print(f"| peak memory of `hostcore models` | {cells} |")
+    vendor.models = ["m"]
+    with sandbox.open_sync(lazy=True) as env, httpx2.Client(trust_env=False) as bare:
+        env.login("box", url=vendor.url, token=KEY)
+        link, url = env.connection("box/m"), f"{vendor.url}/models"
+        signing = link.http_client(sync=True)
+        bench.compare(
+            "a request through `http_client()`",
+            lambda: signing.get(url),
+            lambda: bare.get(url, headers=link.headers),
+            against="httpx2 alone",
+        )
     vendor.stop()

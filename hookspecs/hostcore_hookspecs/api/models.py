@@ -28,6 +28,7 @@ __all__ = [
     "OAuth",
     "Price",
     "Provider",
+    "SignedTransport",
 ]
 
 FailureKind: TypeAlias = Literal["auth", "url", "down", "rate_limit", "answer", "settings"]
