@@ -102,7 +102,10 @@ class Connection:
         Profile.named(self._env, profile)
         # Tried first, so that a file that cannot take the entry stops everything.
         servers = await self._import(self._tried(profile, search)) if move else []
-        entry = self._tried(profile, search).get(self._key)
+        entry = (tried := self._tried(profile, search)).get(self._key)
+        for name, fields in tried.get((self._app.section,)).items():
+            if name != NAME and self._apps.runs_hostcore(fields):
+                self._notes.append(f"{name} runs hostcore too. Remove it, or tools come twice.")
         listed = catalog = None
         if not self._dry_run:
             listed, catalog = await self._start(entry, servers)
@@ -155,7 +158,9 @@ class Connection:
                     editor.set((*path, variable), value[variable])
             elif field == "env_vars" and isinstance(has, list):
                 editor.set(path, [*has, *(name for name in value if name not in has)])
-            elif field not in old or field in ("command", "args"):
+            elif field == "startup_timeout_sec" and isinstance(has, int):
+                editor.set(path, max(has, value))
+            elif has is None or field in ("command", "args"):
                 editor.set(path, value)
 
     async def _start(

@@ -27,8 +27,8 @@ _SESSION = ("DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR", "DISPLAY", "WAYLAND_D
 
 
 def words_of(entry: Mapping[str, Any]) -> list[str]:
-    command = entry["command"]
-    return [*([command] if isinstance(command, str) else command), *entry.get("args", ())]
+    parts = (entry["command"], entry.get("args") or ())
+    return [word for part in parts for word in ([part] if isinstance(part, str) else part)]
 
 
 def _inherited(name: str, app: App, entry: Mapping[str, Any]) -> dict[str, str]:

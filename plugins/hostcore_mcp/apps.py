@@ -156,7 +156,9 @@ def rule_files(app: str | None, project: Path) -> list[Path]:
 def is_this_hostcore(entry: dict[str, Any]) -> bool:
     """Whether an entry runs `hostcore serve` on this machine."""
     args = entry.get("args", [])
-    words = [PurePath(word).stem for word in (entry.get("command", ""), *args)]
+    # A launcher may be given `hostcore[search]` or `hostcore@latest`.
+    names = (re.sub(r"^hostcore[\[@=<>~].*", "hostcore", word) for word in args)
+    words = [PurePath(word).stem for word in (entry.get("command", ""), *names)]
     return bool(_LOCAL_LAUNCHER.fullmatch(words[0])) and "hostcore" in words and "serve" in args
 
 
@@ -164,6 +166,12 @@ def _needs_path(settings: Mapping[str, Mapping[str, Any]]) -> bool:
     """Whether only the shell's `PATH` finds a server's program, as with `npx` from nvm."""
     commands = (str(entry.get("command", "")) for entry in settings.values())
     return any(which(command) != which(command, path=os.defpath) for command in commands)
+
+
+def _longest(settings: Mapping[str, Mapping[str, Any]], key: str) -> int:
+    """The most seconds that a server has for `key`, up to an hour."""
+    given = (server.get(key) for server in settings.values())
+    return math.ceil(min(3600, max((s for s in given if isinstance(s, int | float)), default=0)))
 
 
 def serve_entry(app: str, settings: Mapping[str, Any], project: Path) -> dict[str, Any]:
@@ -189,10 +197,12 @@ def serve_entry(app: str, settings: Mapping[str, Any], project: Path) -> dict[st
         entry["required"] = True  # Otherwise it waits one second, and begins without our tools.
         named = set(re.findall(r"(?<!\$)\$\{(\w+)", json.dumps(settings)))
         entry["env_vars"] = sorted(named - {"project"})  # It passes on no others.
-    timeouts = (server.get("timeout") for server in settings.values())
-    longest = max((each for each in timeouts if isinstance(each, int | float)), default=0)
+        # The list waits for a stuck server, and Codex does not start if it gives up on the list.
+        if (wait := _longest(settings, "start_timeout")) > 10:
+            entry["startup_timeout_sec"] = wait + 20
+    longest = _longest(settings, "timeout")
     if app in _TIMEOUT_FIELDS and longest > 60:  # Otherwise it gives up after a minute.
-        entry[_TIMEOUT_FIELDS[app]] = math.ceil(min(longest, 3600))
+        entry[_TIMEOUT_FIELDS[app]] = longest
     return {key: value for key, value in entry.items() if value}
 
 

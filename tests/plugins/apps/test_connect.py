@@ -355,6 +355,30 @@ async def test_a_moved_server_keeps_its_time_for_a_call(sandbox, env, unstarted)
     assert read(file)["mcp_servers"]["hostcore"]["tool_timeout_sec"] == 600
 
 
+async def test_codex_outwaits_a_stuck_server(sandbox, env, unstarted):
+    text = '[mcp_servers.a]\ncommand = "absent-x"\nstartup_timeout_sec = 40\n'
+    file = sandbox.write("home/.codex/config.toml", text)
+    await connect(env, "codex", move=True)
+    assert read(file)["mcp_servers"]["hostcore"]["startup_timeout_sec"] == 60
+    env.settings_store.set("mcp.a.start_timeout", 90)
+    await connect(env, "codex")
+    assert read(file)["mcp_servers"]["hostcore"]["startup_timeout_sec"] == 110
+    disconnect(env, "codex")
+    assert file.read_text() == text
+
+
+async def test_entries_that_were_written_by_hand_are_known(sandbox, env, unstarted):
+    servers = {
+        "hostcore": {"command": "hostcore", "args": "serve", "env": None},
+        "mine": {"command": "uvx", "args": ["hostcore[search]@latest", "serve"]},
+    }
+    file = sandbox.write(CURSOR, json.dumps({"mcpServers": servers}))
+    done = await connect(env, "cursor", move=True)
+    assert "mine runs hostcore too" in done.note and not env.mcp_status()
+    entry = read(file)["mcpServers"]["hostcore"]
+    assert entry["args"] == ["serve"] and "HOSTCORE_HOME" in entry["env"]
+
+
 async def test_a_switch_for_another_project_is_named(sandbox, env):
     data = {
         "mcpServers": {"a": {"command": "x"}},
