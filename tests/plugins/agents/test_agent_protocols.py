@@ -262,3 +262,10 @@ async def test_a_provider_without_a_wire_says_what_it_needs(sandbox, serve):
     serve(endpoint={"provider": "acme"})
     plugins = [plugin(providers=[Provider("acme", type("Acme", (ModelProtocol,), {}))])]
     assert "needs a `wire` method" in str(await failure_of(sandbox, plugins=plugins))
+
+
+@pytest.mark.parametrize("provider", ["together", "fireworks", "cerebras", "huggingface"])
+async def test_the_compatible_presets_chat(sandbox, serve, provider):
+    serve("Hey", endpoint={"provider": provider})
+    async with sandbox.open() as env:
+        assert (await (await env.agent_create(tools=[])).run("Hi")).text == "Hey"
