@@ -109,7 +109,7 @@ def _explained(error: Exception, model: RecordedModel, limit: int) -> Exception:
             f"The request cannot be put to {name} ({said}). Leave out what it cannot take, or "
             "choose another model."
         )
-    subject = f"{name} at {connection.url}"
+    subject = f"{name} at {connection.url}" if connection.url else name
     status, wait = getattr(error, "status_code", None), getattr(error, "retry_after", None)
     if is_overflow(error):
         return EndpointError(
