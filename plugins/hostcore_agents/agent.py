@@ -5,9 +5,10 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from contextvars import ContextVar
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, Self
 
 from hostcore import (
@@ -198,7 +199,12 @@ class Conversation:
         for outer in _callers.get()[-1:]:
             outer.release_for_inner_run()
         async with self._turn:
-            connection = await connect(self.env, self.model, self._context)
+            # This starts only if connecting has to wait, as for a list of models or a secret.
+            meanwhile = self.env.loop.call_soon(self.env.loop.run_in_executor, None, _import_early)
+            try:
+                connection = await connect(self.env, self.model, self._context)
+            finally:
+                meanwhile.cancel()
             model = await self._registry.model(connection, self._context)
             from .running import Run
 
@@ -207,7 +213,8 @@ class Conversation:
             _callers.set((*_callers.get(), slot))
             try:
                 await slot.take()  # Before any thread's work, so that runs start in order.
-                return await Run(self.env, self, self.scope, slot, listener).perform(prompt, model)
+                run = Run(self.env, self, self.scope, slot, listener)
+                return await run.perform(prompt, model, self._registry.declarations(connection))
             finally:
                 self._slot = None
                 slot.release()
@@ -242,6 +249,7 @@ class Registry:
         self._agents: dict[Conversation, None] = {}
         # Kept, so that runs reuse their open HTTP connections.
         self._models: dict[tuple[str | None, ...], tuple[Model, SignedTransport]] = {}
+        self._declarations: dict[tuple[object, ...], dict[Any, Any]] = {}
         self._making = asyncio.Lock()
 
     async def agent_create(self, model: str | None = None, **options: Any) -> Conversation:
@@ -259,10 +267,18 @@ class Registry:
         del self._agents[agent]
         EVENTS.removed(self.env, "agent", agent)
 
+    def _key(self, connection: Connection) -> tuple[str | None, ...]:
+        api = chosen_api(self.env, connection)
+        return pair_name(connection), connection.provider, connection.url, api
+
+    def declarations(self, connection: Connection) -> dict[Any, Any]:
+        """The cache of tools' schemas as rewritten for a model, which all its runs share."""
+        window = connection.info and connection.info.context_window
+        return self._declarations.setdefault((self._key(connection), window), {})
+
     async def model(self, connection: Connection, context: ToolContext) -> RecordedModel:
         """The model for one run, whose requests are recorded with `context`."""
-        api = chosen_api(self.env, connection)
-        key = pair_name(connection), connection.provider, connection.url, api
+        key = self._key(connection)
         async with self._making:
             if key not in self._models:
                 # On a thread, since the imports would stall the embedder's loop for a second.
@@ -284,6 +300,11 @@ class Registry:
     async def close(self) -> None:
         for _, transport in self._models.values():
             await transport.aclose()
+
+
+def _import_early() -> None:
+    with suppress(Exception):  # `_make_model` meets the same fault, and explains it.
+        import_module("pydantic_ai")
 
 
 def _make_model(

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from hostcore import FileError, HostcoreError
 from hostcore.files import decode, listing, write_atomic
 from hostcore.masking import masked_data
+from hostcore_hookspecs.api.subsets import sendable
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -95,7 +96,7 @@ class Conversations:
         moment = max(time.time_ns(), int((self._newest() or "0")[:19]) + 1)
         file = self._folder / f"{moment:019}-{self._days}d-{os.urandom(4).hex()}.json"
         try:
-            write_atomic(file, json.dumps(masked_data(record)))
+            write_atomic(file, sendable(json.dumps(masked_data(record), ensure_ascii=False)))
         except FileError as error:
             self._env.report(f"-c cannot continue from this answer. {error}")
         else:

@@ -26,6 +26,7 @@ from hostcore.files import decode
 from hostcore.masking import known
 from hostcore.text import did_you_mean, one_line
 from hostcore.tree import plain
+from hostcore_hookspecs.api.subsets import sendable
 
 from .connections import pair_name
 
@@ -45,7 +46,7 @@ _GOVERNED = (
 def user_content(prompt: RunPrompt, connection: Connection) -> str | list[str | BinaryContent]:
     """A prompt as pydantic-ai takes it. A file of text goes as text, which every model reads."""
     given = [prompt] if isinstance(prompt, str) else prompt
-    parts = [part if isinstance(part, str) else _content(part, connection) for part in given]
+    parts = [sendable(p) if isinstance(p, str) else _content(p, connection) for p in given]
     texts = [part for part in parts if isinstance(part, str)]
     return "\n\n".join(texts) if len(texts) == len(parts) else parts
 
@@ -74,8 +75,10 @@ def output_spec(output_type: Any, model: Model, with_tools: bool) -> Any:
     if isinstance(output_type, Mapping):
         try:
             output_type = StructuredDict(plain(output_type, ("The schema",)), validate=True)
-        except UserError as error:
-            raise AgentError(f"The output's JSON Schema cannot be used: {error}") from None
+            TypeAdapter(output_type).json_schema()
+        except (UserError, KeyError) as error:
+            reason = error if isinstance(error, UserError) else f"it has no definition of {error}."
+            raise AgentError(f"The output's JSON Schema cannot be used: {reason}") from None
     modes = ToolOutput, NativeOutput, PromptedOutput, TextOutput
     choices = output_type if isinstance(output_type, Sequence) else [output_type]
     if with_tools or any(choice is str or isinstance(choice, modes) for choice in choices):

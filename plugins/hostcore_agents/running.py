@@ -203,7 +203,9 @@ class Run:
         self._slot = slot
         self._listener = listener
 
-    async def perform(self, prompt: RunPrompt, model: RecordedModel) -> AgentResult:
+    async def perform(
+        self, prompt: RunPrompt, model: RecordedModel, declarations: dict[Any, Any]
+    ) -> AgentResult:
         agent, scope, context = self._agent, self._scope, self._agent.context
         connection = model.transport.connection
         info = connection.info
@@ -222,6 +224,7 @@ class Run:
             images=sees_images,
             search=scope.profile.search,
             is_for_one_run=True,
+            declarations=declarations,
         )
         output_type = str
         if agent.output_type is not None:

@@ -95,6 +95,7 @@ class EnvToolset(AbstractToolset[Any]):
         search: bool | None,
         lease: Lease | None = None,
         is_for_one_run: bool = False,
+        declarations: dict[tuple[object, ...], Declaration] | None = None,
     ) -> None:
         self.calls = 0
         self._env = env
@@ -104,7 +105,7 @@ class EnvToolset(AbstractToolset[Any]):
         self._offered: dict[str, ToolInfo] = {}
         self._is_for_one_run = is_for_one_run
         self._step: RunContext[Any] | None = None
-        self._declarations: dict[tuple[object, ...], Declaration] = {}
+        self._declarations = {} if declarations is None else declarations
         self._servers: frozenset[str] = frozenset()  # The MCP servers whose tools are offered.
         self._instructions: dict[frozenset[str], str] = {}
         self.window = Window(env, context)

@@ -43,28 +43,34 @@ def runs(bench, server):
             await once()
         return time.perf_counter() - started
 
-    async def ours():
+    async def ours(names):
         async def once():
-            async with await env.agent_create() as agent:
+            async with await env.agent_create(search=False if names[1:] else None) as agent:
                 await agent.run("Hi")
 
         async with Env.open(bench.sandbox.project) as env:
-            env.tool_add("add", add, safe=True)
+            for name in names:
+                env.tool_add(name, add, safe=True)
             return await timed(once)
 
-    async def bare():
+    async def bare(names):
         model = OpenAIChatModel("m", provider=OpenAIProvider(server.url, "unused"))
-        async with pydantic_ai.Agent(model, tools=[add]) as agent:
+        tools = [pydantic_ai.Tool(add, name=name) for name in names]
+        async with pydantic_ai.Agent(model, tools=tools) as agent:
             return await timed(lambda: agent.run("Hi"))
 
-    bench.compare(
-        "create an agent, run it with one tool call, close it",
-        lambda: asyncio.run(ours()),
-        lambda: asyncio.run(bare()),
-        against="a run of bare pydantic-ai",
-        per=RUNS,
-        self_timed=True,
-    )
+    for label, names in {
+        "create an agent, run it with one tool call, close it": ["add"],
+        "the same, with 100 tools declared": ["add", *(f"add_{n}" for n in range(99))],
+    }.items():
+        bench.compare(
+            label,
+            lambda names=names: asyncio.run(ours(names)),
+            lambda names=names: asyncio.run(bare(names)),
+            against="a run of bare pydantic-ai",
+            per=RUNS,
+            self_timed=True,
+        )
 
 
 def frameworks(bench):

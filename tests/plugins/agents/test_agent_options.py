@@ -72,11 +72,21 @@ async def test_what_cannot_be_sent_is_refused_before_any_request(sandbox, serve)
             await run(env, [Image(PNG, "image/png")])
         with pytest.raises(AgentError, match="one of your credentials"):
             await run(env, [File(b"%PDF-\xff " + KEY.encode(), "application/pdf")])
-        with pytest.raises(AgentError, match="JSON Schema cannot be used"):
-            await run(env, output_type={"type": "object", "required": 3})
+        for fault in ({"required": 3}, {"properties": {"a": {"$ref": "other.json"}}}):
+            with pytest.raises(AgentError, match="JSON Schema cannot be used"):
+                await run(env, output_type={"type": "object", **fault})
         with pytest.raises(TypeError, match="not a bytes"):
             await run(env, ["What?", PNG])
     assert not server.requests
+
+
+async def test_a_later_agent_is_told_of_a_changed_tool(sandbox, serve):
+    server = serve()
+    async with sandbox.open() as env:
+        for function in (lambda old: old, lambda new: new):
+            env.tool_add("echo", function, replace=True)
+            await run(env)
+    assert [[*seen.tools["echo"]["properties"]] for seen in server.seen] == [["old"], ["new"]]
 
 
 async def test_progress_names_its_call_and_holds_no_credential(sandbox, serve):

@@ -91,6 +91,15 @@ async def test_a_kill_and_two_at_once_lose_nothing(sandbox, serve):
     assert prompts == [["First", "Left"], ["First", "Right"]]
 
 
+async def test_half_a_character_does_not_end_a_conversation(sandbox, serve):
+    serve("a\ud83db")
+    async with sandbox.open() as env:
+        await (agent := await env.agent_create()).run("caf\udce9")
+        Conversations(env).save(Saved("ai/m", None, agent.messages))
+        agent.messages = Conversations(env).last().messages
+        assert (await agent.run("More")).text == "The end."
+
+
 async def test_how_long_they_are_kept(sandbox):
     def aged(folder, days, kept_for, name="{}.json"):
         stem = f"{time.time_ns() - days * 86_400 * 10**9}-{kept_for}d-ab"
