@@ -46,7 +46,8 @@ async def test_a_run_calls_a_tool_and_answers(sandbox, serve, kit, kind):
     sandbox.write("project/AGENTS.md", "Answer briefly.")
     async with sandbox.open(plugins=kit.plugins) as env:
         result = await (await env.agent_create()).run("What is 2 + 3?")
-    assert result == ("It is five.", "ai/m", AgentUsage(2, 22, 14, 0, 1), False)
+    assert result[:4] == ("It is five.", "ai/m", AgentUsage(2, 22, 14, 0, 1), False)
+    assert result.output == result.text
     first, second = server.seen
     assert (first.system, first.prompts) == ("Answer briefly.", ["What is 2 + 3?"])
     assert first.tools["add"]["required"] == ["a"]
