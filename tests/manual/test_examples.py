@@ -49,7 +49,7 @@ SETUP = {
     "agents": "open('dog.jpg', 'wb').close()",
     "forge": f"{ADD}env.tool_add('add', plus); definition = parse(triple, 'a.yaml')",
     "mcp": "env.tool_add('time__get_current_time', lambda timezone: env.tool_result(timezone))",
-    "models": "redraw = print; body = {'model': 'house-7b', 'messages': []}",
+    "models": "redraw = print; messages = [{'role': 'user', 'content': 'Hi'}]",
     "processes": "await (await env.spawn('git', ['init'])).communicate()",
     "tools": "def echo(text): return text\nname, args, schema = 'add', {}, {'type': 'object'}",
 }
