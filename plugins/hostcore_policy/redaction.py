@@ -6,7 +6,7 @@ import json
 import operator
 import re
 from base64 import b64decode, b64encode
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache
 from io import BytesIO
@@ -23,13 +23,17 @@ _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*+')
 _ANCHOR = re.compile(r"(?<!\[)\^|\$|\\[Az]")
 
 
+def _options() -> Any:
+    options = re2.Options()
+    options.log_errors, options.never_capture = False, True
+    return options
+
+
 @lru_cache(1024)
 def compiled(pattern: str) -> Any:
     """A pattern for RE2, which needs linear time. Raises `ValueError`, which says what is wrong."""
-    options = re2.Options()
-    options.log_errors, options.never_capture = False, True
     try:
-        regex = re2.compile(f"(?m){pattern}".encode(), options)
+        regex = re2.compile(f"(?m){pattern}".encode(), _options())
     except re2.error as error:
         reason = error.args[0].decode(errors="replace").replace("(?m)", "")
         raise ValueError(f"{reason} (in RE2, with no look-around or back-references)") from None
@@ -38,15 +42,34 @@ def compiled(pattern: str) -> Any:
     return regex
 
 
+def _as_set(regexes: list[Any]) -> Any:
+    """The patterns and the empty one as RE2's `Set`; or None, if together they are too large."""
+    together = re2.Set.SearchSet(_options())
+    try:
+        for pattern in (*(regex.pattern for regex in regexes), b""):
+            together.Add(pattern)
+        together.Compile()
+    except re2.error:
+        return None
+    return together
+
+
 class Redaction:
     """A function of any data, which gives that very object if it has nothing to take out."""
 
     def __init__(self, patterns: Sequence[str]) -> None:
         self._regexes = [compiled(pattern) for pattern in dict.fromkeys(patterns)]
         self._is_anchored = any(map(_ANCHOR.search, patterns))
+        self._set = _as_set(self._regexes) if self._regexes[1:] else None
 
     def __call__(self, value: Any) -> Any:
-        return _Pass(self._regexes, self._is_anchored).data(value)
+        return _Pass(self._matching, self._is_anchored).data(value)
+
+    def _matching(self, raw: bytes) -> list[Any]:
+        """The patterns to try, found in one scan. The empty one matches unless that has failed."""
+        if not (found := self._set and self._set.Match(raw)):
+            return self._regexes
+        return [self._regexes[place] for place in found if place < len(self._regexes)]
 
 
 def _is_same(new: Iterable[Any], old: Iterable[Any]) -> bool:
@@ -56,14 +79,19 @@ def _is_same(new: Iterable[Any], old: Iterable[Any]) -> bool:
 class _Pass:
     """One value's redaction, with the credentials that are held at that moment."""
 
-    def __init__(self, regexes: list[Any], is_anchored: bool) -> None:
-        self._regexes = regexes
+    def __init__(self, matching: Callable[[bytes], list[Any]], is_anchored: bool) -> None:
+        self._matching = matching
+        self._clean: set[str] = set()  # Keys, above all, come again and again.
         self._is_anchored = is_anchored
         self._known = known()
 
     def data(self, value: Any) -> Any:
         if isinstance(value, str):
-            return self._text(value)
+            if value in self._clean:
+                return value
+            if (text := self._text(value)) is value:
+                self._clean.add(value)
+            return text
         if isinstance(value, bytes | bytearray):
             return self._bytes(value)
         if isinstance(value, BytesIO):
@@ -139,7 +167,7 @@ class _Pass:
         return b"".join([*pieces, raw[position:]]) if pieces else raw
 
     def _spans(self, raw: bytes) -> Iterator[tuple[int, int]]:
-        for regex in self._regexes:
+        for regex in self._matching(raw):
             yield from (found.span() for found in regex.finditer(raw))
         for secret in self._known.within(raw.decode(errors="replace")) if self._known else ():
             spelt = re.escape(secret.encode(errors="surrogatepass"))

@@ -3,6 +3,8 @@
 import json
 import os
 
+from bench_growth import tools
+
 PROGRAM = """
 import asyncio, time
 from hostcore import Env
@@ -67,3 +69,12 @@ def run(bench):
     bench.compare(
         "`hostcore tools call`, 100 rules, 2 patterns", ruled, command, against="no policy"
     )
+    for size in (500, 5000):
+        tools(bench.sandbox, size)
+        policy = rules(size // 10, "*_N0") | {"deny_tools": [f"*_{n}1" for n in range(size // 10)]}
+        listing, work = bench.hostcore("tools"), f"{size:,} tools, {size // 5:,} globs"
+        bench.compare(
+            f"`hostcore tools`, {work}", under(policy, listing), listing, against="no policy"
+        )
+        check = bench.hostcore("policy", "check", file, "--format", "json")
+        bench.compare(f"`hostcore policy check`, {work}", under(policy, check))

@@ -1,6 +1,7 @@
 """Policy's `redact`."""
 
 import json
+import random
 import traceback
 from base64 import b64decode, b64encode
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from io import BytesIO
 import pytest
 
 from hostcore import ToolContext, ToolFailedError, ToolResult
+from hostcore_policy.redaction import Redaction
 from support.plugins import plugin
 from support.rules import ruled
 from support.serving import write_skill
@@ -125,3 +127,21 @@ async def test_a_forged_tools_steps_get_no_credential_for_a_model(sandbox, monke
         await env.forge.register(definition)
         assert await env.tool_call("spell") == held[::-1]
         assert await env.tool_call("spell", {}, ToolContext(from_model=True)) == MASK
+
+
+def test_patterns_together_find_what_each_finds_alone():
+    patterns = [r"^ab", r"b\.$", r"\bba\b", r"(?i)aé", r"\Qa.a", r"\Ab ", r"a\n\z", r"(?s)b.bb"]
+    letters, chance = [*(c.encode() for c in "aabbA. \néÉ"), b"\xff", b"\xc3"], random.Random(3)
+    together, alone = Redaction(patterns), [Redaction([pattern]) for pattern in patterns]
+    found = set()
+    for _ in range(4000):
+        raw = chance.choice([bytes, bytearray])(b"".join(chance.choices(letters, k=6)))
+        finders = {each for each in alone if each(raw) is not raw}
+        assert (together(raw) is not raw) == bool(finders), raw
+        found |= finders
+    assert found == {*alone}
+
+
+def test_patterns_too_large_to_join_are_still_applied():
+    redact = Redaction([rf"k{n}\pL{{100}}" for n in range(8)])
+    assert redact(["k7" + "é" * 100, "k7"]) == [MASK, "k7"]
