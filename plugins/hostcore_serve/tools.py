@@ -45,7 +45,9 @@ _CATALOG_IN_DESCRIPTION = 8000
 _CATALOG_BESIDE_SEARCH = 600  # In bytes, since the whole list is to be short.
 _NEEDS_SESSION = "needs a session"
 _MOST_CHECKS = 4096
-_ANY_OBJECT = {"description": "Rarely, another object."}
+_MISFIT = "hostcore_result"
+_OR_MISFIT = {"description": "Rarely, a result of another shape.", "required": [_MISFIT]}
+_TOP_LEVEL = ("type", "title", "description", "properties", "$defs")
 
 
 class Tools:
@@ -199,8 +201,8 @@ class Tools:
             self._links.note(session, tool.server.name, reply["content"])
         if tool.output_derived:
             is_listed = not (selection.cutter or inner)
-            if is_listed and not isinstance(reply.get("structuredContent"), Mapping):
-                reply = _as_object(reply) if _promised(tool, modern) else reply
+            if is_listed and not self._fits(tool, reply, modern):
+                reply = _wrapped(reply)
         elif tool.output_schema and not self._fits(tool, reply, modern):
             reply = _as_misfit(reply, tool.name)
         # What a search finds is of no use without its schema.
@@ -259,21 +261,26 @@ def _check_headers(tool: ToolInfo, args: dict[str, Any], headers: Mapping[str, s
 def _promised(tool: ToolInfo, modern: bool) -> dict[str, Any] | None:
     schema = tool.output_schema
     if schema and tool.output_derived:
-        # Clients throw away a result that misses the schema, and nothing enforces a return type.
-        usual = {key: value for key, value in schema.items() if key != "$defs"}
-        shared = {"$defs": schema["$defs"]} if "$defs" in schema else {}
-        schema = {"type": "object", "anyOf": [usual, _ANY_OBJECT], **shared}
+        schema = _or_misfit(schema)
     return output_schema(schema, modern) if schema else None
 
 
-def _as_object(reply: dict[str, Any]) -> dict[str, Any]:
-    """With the structured object that clients insist on. Some show a model nothing else."""
-    data = reply.pop("structuredContent", None)
-    if reply["isError"]:
-        return reply
-    if data is None and reply["content"]:
-        data = ToolResult(reply["content"]).text
-    return {**reply, "structuredContent": {"result": data}}
+def _or_misfit(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """A return type's schema, which also allows what `_wrapped` gives. Nothing enforces a type."""
+    top = {key: value for key, value in schema.items() if key in _TOP_LEVEL}
+    usual = {key: value for key, value in schema.items() if key not in _TOP_LEVEL}
+    if "additionalProperties" in usual:  # It looks only at the properties beside it.
+        usual["properties"] = {name: {} for name in top.get("properties", ())}
+    return {**top, "anyOf": [usual, _OR_MISFIT]}
+
+
+def _wrapped(reply: dict[str, Any]) -> dict[str, Any]:
+    """A misfit, whole under one key. Some clients show a model only the structured content."""
+    if (data := reply.get("structuredContent")) is None:
+        if reply["isError"]:
+            return reply
+        data = ToolResult(reply["content"]).text if reply["content"] else None
+    return {**reply, "structuredContent": {_MISFIT: data}}
 
 
 def _as_misfit(reply: dict[str, Any], name: str) -> dict[str, Any]:

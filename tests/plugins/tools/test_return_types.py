@@ -56,6 +56,10 @@ class Tree(BaseModel):
         return len(self.below)
 
 
+class Closed(BaseModel, extra="forbid"):
+    id: int
+
+
 class Level(enum.Enum):
     LOW = 1
 
@@ -165,28 +169,34 @@ async def test_no_official_client_loses_a_result(sandbox, monkeypatch):
     monkeypatch.setenv("HOSTCORE_POLICY", str(sandbox.write("policy.yaml", "redact: ['4242']")))
     cases = {
         "fits": (Weather(1.5), {"celsius": 1.5, "wind": None}),
-        "misses": ({"celsius": None}, {"celsius": None}),
-        "redacted": (Weather(4242), {"celsius": MASK, "wind": None}),
-        "filtered": (Weather(1), {"result": "Withheld."}),
-        "text": ("No 4242.", {"result": f"No {MASK}."}),
-        "nothing": (None, {"result": None}),
+        "misses": ({"celsius": None}, {"hostcore_result": {"celsius": None}}),
+        "lacks": ({"celsius": 1}, {"hostcore_result": {"celsius": 1}}),
+        "redacted": (Weather(4242), {"hostcore_result": {"celsius": MASK, "wind": None}}),
+        "masked": (Weather(1, "4242"), {"celsius": 1, "wind": MASK}),
+        "filtered": (Weather(1), {"hostcore_result": "Withheld."}),
+        "text": ("No 4242.", {"hostcore_result": f"No {MASK}."}),
+        "nothing": (None, {"hostcore_result": None}),
+        "closed": (Closed(id=1), {"id": 1}),
+        "extra": ({"id": 1, "more": 2}, {"hostcore_result": {"id": 1, "more": 2}}),
     }
     async with sandbox.open(plugins=[Withholding()]) as env:
         for name, (value, _) in cases.items():
-            env.tool_add(name, returning(Weather, value))
+            env.tool_add(name, returning(Closed if name in ("closed", "extra") else Weather, value))
         env.tool_add("tree", returning(Tree, Tree()))
         listener = await env.mcp_serve(include=[*cases, "tree"])
         server = {"url": listener.url, "headers": listener.headers}
         got = await typescript_client(server, [(name, {}) for name in cases])
         listed = {tool["name"]: tool["outputSchema"] for tool in got["tools"]}
-        assert listed["fits"]["anyOf"][0] == WEATHER and "Tree" in listed["tree"]["$defs"]
+        assert listed["fits"]["properties"] == WEATHER["properties"]
+        assert listed["fits"]["anyOf"][0] == {"required": WEATHER["required"]}
+        assert "size" in listed["tree"]["properties"] and "Tree" in listed["tree"]["$defs"]
         replies = [got["results"]]
         for mode in ("auto", "legacy"):
             async with connected(listener, mode) as client:
                 results = [await client.call_tool(name, {}) for name in cases]
             replies.append([each.model_dump(by_alias=True) for each in results])
         blamed = {name for name in cases if f"'{name}'" in str(env.problems)}
-    assert blamed == {"misses", "text", "nothing"}
+    assert blamed == {"misses", "lacks", "text", "nothing", "extra"}
     for results in replies:
         assert [each["structuredContent"] for each in results] == [d for _, d in cases.values()]
         assert not any(each.get("isError") for each in results)
