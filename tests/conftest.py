@@ -5,8 +5,11 @@ from hypothesis.internal.conjecture import providers
 
 from support.policies import policy, system_folder  # noqa: F401
 
-# A run that a script starts with & ignores Ctrl-C, and so would the programs that tests interrupt.
+# A run that starts with & or nohup ignores these signals, and so would the programs that tests
+# send them to.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+if hasattr(signal, "SIGHUP"):
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 # Hypothesis also draws on the constants of whichever modules a worker has imported so far, so a
 # seeded test would otherwise try other examples in each run.
