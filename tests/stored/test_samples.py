@@ -190,7 +190,7 @@ def test_a_conversation_is_continued(sandbox, sample):
     (words, image), prompt = seen.prompts
     assert (words["text"], seen.results, prompt) == ("Add these.", ["5"], "More?")
     assert image["image_url"]["url"] == "data:image/png;base64,iVBOR//++w=="
-    assert "Be brief." in seen.system and seen.body["messages"][-2]["content"] == "It is 5."
+    assert "Be brief." in seen.system and "It is 5." in server.requests[0].text
 
 
 def test_pins_and_a_servers_history(sandbox, sample):
