@@ -45,10 +45,10 @@ class Output(Protocol):
 class File:
     """A file that is rotated."""
 
-    most_bytes = _WHOLE_IN_A_PIPE
-
     def __init__(self, name: str) -> None:
         self.name = name
+        may_be_pipe = os.path.exists(name) and not os.path.isfile(name)
+        self.most_bytes = _WHOLE_IN_A_PIPE if may_be_pipe else 65536
 
     def probe(self) -> None:
         logfile.probe(self.name)

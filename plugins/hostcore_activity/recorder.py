@@ -240,7 +240,7 @@ class Recorder:
             f'"kind":{_quoted(kind)},"name":{_quoted(_name(record))},"server":{_json(server)},'
             # Without the claims, which can hold anything that an issuer knows of a person.
             f'"principal":{{"id":{_quoted(str(who.id))},'
-            f'"groups":[{",".join(map(_json, who.groups))}]}},'
+            f'"groups":[{",".join(map(_quoted, map(str, who.groups)))}]}},'
             f'"client":{_json(client)},"session_id":{_json(session)},"outcome":{_quoted(outcome)},'
             f'"rule":{_json(rule)},"error":{_json(error)},"seconds":{record.seconds:.6f},'
             f'"size":{_json(record.size)},"args":{_json(args)},'
