@@ -36,7 +36,7 @@ def is_iterator(value: Any) -> bool:
 def is_small(value: Any, plain: bool = False, records: bool = False) -> bool:
     """Whether it has few parts and no iterator.
 
-    If `plain`, it must be short built-in data too, or with `records`, objects with such fields.
+    If `plain`, it must be short built-in data too, or with `records`, dataclasses of that.
     """
     parts = [value]
     for part in parts:
@@ -48,7 +48,7 @@ def is_small(value: Any, plain: bool = False, records: bool = False) -> bool:
         if kind is dict:
             part = part.values()
         elif kind is not list and kind is not tuple and kind is not ToolResult:
-            if (plain and not (records and _fields(part))) or isinstance(
+            if (plain and not (records and dataclasses.is_dataclass(kind))) or isinstance(
                 part, Iterator | AsyncIterator
             ):
                 return False

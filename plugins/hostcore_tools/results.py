@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 import re
+from base64 import b64decode
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum
@@ -29,6 +30,13 @@ class DataResult(ToolResult):
 
 class BytesResult(DataResult):
     """A result that was made from bytes, so its text is their base64."""
+
+
+class Base64(str):
+    """Bytes that came from another process, as JSON spells them."""
+
+
+BYTES = (bytes, bytearray, memoryview, BytesIO, Base64)
 
 
 def failure(name: str, error: BaseException) -> ToolFailedError:
@@ -247,8 +255,7 @@ def as_result(value: Any, is_stopped: IsStopped = never) -> ToolResult:
     if attached:  # As data it would lack them, and programs that find data look no further.
         return ToolResult([block, *attached])
     if type(data) is str:
-        is_bytes = isinstance(value, bytes | bytearray | memoryview | BytesIO)
-        return (BytesResult if is_bytes else DataResult)([block])
+        return (BytesResult if isinstance(value, BYTES) else DataResult)([block])
     return DataResult([block], data if block["text"] == written else _encodable_data(data))
 
 
@@ -298,9 +305,11 @@ def redacted_value(redact: Callable[[Any], Any], value: Any, is_stopped: IsStopp
 
 def _with_clean_parts(redact: Callable[[Any], Any], value: Any) -> Any:
     """Before conversion, which would hide bytes in base64."""
-    if isinstance(value, str | ToolResult):
+    if isinstance(value, str | ToolResult) and type(value) is not Base64:
         return value
     with _converting():
+        if type(value) is Base64:
+            return Base64(jsonable(redact(b64decode(value))))
         return redact(value) if is_small(value) or _has_bytes(value) else value
 
 

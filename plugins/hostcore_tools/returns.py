@@ -12,27 +12,19 @@ from contextlib import suppress
 from enum import Enum
 from os import PathLike
 from types import UnionType
-from typing import (
-    Annotated,
-    Any,
-    Literal,
-    NotRequired,
-    Required,
-    Union,
-    get_args,
-    get_origin,
-    get_type_hints,
-)
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from hostcore import HostcoreError, ToolResult
 
 from .foreign import content_reader
 from .iterators import IsStopped, is_small, never
 from .results import as_result, jsonable
-from .signatures import JSON_TYPES, is_record
+from .signatures import JSON_TYPES, is_record, unaliased
 from .validation import compiled, cut
 
 _WRITTEN_AS_TEXT = {"datetime", "decimal", "uuid"}
+# By name, since typing_extensions has its own of some.
+_QUALIFIERS = ("Required", "NotRequired", "ReadOnly", "Final")
 _MOST_PARTS = 1000
 _MOST_GLANCES = 100  # A check takes longer than the rest of a plain call.
 
@@ -52,7 +44,7 @@ class _Derivation:
     """One type's way to a schema. A type whose JSON form is not certain allows any value."""
 
     def __init__(self) -> None:
-        self._open: list[type] = []
+        self._open: list[Any] = []
         self._models: list[tuple[type, dict[str, Any]]] = []
         self._count = 0
 
@@ -73,8 +65,10 @@ class _Derivation:
 
     def _of(self, hint: Any) -> dict[str, Any]:
         self._count += 1
+        if (meant := unaliased(hint)) is not hint:
+            return self._inside(hint, lambda: self._of(meant)) or {}
         kind, inner = get_origin(hint) or hint, get_args(hint)
-        if kind in (Annotated, Required, NotRequired):
+        if kind is Annotated or _qualifier(hint):
             schema = self._of(inner[0])
             for note in inner[1:]:
                 if isinstance(text := getattr(note, "description", None), str):
@@ -97,7 +91,7 @@ class _Derivation:
             self._models.append((kind, place))
             return place
         if is_record(kind):
-            return self._record(kind)
+            return self._inside(hint, lambda: self._record(hint)) or {"type": "object"}
         if issubclass(kind, str | bytes | bytearray | PathLike) or (
             kind.__module__ in _WRITTEN_AS_TEXT
         ):
@@ -110,25 +104,55 @@ class _Derivation:
             return {"type": "array", "items": self._of(inner[0]) if is_uniform else {}}
         return {}
 
-    def _record(self, kind: Any) -> dict[str, Any]:
-        if kind in self._open or self._count > _MOST_PARTS:
-            return {"type": "object"}
-        hints = get_type_hints(kind, include_extras=True)
+    def _inside(self, hint: Any, derive: Callable[[], dict[str, Any]]) -> dict[str, Any] | None:
+        """What `derive` gives, unless the type is inside itself or the schema is long enough."""
+        if hint in self._open or self._count > _MOST_PARTS:
+            return None
+        self._open.append(hint)
+        schema = derive()
+        self._open.pop()
+        return schema
+
+    def _record(self, hint: Any) -> dict[str, Any]:
+        kind, hints = get_origin(hint) or hint, _field_types(hint)
         if dataclasses.is_dataclass(kind):
             required = names = [field.name for field in dataclasses.fields(kind)]
         else:
             names = list(hints)
             required = [name for name in names if _is_required(kind, name, hints[name])]
-        self._open.append(kind)
         fields = {name: self._of(hints[name]) for name in names}
-        self._open.pop()
         return {"type": "object", "properties": fields, "required": required}
+
+
+def _field_types(hint: Any) -> dict[str, Any]:
+    """A record's annotations, with what its own type variables stand for."""
+    kind = get_origin(hint) or hint
+    hints = get_type_hints(kind, include_extras=True)
+    # An inherited field may mean another type by the same variable.
+    if any(is_record(get_origin(base)) for base in getattr(kind, "__orig_bases__", ())):
+        return hints
+    given = dict(zip(getattr(kind, "__parameters__", ()), get_args(hint), strict=False))
+    return {name: _filled(each, given) for name, each in hints.items()} if given else hints
+
+
+def _filled(hint: Any, given: Mapping[Any, Any]) -> Any:
+    if isinstance(hint, TypeVar):
+        return given.get(hint, Any)
+    variables = getattr(hint, "__parameters__", ()) if get_args(hint) else ()
+    return hint[tuple(given.get(each, Any) for each in variables)] if variables else hint
+
+
+def _qualifier(hint: Any) -> str | None:
+    name = getattr(get_origin(hint), "_name", None)
+    return name if name in _QUALIFIERS else None
 
 
 def _is_required(typed_dict: Any, name: str, hint: Any) -> bool:
     """`__required_keys__` misses the marks in annotations that are text."""
-    mark = get_origin(get_args(hint)[0] if get_origin(hint) is Annotated else hint)
-    return mark is Required or (mark is not NotRequired and name in typed_dict.__required_keys__)
+    while get_origin(hint) is Annotated or _qualifier(hint) == "ReadOnly":
+        hint = get_args(hint)[0]
+    mark = _qualifier(hint)
+    return mark == "Required" if mark else name in typed_dict.__required_keys__
 
 
 class ReturnCheck:

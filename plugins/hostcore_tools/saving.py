@@ -8,11 +8,13 @@ from base64 import b64decode
 from contextlib import suppress
 from itertools import count
 from mimetypes import guess_extension
+from typing import Any
 
 import click
 
 from hostcore import File, FileError, HostcoreError, ToolResult
 from hostcore.cli import Output
+from hostcore.text import inert
 from hostcore_hookspecs.api.media import media_of
 
 from .results import BytesResult
@@ -20,25 +22,43 @@ from .results import BytesResult
 
 def saved(result: ToolResult, path: str) -> Output | None:
     """Write the result's files, the first to `path`. Gives the rest of it, to be printed."""
-    files, others = [], []
+    files, others, faults = [], [], []
     for block in result.content:
         try:
             file = media_of(block)
         except ValueError:
-            file, block = None, {"type": "text", "text": "[a file whose base64 is broken]"}
+            faults.append("The result has a file whose base64 is broken, which was not saved.")
+            continue
         files += [file] if file else []
         others += [] if file else [block]
     rest = ToolResult(others, result.structured)
-    if not files:
-        files, rest = [_whole(type(result)(others, result.structured))], ToolResult()
+    if not (files or faults):
+        if whole := _whole(result):
+            files, rest = [whole], ToolResult(_beside_data(result))
+        else:
+            faults.append("The result has nothing to save.")
+    if path == "-" and files[1:]:
+        faults.append(
+            f"Only the first of the result's {len(files)} files was written. To save all, give "
+            "--output a file's name."
+        )
+    text = rest.text or _json(rest)
     if path == "-":
-        click.echo(files[0].data, nl=False)
-        if files[1:]:
-            raise HostcoreError(
-                f"Only the first of the result's {len(files)} files was written. To save all, "
-                "give --output a file's name."
-            )
-        return None
+        click.echo(files[0].data if files else b"", nl=False)
+    rows = [] if path == "-" else _written(files, path)
+    note = "\n".join("Saved {path} ({media_type}, {size:,} bytes).".format(**row) for row in rows)
+    if path != "-" and not faults:
+        return Output(
+            {"files": rows, "text": rest.text, "structured": rest.structured}, text, note=note
+        )
+    for line in filter(None, (text, note)):
+        click.echo(inert(line), err=True)
+    if faults:
+        raise HostcoreError(" ".join(dict.fromkeys(faults)))
+    return None
+
+
+def _written(files: list[File], path: str) -> list[dict[str, object]]:
     rows: list[dict[str, object]] = []
     for file in files:
         place = _free_place(path, file) if rows else path
@@ -50,9 +70,7 @@ def saved(result: ToolResult, path: str) -> Output | None:
                 place, f"cannot be saved ({error.strerror}). The tool has run."
             ) from error
         rows.append({"path": place, "media_type": file.media_type, "size": len(file.data)})
-    note = "\n".join("Saved {path} ({media_type}, {size:,} bytes).".format(**row) for row in rows)
-    data = {"files": rows, "text": rest.text, "structured": rest.structured}
-    return Output(data, rest.text or _json(rest), note=note)
+    return rows
 
 
 def _json(result: ToolResult) -> str:
@@ -60,14 +78,25 @@ def _json(result: ToolResult) -> str:
     return "" if data is None else json.dumps(data, indent=2, ensure_ascii=False) + "\n"
 
 
-def _whole(result: ToolResult) -> File:
-    """A result that holds no file, as one."""
+def _whole(result: ToolResult) -> File | None:
+    """A result that holds no file, as one. None if it is empty, or only points elsewhere."""
     if isinstance(result, BytesResult):
         with suppress(ValueError):  # Redaction has changed it.
             return File(b64decode(result.text, validate=True), "application/octet-stream")
     if text := _json(result):
         return File(text.encode(), "application/json")
-    return File(result.text.encode(), "text/plain")
+    is_text = {block.get("type") for block in result.content} == {"text"}
+    return File(result.text.encode(), "text/plain") if is_text else None
+
+
+def _beside_data(result: ToolResult) -> list[Any]:
+    """The blocks that say more than the result's data, if it has any, does."""
+    if result.structured is None:
+        return []
+    with suppress(ValueError):
+        if json.loads(result.text) == result.structured:
+            return []
+    return list(result.content)
 
 
 def _free_place(path: str, file: File) -> str:

@@ -6,13 +6,14 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from enum import Enum
 from functools import partial
 from inspect import Parameter as Kinds
 from itertools import repeat
 from pathlib import PurePath
 from types import SimpleNamespace, UnionType
-from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NamedTuple, NewType, Union, get_args, get_origin, get_type_hints
 
 from hostcore import PluginError, Tool, ToolContext
 
@@ -174,6 +175,16 @@ def is_record(kind: Any) -> bool:
     return isinstance(kind, type) and any(hasattr(kind, mark) for mark in marks)
 
 
+def unaliased(hint: Any) -> Any:
+    """What a `NewType` or the alias of a `type` statement stands for; any other hint itself."""
+    if isinstance(hint, NewType):
+        return hint.__supertype__
+    with suppress(Exception):  # Its value is computed now, and may name what only checkers see.
+        if type(hint).__name__ == "TypeAliasType":
+            return hint.__value__
+    return hint
+
+
 def returned_record(function: Callable[..., Any]) -> Any:
     """The function's return type, if that is a record; else None."""
     while isinstance(function, partial):
@@ -183,8 +194,8 @@ def returned_record(function: Callable[..., Any]) -> Any:
     if annotation is None:
         return None
     hint = _hint(typed, "return", annotation, lenient=True)
-    if get_origin(hint) is Annotated:
-        hint = get_args(hint)[0]
+    if get_origin(hint := unaliased(hint)) is Annotated:
+        hint = unaliased(get_args(hint)[0])
     return hint if is_record(get_origin(hint) or hint) else None
 
 

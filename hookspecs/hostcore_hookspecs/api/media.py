@@ -102,7 +102,8 @@ def media_of(block: Mapping[str, Any]) -> File | None:
     """The `Image`, `Audio` or `File` in a content block, if any. Bad base64 raises `ValueError`."""
     inner = block.get("resource", block)
     if (encoded := inner.get("data", inner.get("blob"))) is not None:
-        data, default = b64decode("".join(str(encoded).split()), validate=True), _UNKNOWN
+        spelt = "".join(str(encoded).split())
+        data, default = b64decode(spelt + "=" * (-len(spelt) % 4), validate=True), _UNKNOWN
     elif inner is not block and "text" in inner:
         data, default = str(inner["text"]).encode(errors="replace"), "text/plain"
     else:

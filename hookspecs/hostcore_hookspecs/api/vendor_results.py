@@ -57,6 +57,8 @@ def shown(result: ToolResult, *, images: bool = True) -> tuple[str, list[Image]]
     found = [_image(block) for block in result.content if images and block.get("type") == "image"]
     if None in found:
         text += "\n[An image is not shown: it must be a PNG, JPEG, GIF or WebP under 3.9 MB.]"
+    if any(b.get("type") == "audio" or "blob" in (b.get("resource") or ()) for b in result.content):
+        text += "\n[The content of a sound or a binary file is not shown.]"
     return sendable(text), [image for image in found if image]
 
 

@@ -36,7 +36,7 @@ from hostcore.files import inside
 from hostcore.text import inert, one_line
 from hostcore.threads import in_thread
 
-from ..results import jsonable
+from ..results import Base64, jsonable
 from . import bubblewrap, code, hiding, places, trial
 from .applying import Outcome, apply, stage
 from .bubblewrap import Extras
@@ -129,6 +129,8 @@ async def run_confined(
     match kind:
         case "value":
             return values[0]
+        case "bytes":
+            return Base64(values[0])
         case "content":
             return ToolResult(*values)
         case "declined":
@@ -343,7 +345,7 @@ async def _converse(
                 for key in values[1]:
                     context.storage.pop(key, None)
                 context.storage.update(values[0])
-            case "value" | "content" | "declined" | "arguments" | "failed":
+            case "value" | "bytes" | "content" | "declined" | "arguments" | "failed":
                 return [kind, *values]
     ended = ProcessExitedError("Its worker", await child.wait())
     raise ToolFailedError(f"The tool {tool.name!r} gave no result. {ended}")

@@ -29,7 +29,7 @@ from hostcore import (
     ToolResult,
 )
 from hostcore.files import read_code
-from hostcore_tools.results import failure, jsonable, sendable
+from hostcore_tools.results import BYTES, failure, jsonable, sendable
 from hostcore_tools.sandbox.code import LOOSE_FOLDER
 from hostcore_tools.signatures import Binder
 
@@ -102,6 +102,8 @@ def _outcome(job: dict[str, Any], host: Host, context: ToolContext) -> list[Any]
             result = host.wait(result)
         if result is NotImplemented:
             return ["declined"]
+        if isinstance(result, BYTES):
+            return ["bytes", result]
         result = sendable(result)
         return ["content", *result] if isinstance(result, ToolResult) else ["value", result]
     except ToolArgumentsError as error:

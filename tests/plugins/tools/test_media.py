@@ -3,12 +3,15 @@
 import base64
 import dataclasses
 import json
+import subprocess
+import sys
 
 import pytest
 from pydantic import BaseModel
 
 from hostcore import Audio, File, Image
 from hostcore_hookspecs.api.media import media_of
+from support import need
 from support.chat import OpenAIChat, calls
 
 PNG = b"\x89PNG\r\n\x1a\n\0\xff"
@@ -99,6 +102,7 @@ async def test_an_agent_gets_the_image_and_the_text_of_a_file(sandbox, request):
         await (await env.agent_create()).run("Go.")
     sent = chat.requests[1].text
     assert f"data:image/png;base64,{SPELT}" in sent and "month,total" in sent
+    assert "[The content of a sound or a binary file is not shown.]" in sent
 
 
 async def test_redaction_reaches_inside_a_file(sandbox, monkeypatch):
@@ -111,14 +115,29 @@ async def test_redaction_reaches_inside_a_file(sandbox, monkeypatch):
                 assert media_of(block).data == b"key ********"
 
 
+DATA = b'{\n  "a": 1\n}\n'
 TOOLS = f"""
-from hostcore import File, Image, tool
+from hostcore import File, Image, ToolResult, tool
 
 @tool
 def give(kind: str):
     open("ran", "w").close()
     files = ["Two.", Image({PNG!r}, "image/png"), File(b"a,b", "text/csv", "../up.sh")]
-    return {{"files": files, "bytes": {PNG!r}, "data": {{"a": 1}}}}[kind]
+    return {{
+        "files": files,
+        "picture": files[:2],
+        "bytes": {PNG!r},
+        "data": {{"a": 1}},
+        "both": ToolResult([{{"type": "text", "text": "Stale."}}], {{"a": 1}}),
+        "unpadded": ToolResult([{{**{PICTURE}, "data": {SPELT.rstrip("=")!r}}}]),
+        "broken": ToolResult([{{**{PICTURE}, "data": "@"}}]),
+        "link": ToolResult([{{"type": "resource_link", "uri": "demo:a", "name": "a"}}]),
+        "nothing": None,
+    }}[kind]
+
+@tool(sandbox=True)
+def confined():
+    return {PNG!r} + b" AKIA1"
 """
 
 
@@ -131,11 +150,40 @@ def test_the_command_saves_each_file_and_spares_others(sandbox):
     assert (mine.read_text(), (sandbox.project / "out-3.csv").read_text()) == ("mine", "a,b")
 
 
-@pytest.mark.parametrize(("kind", "content"), [("bytes", PNG), ("data", b'{\n  "a": 1\n}\n')])
-def test_the_command_saves_a_result_that_has_no_file(sandbox, kind, content):
+@pytest.mark.parametrize(
+    ("kind", "content", "rest"),
+    [("bytes", PNG, ""), ("unpadded", PNG, ""), ("data", DATA, ""), ("both", DATA, "Stale.")],
+)
+def test_the_command_saves_a_result_and_prints_the_rest(sandbox, kind, content, rest):
     sandbox.write("user/tools/demo.py", TOOLS)
-    [row] = sandbox.json("tools", "call", "give", f'{{"kind": "{kind}"}}', "-o", "out")["files"]
-    assert (sandbox.project / row["path"]).read_bytes() == content
+    got = sandbox.json("tools", "call", "give", f'{{"kind": "{kind}"}}', "-o", "out")
+    assert (sandbox.project / got["files"][0]["path"]).read_bytes() == content
+    assert got["text"] == rest
+
+
+@pytest.mark.parametrize(
+    ("kind", "said"), [("broken", "is broken"), ("link", "demo:a"), ("nothing", "nothing to save")]
+)
+def test_with_nothing_to_save_the_file_stays_as_it_was(sandbox, kind, said):
+    sandbox.write("user/tools/demo.py", TOOLS)
+    mine = sandbox.write("project/out", "mine")
+    run = sandbox.run("tools", "call", "give", f'{{"kind": "{kind}"}}', "-o", "out", check=False)
+    assert (run.returncode, mine.read_text()) == (1, "mine") and said in run.stderr
+
+
+def test_a_pipe_gets_the_file_alone_and_the_text_is_not_lost(sandbox):
+    sandbox.write("user/tools/demo.py", TOOLS)
+    command = [sys.executable, "-m", "hostcore", "tools", "call", "give", '{"kind": "picture"}']
+    run = subprocess.run([*command, "-o", "-"], cwd=sandbox.project, capture_output=True)
+    assert (run.stdout, run.stderr) == (PNG, b"Two.\n")
+
+
+def test_a_sandboxed_tools_bytes_are_saved_as_bytes_and_redacted(sandbox, monkeypatch):
+    need("bwrap")
+    monkeypatch.setenv("HOSTCORE_POLICY", str(sandbox.write("policy.yaml", "redact: [AKIA.+]")))
+    sandbox.write("user/tools/demo.py", TOOLS)
+    sandbox.run("tools", "call", "confined", "-o", "out")
+    assert (sandbox.project / "out").read_bytes() == PNG + b" ********"
 
 
 def test_a_place_that_cannot_be_written_costs_no_call(sandbox):

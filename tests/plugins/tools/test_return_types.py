@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Annotated, Generic, Literal, NotRequired, TypedDict, TypeVar
+from typing import Annotated, Final, Generic, Literal, NewType, NotRequired, TypedDict, TypeVar
 
 import pytest
 from jsonschema import Draft202012Validator
 from mcp_types import CallToolResult, ImageContent
 from pydantic import BaseModel, Field, RootModel, computed_field
+from typing_extensions import ReadOnly, TypeAliasType
 
 from hostcore import ToolFailedError, ToolResult, hookimpl
 from hostcore.masking import MASK
@@ -70,6 +71,25 @@ class Page(Generic[T]):
 
 
 @dataclass
+class Rows(Page[Row], Generic[T]):
+    cursor: T
+
+
+Id = NewType("Id", int)
+Forecast = TypeAliasType("Forecast", Weather)
+
+
+class Named(TypedDict):
+    id: ReadOnly[Id]
+    weather: ReadOnly[NotRequired[Forecast]]
+
+
+@dataclass
+class Fixed:
+    id: Final[int]
+
+
+@dataclass
 class Everything:
     at: datetime = datetime(2026, 1, 2)
     price: Decimal = Decimal("1.5")
@@ -103,7 +123,13 @@ def returning(hint, value=None):
         ("Weather", Weather(1), {"celsius": "warm", "wind": None}),
         (Annotated[Row, "note"], {"id": 1, "more": 2}, {"note": "a"}),
         (Tree, Tree(below=[Tree()]), {"size": 1, "below": [{"size": "none"}]}),
-        (Page[int], Page([1]), {"items": 1}),
+        (Page[int], Page([1]), {"items": ["a"]}),
+        (Page[Page[int]], Page([Page([1])]), {"items": [{"items": ["a"]}]}),
+        (Rows[str], Rows([{"id": 1}], "next"), {"items": 1, "cursor": "next"}),
+        (Forecast, Weather(1), {"celsius": "warm", "wind": None}),
+        (Named, {"id": 1}, {"id": "a"}),
+        (Named, {"id": 1}, {"id": 1, "weather": {}}),
+        (Fixed, Fixed(1), {"id": "a"}),
         (Everything, Everything(inner=Everything()), {}),
     ],
 )
@@ -158,6 +184,22 @@ async def test_a_misfit_is_reported_once_without_its_data(env, value, fault, as_
     [problem] = env.problems
     assert f"'give' does not fit its return type: it {fault}." in problem
     assert "private" not in problem
+
+
+async def test_a_plain_call_runs_no_code_of_a_model(env):
+    ran = []
+
+    class Costly(BaseModel):
+        id: int = 1
+
+        @computed_field
+        def total(self) -> int:
+            ran.append(self)
+            return 1
+
+    env.tool_add("give", returning(Costly, Costly()))
+    await env.tool_call("give")
+    assert ran == []
 
 
 async def test_no_official_client_loses_a_result(sandbox, monkeypatch):
