@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.tools import BaseTool, ToolException
 from pydantic import PrivateAttr
 
 from hostcore_hookspecs.api.vendor_results import in_base64
-
-from .calling import checked_arguments
 
 if TYPE_CHECKING:
     from hostcore import ToolInfo
@@ -19,6 +18,9 @@ if TYPE_CHECKING:
 
 KEEPS_REFERENCES = False  # LangChain writes out each `$ref`, with no limit on the size.
 
+# LangChain gives a call's id to `run`, but to `_run` only by a schema that is a class.
+_call_id: ContextVar[str | None] = ContextVar("call_id", default=None)
+
 
 class HostcoreTool(BaseTool):
     """Not a `StructuredTool`, which keeps arguments named `config` or `run_manager` for itself."""
@@ -26,15 +28,25 @@ class HostcoreTool(BaseTool):
     _tool: ToolInfo = PrivateAttr()
     _caller: ListCaller = PrivateAttr()
 
-    def _to_args_and_kwargs(self, tool_input: Any, tool_call_id: str | None) -> Any:
-        return (tool_input, tool_call_id), {}
+    def run(self, *args: Any, **options: Any) -> Any:
+        token = _call_id.set(options.get("tool_call_id"))
+        try:
+            return super().run(*args, **options)
+        finally:
+            _call_id.reset(token)
 
-    def _run(self, args: Any, call_id: str | None) -> Any:
-        return self._caller.wait(self._arun(args, call_id))
+    async def arun(self, *args: Any, **options: Any) -> Any:
+        token = _call_id.set(options.get("tool_call_id"))
+        try:
+            return await super().arun(*args, **options)
+        finally:
+            _call_id.reset(token)
 
-    async def _arun(self, args: Any, call_id: str | None) -> Any:
-        checked = checked_arguments(args)
-        text, images, error = await self._caller.answer(self._tool, checked, call_id)
+    def _run(self, /, **args: Any) -> Any:
+        return self._caller.wait(self._arun(**args))
+
+    async def _arun(self, /, **args: Any) -> Any:
+        text, images, error = await self._caller.answer(self._tool, args, _call_id.get())
         if error:
             raise ToolException(text) from error
         shown = [

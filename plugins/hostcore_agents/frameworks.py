@@ -35,9 +35,11 @@ def _scoped(
     """What may run, the context of the calls, and their session unless an agent holds that."""
     if not isinstance(principal, Principal | None):
         raise TypeError(f"principal= takes a hostcore.Principal, not {principal!r}.")
+    is_shared = False  # One agent's context may serve many users, but its session must not.
     if principal and isinstance(context, ToolContext | None):
         if context and context.principal not in (None, principal):
             raise TypeError("This context is another principal's. Leave out one of the two.")
+        is_shared = bool(context and context.principal is None and _has_agents_session(context))
         context = (context or ToolContext()).changed(principal=principal)
     context = model_context(env, context)
     context = context.changed(safe=safe or context.safe)
@@ -49,8 +51,9 @@ def _scoped(
     elif isinstance(context.guard, Scope):
         scope = context.guard
     lease = None
-    if not _has_agents_session(context):
-        lease = Lease(cast(Registry, env.service(AgentMembers)).sessions, context.session_id)
+    if is_shared or not _has_agents_session(context):
+        sessions = cast(Registry, env.service(AgentMembers)).sessions
+        lease = Lease(sessions, None if is_shared else context.session_id)
         context = context.changed(session_id=lease.session_id)
     return scope, scope.limited(context), lease
 

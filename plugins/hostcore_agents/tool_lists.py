@@ -7,6 +7,7 @@ import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -21,6 +22,7 @@ from hostcore import (
 )
 from hostcore_hookspecs.api.required import RequiredText
 from hostcore_hookspecs.api.subsets import InexpressibleError
+from hostcore_hookspecs.api.vendor_results import images_moved
 
 from .calling import Malformed, Reply, ToolCaller, runs_alone
 from .connections import on_loop
@@ -79,6 +81,9 @@ class ToolList(FrameworkTools):
     def close_sync(self) -> None:
         if not self._caller.env.closed:
             self._caller.wait(self.close())
+
+    def show_images(self, call: Any) -> Any:
+        return replace(call.model_data, input=images_moved(call.model_data.input))
 
 
 class ListCaller(ToolCaller):

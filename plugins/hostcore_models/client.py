@@ -23,6 +23,7 @@ from hostcore import (
     Uses,
 )
 from hostcore.text import one_line
+from hostcore_hookspecs.api.vendor_results import images_moved
 
 from .catalog import catalog_of
 from .http import error_message
@@ -68,6 +69,29 @@ def _model_in(request: httpx2.Request) -> str | None:
     with suppress(ValueError, TypeError, KeyError, RecursionError):
         return str(json.loads(request.content)["model"])
     return None
+
+
+def _with_images_moved(request: httpx2.Request, connection: Connection) -> httpx2.Request:
+    """A chat request with no image in a tool's message, where LangChain puts them."""
+    is_chat = request.url.path.endswith("/chat/completions") and b'"image_url"' in request.content
+    # Mistral takes them there, and refuses a user's message after a tool's.
+    if not is_chat or connection.provider == "mistral":
+        return request
+    inputs = connection.info.inputs if connection.info else None
+    with suppress(ValueError, TypeError, KeyError, AttributeError):  # The server judges those.
+        body = json.loads(request.content)
+        messages = images_moved(body["messages"], keep=not inputs or "image" in inputs)
+        if messages != body["messages"]:
+            headers = request.headers.copy()
+            headers.pop("content-length", None)
+            return httpx2.Request(
+                request.method,
+                request.url,
+                headers=headers,
+                json={**body, "messages": messages},
+                extensions=request.extensions,
+            )
+    return request
 
 
 def _refusal(error: HostcoreError) -> httpx2.Response:
@@ -141,7 +165,9 @@ class _Exchange(httpx2.AsyncByteStream, httpx2.SyncByteStream):
         self._use.check(aliases=[self._model])
         await self._use.admit()
         transport = await self._transport(connection)
-        self._response = response = await transport.handle_async_request(request)
+        self._response = response = await transport.handle_async_request(
+            _with_images_moved(request, connection)
+        )
         self._use.running = True
         if response.is_error:
             status, said = response.status_code, one_line(error_message(response.text))[:300]

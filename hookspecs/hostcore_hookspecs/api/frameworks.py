@@ -40,6 +40,9 @@ class FrameworkTools(list[Any]):
     def close_sync(self) -> None:
         """`close`, without `await`."""
 
+    def show_images(self, call: Any) -> Any:
+        """The Agents SDK's `call_model_input_filter`, to show images over Chat Completions."""
+
 
 class FrameworkMembers(Protocol):
     """The Env members of the `agents` plugin that give such lists."""

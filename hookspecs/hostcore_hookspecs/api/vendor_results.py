@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,7 @@ from .subsets import sendable
 if TYPE_CHECKING:
     from .tools import ToolResult, ToolShape
 
-__all__ = ["data_url", "exported", "in_base64", "shown"]
+__all__ = ["data_url", "exported", "images_moved", "in_base64", "shown"]
 
 # Any other image would fail its request, and each later one of that conversation.
 _IMAGE_TYPES = {
@@ -36,11 +36,20 @@ def data_url(image: Image) -> str:
     return f"data:{image.media_type};base64,{in_base64(image)}"
 
 
-def _image(block: Mapping[str, Any]) -> Image | None:
+def _encoded_images(result: ToolResult) -> Iterator[Any]:
+    for block in result.content:
+        if block.get("type") == "image":
+            yield block.get("data")
+        elif isinstance(file := block.get("resource"), Mapping) and "blob" in file:
+            if str(file.get("mimeType")).lower().startswith("image/"):
+                yield file["blob"]
+
+
+def _image(encoded: Any) -> Image | None:
     """An image under the type that it really has; None if a vendor would refuse it."""
-    with suppress(ValueError, TypeError, KeyError):
-        if len(block["data"]) <= _LARGEST_IMAGE:
-            data = base64.b64decode(block["data"])
+    with suppress(ValueError, TypeError):
+        if len(encoded) <= _LARGEST_IMAGE:
+            data = base64.b64decode(encoded)
             for media_type, start in _IMAGE_TYPES.items():
                 if re.match(start, data):
                     return Image(data, media_type)
@@ -54,12 +63,43 @@ def shown(result: ToolResult, *, images: bool = True) -> tuple[str, list[Image]]
         text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False, default=str)
     if not text or text.isspace():
         text = "The result is empty." if result.content else "Done."
-    found = [_image(block) for block in result.content if images and block.get("type") == "image"]
+    found = [*map(_image, _encoded_images(result))] if images else []
     if None in found:
         text += "\n[An image is not shown: it must be a PNG, JPEG, GIF or WebP under 3.9 MB.]"
     if any(b.get("type") == "audio" or "blob" in (b.get("resource") or ()) for b in result.content):
         text += "\n[The content of a sound or a binary file is not shown.]"
     return sendable(text), [image for image in found if image]
+
+
+def images_moved(messages: Iterable[Any], *, keep: bool = True) -> list[Any]:
+    """Chat Completions' messages, or Responses' items, with tools' images in user messages.
+
+    Chat Completions takes no image in a tool's message, and nothing between those of one turn.
+    Without `keep`, the images are left out.
+    """
+    moved: list[Any] = []
+    held: list[Any] = []
+    for message in messages:
+        if message.get("role") == "tool":
+            field, id_field, text, image = "content", "tool_call_id", "text", "image_url"
+        elif message.get("type") == "function_call_output":
+            field, id_field, text, image = "output", "call_id", "input_text", "input_image"
+        else:
+            moved += [{"role": "user", "content": held}, message] if held else [message]
+            held = []
+            continue
+        parts = message[field] if isinstance(message.get(field), list) else []
+        if not (images := [part for part in parts if part.get("type") == image]):
+            moved.append(message)
+            continue
+        rest = [part for part in parts if part.get("type") != image]
+        moved.append({**message, field: rest or "[image]"})
+        if keep:
+            held += [
+                {"type": text, "text": f"From the call {message.get(id_field)}:"},
+                *images,
+            ]
+    return [*moved, {"role": "user", "content": held}] if held else moved
 
 
 def exported(

@@ -5,6 +5,8 @@ import base64
 import gc
 import json
 import re
+import weakref
+from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,14 +14,18 @@ import pytest
 
 from hostcore import (
     AgentError,
+    Audio,
     EnvClosedError,
     Extension,
+    File,
     Image,
     Principal,
     ToolContext,
+    ToolResult,
     tool,
 )
-from support.chat import KEY, OpenAIResponses, calls
+from support.activity import written
+from support.chat import KEY, OpenAIChat, OpenAIResponses, calls
 from support.model_servers import llama_cpp
 from support.plugins import bundle, plugin
 
@@ -49,9 +55,11 @@ def sdk_agent(env, tools, responses=True):
 
 
 async def agents_run(env, tools, prompt="Hi", responses=True):
-    from agents import Runner
+    from agents import RunConfig, Runner
 
-    return (await Runner.run(sdk_agent(env, tools, responses), prompt)).final_output
+    config = None if responses else RunConfig(call_model_input_filter=tools.show_images)
+    run = await Runner.run(sdk_agent(env, tools, responses), prompt, run_config=config)
+    return run.final_output
 
 
 def langchain_agent(env, tools, responses=True):
@@ -156,6 +164,39 @@ async def test_images_arrive_unless_they_would_fail_the_request(sandbox, model, 
     assert "base64" not in blind and "[image" in blind
 
 
+async def test_over_chat_completions_images_follow_the_turns_results(sandbox, serve, framework):
+    server = serve(calls(draw={}, add={}), calls(add={}), "Seen.", kind=OpenAIChat)
+    async with sandbox.open() as env:
+        env.tool_add("draw", lambda: Image(PNG, "image/png"))
+        env.tool_add("add", lambda: 2)
+        await framework.run(env, await framework.tools(env), responses=False)
+    messages = server.seen[-1].body["messages"]
+    assert " ".join(m["role"] for m in messages) == "user assistant tool tool user assistant tool"
+    assert messages[4]["content"][-1]["image_url"]["url"].endswith(base64.b64encode(PNG).decode())
+    assert server.requests[-1].text.count("base64") == 1
+
+
+async def test_results_of_other_kinds(sandbox, model, framework):
+    @dataclass
+    class Point:
+        x: int
+
+    def typed() -> Point:
+        return Point(1)
+
+    file = {"uri": "file:///a.png", "mimeType": "image/png", "blob": base64.b64encode(PNG).decode()}
+    server = model(calls(typed={}, sound={}, report={}, embedded={}))
+    async with sandbox.open() as env:
+        env.tool_add("typed", typed)
+        env.tool_add("sound", lambda: Audio(b"RIFF", "audio/wav"))
+        env.tool_add("report", lambda: File(b"%PDF-1.4", "application/pdf", "r.pdf"))
+        env.tool_add("embedded", lambda: ToolResult([{"type": "resource", "resource": file}]))
+        await framework.run(env, await framework.tools(env))
+    notes = ["[audio audio/wav]", "[resource application/pdf attachment:r.pdf]"]
+    assert server.seen[1].results[:3] == ['{"x": 1}', *notes]
+    assert f"data:image/png;base64,{file['blob']}" in server.requests[1].text
+
+
 async def test_cancelling_a_run_stops_its_tool(sandbox, model, framework):
     model(calls(wait={}))
     started, stopped = asyncio.Event(), asyncio.Event()
@@ -230,6 +271,35 @@ async def test_each_list_has_a_session_that_ends_with_it(sandbox, model, listing
     assert [seen.results for seen in server.seen[1:8:2]] == [["1"], ["2"], ["1"], ["2"]]
 
 
+async def test_users_of_one_agents_context_share_no_storage(sandbox, model, framework):
+    server = model(*[calls(visit={}), "Done."] * 2)
+
+    def visit(context: ToolContext) -> str:
+        return context.storage.setdefault("first", context.principal.id)
+
+    async with sandbox.open() as env:
+        env.tool_add("visit", visit, storage=True)
+        only = (await env.agent_create(tools=["visit"])).context
+        for name in ("ada", "bob"):
+            await framework.run(env, await framework.tools(env, only, principal=Principal(name)))
+    assert [seen.results for seen in server.seen[1::2]] == [["ada"], ["bob"]]
+
+
+async def test_a_list_that_is_never_closed_frees_its_storage(sandbox):
+    freed = asyncio.Event()
+
+    async def keep(context: ToolContext) -> None:
+        weakref.finalize(context.storage.setdefault("kept", set()), freed.set)
+
+    async with sandbox.open() as env, asyncio.timeout(60):
+        env.tool_add("keep", keep, storage=True)
+        tools = {each.name: each for each in await env.langchain_tools()}
+        await tools["keep"].ainvoke({})
+        assert not freed.is_set()
+        del tools
+        await freed.wait()
+
+
 async def test_a_long_result_is_cut_and_the_rest_can_be_read(sandbox, model, listing):
     def read_on(seen):
         return calls(result_read={"id": re.search(r"id '(\w+)'", seen.results[0])[1], "find": "NE"})
@@ -288,6 +358,8 @@ async def test_policy_holds_after_the_listing(sandbox, model, kit, listing, poli
         await listing.run(env, tools)
     assert "wipe" not in server.seen[0].tools and "add" in server.seen[0].tools
     assert kit.ran == [] and "deny_tools" in server.seen[1].results[0]
+    (use,) = (use for use in written(sandbox) if use["kind"] == "tool")
+    assert (use["name"], use["outcome"], "deny_tools" in use["rule"]) == ("add", "refused", True)
 
 
 async def test_streamed_runs(sandbox, model, kit):

@@ -120,3 +120,27 @@ async def test_a_failure_is_masked_and_nothing_leaves_the_origin(sandbox, start,
             link.http_client(sync=True).get("models")
     assert KEY not in f"{failure.value}{heard}"
     assert (heard[0].outcome, heard[-1].outcome, elsewhere.requests) == ("failed", "failed", [])
+
+
+@pytest.mark.parametrize(
+    ("entry", "places"),
+    [
+        ({}, ["user", "user"]),
+        ({"models": {"m": {"inputs": ["text"]}}}, ["user"]),
+        ({"provider": "mistral"}, ["user", "tool"]),
+    ],
+)
+async def test_a_tools_image_goes_where_the_model_takes_it(sandbox, serve, entry, places):
+    server = serve(OpenAIChat)
+    configure(sandbox, ai=server.endpoint(**entry))
+    image = [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}]
+    messages = [
+        {"role": "user", "content": image},
+        {"role": "tool", "tool_call_id": "1", "content": image},
+    ]
+    async with sandbox.open() as env:
+        sdk = sdk_for(OpenAIChat, env.connection("ai/m"))
+        await sdk.chat.completions.create(model="m", messages=messages)
+    sent = server.seen[0].body["messages"]
+    assert [each["role"] for each in sent if "image_url" in str(each)] == places
+    assert all(each["content"] for each in sent)
