@@ -27,3 +27,10 @@ if [ ! -f "$COMPONENTS/smol/model.gguf" ]; then
     ln -f "$(ollama show smol --modelfile | sed -n 's/^FROM //p')" "$COMPONENTS/smol/model.gguf"
   )
 fi
+
+# For llama.cpp, which writes several times faster with 8-bit weights.
+if [ ! -f "$COMPONENTS/smol/q8.gguf" ]; then
+  "$COMPONENTS/llama-cpp/bin/llama-quantize" "$COMPONENTS/smol/model.gguf" \
+    "$COMPONENTS/smol/q8.part" Q8_0 >/dev/null
+  mv "$COMPONENTS/smol/q8.part" "$COMPONENTS/smol/q8.gguf"
+fi

@@ -16,7 +16,7 @@ SMOL = Path(os.environ.get("COMPONENTS") or _CACHE / "hostcore-components") / "s
 
 @contextmanager
 def _serving(command, health, home, **variables):
-    if not (SMOL / "model.gguf").exists():
+    if not (SMOL / "q8.gguf").exists():
         missing("the SmolLM2 model")
     log = home / "server.log"
     environment = {"PATH": os.environ["PATH"], "HOME": str(home), **variables}
@@ -59,7 +59,7 @@ def ollama(home):
 def llama_cpp(home, key, *arguments):
     """Gives the origin of a llama.cpp server that has the model `smol` and wants `key`."""
     port = free_port()
-    command = [need("llama-server"), "-m", SMOL / "model.gguf", "--alias", "smol", "--offline"]
+    command = [need("llama-server"), "-m", SMOL / "q8.gguf", "--alias", "smol", "--offline"]
     command += ["--host", "127.0.0.1", "--port", str(port), "--api-key", key, "-c", "2048"]
     with _serving([*command, "--no-warmup", *arguments], f"http://127.0.0.1:{port}/health", home):
         yield f"http://127.0.0.1:{port}"
