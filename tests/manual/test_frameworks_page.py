@@ -76,8 +76,8 @@ def test_the_web_app_keeps_its_users_apart(sandbox, vendors, policy, monkeypatch
 
     def turn(seen):
         if seen.results:
-            return " / ".join(result for result in seen.results if isinstance(result, str))
-        return calls(visits={})
+            return next(result for result in seen.results if "imagined" not in result)
+        return calls(visits={}, imagined={})
 
     when = '!("sales" in principal.groups)'
     policy(f"rules: [{{id: sales, effect: deny, tool: draw, when: '{when}'}}]")

@@ -24,6 +24,7 @@ from hostcore import (
     ToolResult,
     tool,
 )
+from hostcore_hookspecs.api.telemetry import CALL_ID
 from support.activity import written
 from support.chat import KEY, OpenAIChat, OpenAIResponses, calls
 from support.model_servers import llama_cpp
@@ -393,6 +394,14 @@ def test_a_sync_env_serves_sync_and_async_runs(sandbox, model, kit):
     assert [seen.results for seen in server.seen[1::2]] == [["5"]] * 3
 
 
+def test_langchains_call_ids_reach_the_traces(sandbox):
+    with sandbox.open_sync() as env:
+        env.tool_add("which", lambda args, context: context.extra[CALL_ID][1], {}, raw=True)
+        which = next(each for each in env.langchain_tools() if each.name == "which")
+        call = {"type": "tool_call", "id": "c7", "name": "which", "args": {}}
+        assert which.invoke(call).content == asyncio.run(which.ainvoke(call)).content == "c7"
+
+
 async def test_a_sync_call_that_blocks_its_env_fails_and_does_not_hang(sandbox, kit, monkeypatch):
     monkeypatch.setattr("hostcore_agents.tool_lists.LOOP_TIMEOUT", 0.05)
     async with sandbox.open(plugins=kit.plugins) as env:
@@ -448,11 +457,10 @@ async def test_a_real_model_calls_a_plugins_tool_through_each(sandbox):
         words.append(word)
         return "saved"
 
-    # Half of a call's tokens would be its tags. A whole prompt is read faster than its new end.
+    # Half of a call's tokens would be its tags.
     template = Path(__file__).with_name("worked_calls.jinja").read_text()
     template = sandbox.write("short.jinja", re.sub(r"<tool_call>\\n|\\n</tool_call>", "", template))
     flags = ["--chat-template-file", str(template), "--temp", "0", "-n", "64", "-t", "1"]
-    flags += ["--no-cache-prompt"]
     with llama_cpp(sandbox.home, KEY, *flags) as url:
         endpoint = {"provider": "llama-cpp", "url": url, "auth": KEY}
         settings = {"providers": {"local": endpoint}, "model": "local/smol"}
