@@ -61,7 +61,8 @@ class UserFiles:
             "providers/": self._folders("providers") if is_on("providers", True) else [],
             _TOOLS: self.tools,
         }
-        self._stamps = self._scan()  # Before the files first run, so that no edit is missed.
+        self._prefixes = [os.path.join(folder, "") for folder in self.tools]
+        self._take(self._scan())  # Before the files first run, so that no edit is missed.
 
     def candidates(self) -> list[Candidate]:
         return in_claim_order(
@@ -86,10 +87,17 @@ class UserFiles:
                 self.skipped.append(f"{self._store.giver(key).label}: {error}")
 
     def _scan(self) -> dict[str, tuple[int, ...] | None]:
-        files = (os.path.join(folder, name) for folder in self.tools for name in listing(folder))
-        stamps = {file: _stamp(file) for file in files if file.endswith(".py")}
+        """Each file's stamp. Every call of a tool that is in none needs it: an edit may add one."""
+        return {
+            (file := f"{folder}{name}"): _stamp(file)
+            for folder in self._prefixes
+            for name in listing(folder)
+            if name.endswith(".py")
+        }
+
+    def _take(self, stamps: dict[str, tuple[int, ...] | None]) -> None:
+        self._stamps = stamps
         self._helpers = [file for file in stamps if os.path.basename(file)[0] == "_"]
-        return stamps
 
     def is_current(self, file: str) -> bool:
         """Whether a file and the helpers are as they were, which is known without a listing."""
@@ -102,10 +110,10 @@ class UserFiles:
         self, registry: Registry, exclude: Callable[[list[Plugin]], None]
     ) -> list[Plugin] | None:
         """Swap the changed files' plugins for new ones to `admit`; None if nothing changed."""
-        before, self._stamps = self._stamps, self._scan()
-        changed = {file for file, _ in before.items() ^ self._stamps.items()}
-        if not changed:
+        if (stamps := self._scan()) == self._stamps:
             return None
+        changed = {file for file, _ in stamps.items() ^ self._stamps.items()}
+        self._take(stamps)
         # Any tool file may import a helper file.
         helpers = {Path(file).parent for file in changed if Path(file).name.startswith("_")}
         for folder in helpers:
