@@ -6,37 +6,25 @@ import re
 import click
 import pytest
 
-from hostcore import resolve
-from hostcore.cli._main import plugins, program
-from support.manual import CHECKOUT, PAGES, Command, calls, steps, undocumented
+from hostcore.cli._main import program
+from support import reference
+from support.manual import CHECKOUT, PAGES, Command, calls, steps
 
 TEXTS = {**PAGES, **{f.parent.name: f.read_text() for f in CHECKOUT.glob("examples/*/README.md")}}
 
 
-def tree(name, command):
-    yield name, command
-    for word, inner in getattr(command, "commands", {}).items():
-        yield from tree(f"{name} {word}", inner)
-
-
 @pytest.fixture
 async def commands(sandbox):
-    """Every command by its words, such as `tools call`."""
     async with sandbox.open() as env:
-        tops = [plugins]
-        tops += [resolve(record.command) for _, record in env.declared("command") if record.summary]
-    return dict(found for top in tops for found in tree(top.name, top))
+        return reference.commands(env)
 
 
 def test_every_command_and_its_options(commands):
-    missing = []
     for name, command in commands.items():
         row = r"\b.*\b".join(name.split())
         assert command.help and re.search(rf"(?m)^\|.*`{row}\b", PAGES["cli"]), name
         options = [p for p in command.params if isinstance(p, click.Option) and not p.hidden]
         assert all(option.help for option in options), name
-        missing += [f"{name} {flag}" for flag in undocumented(o.opts[-1] for o in options)]
-    assert missing == []
 
 
 def chosen(commands, words):

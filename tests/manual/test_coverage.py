@@ -5,6 +5,7 @@ import re
 import pytest
 
 from hostcore_hookspecs import hooks
+from support import reference
 from support.manual import CHECKOUT, PAGES, undocumented
 
 
@@ -25,15 +26,13 @@ async def test_every_member_option_and_event(env):
     assert undocumented([*members, *env.options, *env.options["init"], *vars(env.EVENT)]) == []
 
 
-async def test_every_setting(env):
-    settings = env.settings_schema()
-    assert [key for key, setting in settings.items() if not setting.description] == []
-    for key in settings:
-        names = [name for name in key.split(".") if name != "*"]
-        pages = [
-            text for text in PAGES.values() if f"`{names[0]}" in text or f"{names[0]}:" in text
-        ]
-        assert any(re.search(rf"[`.]{names[-1]}[`.]|{names[-1]}:", text) for text in pages), key
+async def test_every_setting_is_described(env):
+    assert [key for key, setting in env.settings_schema().items() if not setting.description] == []
+
+
+async def test_the_generated_pages_are_current(env):
+    for name, text in reference.pages(env).items():
+        assert PAGES[name] == text, "Run python tests/manual/generate.py."
 
 
 def anchors(text):
