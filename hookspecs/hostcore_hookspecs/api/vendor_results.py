@@ -36,13 +36,13 @@ def data_url(image: Image) -> str:
     return f"data:{image.media_type};base64,{in_base64(image)}"
 
 
-def _encoded_images(result: ToolResult) -> Iterator[Any]:
+def _binary_parts(result: ToolResult) -> Iterator[tuple[bool, Any]]:
+    """Whether each image, sound or binary file is an image, and its base64."""
     for block in result.content:
-        if block.get("type") == "image":
-            yield block.get("data")
+        if block.get("type") in ("image", "audio"):
+            yield block["type"] == "image", block.get("data")
         elif isinstance(file := block.get("resource"), Mapping) and "blob" in file:
-            if str(file.get("mimeType")).lower().startswith("image/"):
-                yield file["blob"]
+            yield str(file.get("mimeType")).lower().startswith("image/"), file["blob"]
 
 
 def _image(encoded: Any) -> Image | None:
@@ -63,10 +63,11 @@ def shown(result: ToolResult, *, images: bool = True) -> tuple[str, list[Image]]
         text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False, default=str)
     if not text or text.isspace():
         text = "The result is empty." if result.content else "Done."
-    found = [*map(_image, _encoded_images(result))] if images else []
+    parts = [*_binary_parts(result)]
+    found = [_image(encoded) for is_image, encoded in parts if images and is_image]
     if None in found:
         text += "\n[An image is not shown: it must be a PNG, JPEG, GIF or WebP under 3.9 MB.]"
-    if any(b.get("type") == "audio" or "blob" in (b.get("resource") or ()) for b in result.content):
+    if not all(is_image for is_image, _ in parts):
         text += "\n[The content of a sound or a binary file is not shown.]"
     return sendable(text), [image for image in found if image]
 

@@ -194,7 +194,9 @@ async def test_results_of_other_kinds(sandbox, model, framework):
         env.tool_add("embedded", lambda: ToolResult([{"type": "resource", "resource": file}]))
         await framework.run(env, await framework.tools(env))
     notes = ["[audio audio/wav]", "[resource application/pdf attachment:r.pdf]"]
-    assert server.seen[1].results[:3] == ['{"x": 1}', *notes]
+    *results, embedded = server.seen[1].results
+    assert [text.partition("\n")[0] for text in results] == ['{"x": 1}', *notes]
+    assert "not shown" in results[2] and "not shown" not in str(embedded)
     assert f"data:image/png;base64,{file['blob']}" in server.requests[1].text
 
 
