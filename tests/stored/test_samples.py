@@ -48,12 +48,13 @@ def contents(folder):
     return {f: f.read_bytes() for f in folder.rglob("*") if f.is_file() and "cache" not in f.parts}
 
 
-async def test_settings_and_themes_open_whole_and_stay_as_they_are(sandbox, sample):
+async def test_settings_themes_and_approvals_open_whole_and_stay_as_they_are(sandbox, sample):
     files = ("user/settings.yaml", "project/settings.yaml", "local/settings.json")
     expected = {"themes": {"night": {"background": "#000000"}}}
     for file in files:
         expected = merge(expected, formats.read_mapping(sample / file))
-    sandbox.json("trust", "--yes")  # For the project's model.
+    (local,) = (sandbox.user / "projects").iterdir()
+    shutil.copy(sample / "trust.json", local)  # It approves the project's model.
     before = contents(sandbox.root)
     async with sandbox.open(lazy=True) as env:
         read = dict(leaves(env.settings_store.stack.merged()))
