@@ -45,7 +45,7 @@ def ending_of(response: ModelResponse) -> Ending:
 def check_stream_ended(response: ModelResponse) -> None:
     """Raise `StreamCutOffError` if a streamed response broke off."""
     # These vendors always say why they stopped, and pydantic-ai does not miss it if they don't.
-    needs_reason = response.provider_name in ("anthropic", "google", "groq")
+    needs_reason = response.provider_name in ("anthropic", "bedrock", "google", "groq")
     is_open = response.state in ("incomplete", "interrupted")
     if not reason_of(response) and (needs_reason or is_open):
         raise StreamCutOffError("the stream ended before the answer did")

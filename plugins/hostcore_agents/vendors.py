@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import httpx2
 from pydantic_ai.models import Model
 
-from hostcore import Connection, EndpointError, Endpoints
+from hostcore import Connection, EndpointError, Endpoints, MissingExtraError
 
 from .connections import chosen_api
 
@@ -85,7 +85,9 @@ def built_in(env: Env, connection: Connection, vendor: str, http: httpx2.AsyncCl
         case "gemini", _, _:
             return _gemini(connection, http)
         case "bedrock", _, _:
-            return _bedrock(connection, http, chosen_api(env, connection))
+            return _bedrock(connection, http)
+        case "bedrock-mantle", _, _:
+            return _mantle(connection, http, chosen_api(env, connection))
         case "vertex", _, _:
             return _vertex(connection, http)
     raise EndpointError(
@@ -211,8 +213,16 @@ def _gemini(connection: Connection, http: httpx2.AsyncClient, **vertex: Any) -> 
     return GoogleModel(connection.model, provider=provider)
 
 
-def _bedrock(connection: Connection, http: httpx2.AsyncClient, api: str | None) -> Model:
-    """Bedrock serves Claude in Anthropic's protocol alone, and GPT on a route of its own."""
+def _bedrock(connection: Connection, http: httpx2.AsyncClient) -> Model:
+    try:
+        from .bedrock_chat import converse_model
+    except ImportError as error:
+        raise MissingExtraError("Chatting on Amazon Bedrock", "bedrock") from error
+    return converse_model(connection, http)
+
+
+def _mantle(connection: Connection, http: httpx2.AsyncClient, api: str | None) -> Model:
+    """Mantle serves Claude in Anthropic's protocol alone, and GPT on a route of its own."""
     if "anthropic" in connection.model.split("."):
         from anthropic import AsyncAnthropicBedrockMantle
 

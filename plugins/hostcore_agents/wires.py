@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from contextvars import Context, copy_context
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import httpx2
 from pydantic_ai import exceptions
@@ -23,6 +23,7 @@ from pydantic_ai.settings import ModelSettings
 
 from hostcore import (
     Connection,
+    EndpointError,
     Endpoints,
     HostcoreError,
     PluginError,
@@ -47,7 +48,10 @@ if TYPE_CHECKING:
     from hostcore import Env
     from hostcore_hookspecs.api.models import SignedTransport as SignedTransport
 
+_T = TypeVar("_T")
 
+_RETRY_PAUSES = (0.5, 1)
+_LONGEST_WAIT_SECONDS = 120
 _CATEGORIES: dict[int, Any] = {
     **dict.fromkeys((401, 403), exceptions.ModelAuthenticationError),
     402: exceptions.ModelQuotaExceededError,
@@ -68,14 +72,15 @@ def make_model(env: Env, connection: Connection, keep_alive: bool) -> tuple[Mode
     model = protocol.wire(connection, http) if hasattr(protocol, "wire") else None
     if model is None:
         vendor = vendor_of(env, connection)
-        transport.reconnects = vendor == "mistral"  # The other SDKs do that themselves.
+        # The other SDKs do that themselves.
+        transport.reconnects = vendor == "mistral" or connection.protocol == "bedrock"
         return built_in(env, connection, vendor, http), transport
     if not isinstance(model, Model):
         raise PluginError(
             f"The `wire` of the provider {connection.provider!r} must return a pydantic-ai Model, "
             f"not a {type(model).__name__}."
         )
-    transport.reconnects = True
+    transport.reconnects = transport.keeps_credentials = True
     return model, transport
 
 
@@ -164,8 +169,8 @@ class RecordedModel(WrapperModel):
         # An unfinished answer is a failed request, but the caller decides whether to raise.
         with suppress(UnfinishedAnswerError), self._recording() as use:
             await self._admit(use)
-            response = await self.wrapped.request(
-                messages, model_settings, model_request_parameters
+            response = await self._retrying(
+                lambda: self.wrapped.request(messages, model_settings, model_request_parameters)
             )
             use.usage, use.running = self._usage(response), True
             check_finished(response, pair_name(self.transport.connection))
@@ -199,7 +204,12 @@ class RecordedModel(WrapperModel):
             return
         with suppress(StreamCutOffError, UnfinishedAnswerError), self._recording() as use:
             await self._admit(use)
-            async with self.wrapped.request_stream(*request, run_context) as stream:
+            async with AsyncExitStack() as stack:
+                stream = await self._retrying(
+                    lambda: stack.enter_async_context(
+                        self.wrapped.request_stream(*request, run_context)
+                    )
+                )
                 use.running = True
                 try:
                     yield stream
@@ -207,6 +217,18 @@ class RecordedModel(WrapperModel):
                     use.usage = self._usage(response := stream.get())
             check_stream_ended(response := stream.get())
             check_finished(response, pair_name(self.transport.connection))
+
+    async def _retrying(self, attempt: Callable[[], Awaitable[_T]]) -> _T:
+        """Repeat a request to a busy model in the process, as the transport does for the others."""
+        for pause in () if self.transport.connection.url else _RETRY_PAUSES:
+            try:
+                return await attempt()
+            except EndpointError as error:
+                wait = error.retry_after or pause
+                if error.kind not in ("down", "rate_limit") or wait > _LONGEST_WAIT_SECONDS:
+                    raise
+            await asyncio.sleep(wait)
+        return await attempt()
 
     async def _admit(self, use: Use) -> None:
         """Apply policy's rules. They see the model's own id too, whatever its endpoint is named."""

@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 Reply: TypeAlias = tuple[int, Any] | tuple[int, Any, Mapping[str, str]]
-"""A status, a body (text as it is, anything else as JSON), and perhaps headers."""
+"""A status, a body (text or bytes as they are, anything else as JSON), and perhaps headers."""
 
 
 class Request(NamedTuple):
@@ -54,9 +54,9 @@ class FakeServer:
         self.requests.append(request)
         try:
             status, body, *given = self.answer(request)
-            headers = {} if isinstance(body, str) else {"Content-Type": "application/json"}
+            headers = {} if isinstance(body, str | bytes) else {"Content-Type": "application/json"}
             headers.update(*given)
-            body = body if isinstance(body, str) else json.dumps(body)
+            body = body if isinstance(body, str | bytes) else json.dumps(body)
         except BaseException as error:  # What `pytest.fail` raises is no Exception.
             self._failures.append(error)
             status, body, headers = 500, f"The test's answer raised {error!r}", {}
@@ -65,7 +65,7 @@ class FakeServer:
             for name, value in headers.items():
                 handler.send_header(name, value)
             handler.end_headers()
-            handler.wfile.write(body.encode())
+            handler.wfile.write(body.encode() if isinstance(body, str) else body)
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._server.serve_forever, args=[0.01], daemon=True).start()

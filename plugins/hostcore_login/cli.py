@@ -100,7 +100,8 @@ async def login(
     place = done.endpoint.url and f" at {done.endpoint.url}"
     text = f"Logged in to {name}{place}{keyless}: {count(done.verified, 'model')}."
     saved = f"Saved in {done.file}{', with the key in the system keyring' if keyring else ''}."
-    notes = [saved, *done.endpoint.notes, f"Next: hostcore models {name}/"]
+    step = f"hostcore models {name}/" if done.verified else f"hostcore ask --model {name}/MODEL"
+    notes = [saved, *done.endpoint.notes, f"Next: {step}"]
     return Output(data, text, note="\n".join(notes))
 
 

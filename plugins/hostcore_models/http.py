@@ -118,7 +118,7 @@ def error_message(body: str) -> str:
     except (ValueError, RecursionError):
         return "" if body.lstrip().startswith("<") else body
     detail = detail[0] if detail and isinstance(detail, list) else detail  # Google's, at times.
-    for field in ("error_description", "error", "message", "detail"):
+    for field in ("error_description", "error", "message", "Message", "detail"):
         if isinstance(detail, dict) and detail.get(field):
             detail = detail[field]
     return detail if isinstance(detail, str) else ""

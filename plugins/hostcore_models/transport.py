@@ -8,6 +8,8 @@ import logging
 import math
 import os
 import random
+import re
+from collections import deque
 from collections.abc import Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -37,6 +39,11 @@ _SDK_HEADERS = (
     *("authorization", "api-key", "x-api-key", "x-goog-api-key"),
     *("openai-organization", "openai-project"),
 )
+_PLACEHOLDER = "unused"
+_REMOVED = (
+    "%s refused a request that went without the %s header set by the provider %r. If that is "
+    "no placeholder, the provider must set it in `sign_request`."
+)
 _HEADER_VARIABLES = ("OPENAI_CUSTOM_HEADERS", "ANTHROPIC_CUSTOM_HEADERS", "GROQ_CUSTOM_HEADERS")
 
 
@@ -52,12 +59,13 @@ class SignedTransport(httpx2.AsyncBaseTransport):
 
     def __init__(self, env: Env, connection: Connection, keep_alive: bool) -> None:
         limits = httpx2.Limits(max_keepalive_connections=None if keep_alive else 0)
-        self.reconnects = False
+        self.reconnects = self.keeps_credentials = False
         self._name = f"{connection.endpoint}/{connection.model}"
         self._env = env
         self._client = client(connection.url, one_origin=True, limits=limits)
         self._signer: Signer | None = None
         self._secrets: frozenset[str | None] = frozenset()
+        self._kept = deque[str](maxlen=64)
         self.adopt(connection)
 
     def adopt(self, connection: Connection) -> None:
@@ -102,9 +110,10 @@ class SignedTransport(httpx2.AsyncBaseTransport):
     async def _attempt(self, request: httpx2.Request) -> httpx2.Response:
         connection = await on_loop(self._env.loop, self._current())
         response = await self._send(request, connection)
-        if response.status_code != 401:
-            return response
         is_renewed = bool(self._signer and not connection.key)
+        # AWS refuses an expired session with 403.
+        if response.status_code not in ((401, 403) if is_renewed else (401,)):
+            return response
         if connection.key or connection.secrets:
             refused = connection.key, connection.headers
             await on_loop(self._env.loop, connection.auth_reload(connection.key or ""))
@@ -132,6 +141,7 @@ class SignedTransport(httpx2.AsyncBaseTransport):
                 "url",
             )
         headers = _signed(request.headers, connection)
+        removed = self._restore_own(request.headers, headers) if self.keeps_credentials else []
         if (content := _masked_body(request.content, connection.key)) is not request.content:
             headers["content-length"] = str(len(content))
         signed = httpx2.Request(
@@ -144,14 +154,35 @@ class SignedTransport(httpx2.AsyncBaseTransport):
         if signer := self._signer_of(connection):
             await on_loop(self._env.loop, signer.sign(signed))
         response = await self._client.send(signed, stream=True)
-        if signer and response.status_code in (401, 403):
-            signer.forget()
+        if response.status_code in (401, 403):
+            if signer:
+                signer.forget()
+            elif removed:
+                log.warning(_REMOVED, self._name, " and ".join(removed), connection.provider)
         if response.has_redirect_location:
             await response.aread()
             target = str(request.url.join(response.headers["location"]))
             if origin_of(target) == origin_of(connection.url):  # Any other is refused above.
                 self._env.service(Endpoints).admit_redirect(connection.endpoint, target)
         return await self._masked_response(response) if response.is_error else response
+
+    def _restore_own(self, given: httpx2.Headers, headers: httpx2.Headers) -> list[str]:
+        """Put back the credentials that a provider's wire set. Gives the headers that stay out."""
+        removed = []
+        for name in _SDK_HEADERS:
+            value = given.get(name, _PLACEHOLDER)
+            token = re.sub(r"(?i)^bearer\s*", "", value)
+            if token in (_PLACEHOLDER, "") or value == headers.get(name):
+                continue
+            # An SDK needs some key where the endpoint's goes, and may take another vendor's from
+            # a variable. None makes up a scheme of its own.
+            has_scheme = name == "authorization" and token == value
+            if (name in headers and not has_scheme) or token in os.environ.values():
+                removed.append(name)
+            else:
+                headers[name] = value
+                self._kept.append(token)
+        return removed
 
     def _signer_of(self, connection: Connection) -> Signer | None:
         settings = {k: v for k, v in connection.settings.items() if k not in ("auth", "headers")}
@@ -179,7 +210,9 @@ class SignedTransport(httpx2.AsyncBaseTransport):
         return httpx2.Response(response.status_code, headers=headers, content=content)
 
     def masked(self, text: str) -> str:
-        return masked(self._signer.masked(text) if self._signer else text, self._secrets)
+        return masked(
+            self._signer.masked(text) if self._signer else text, (*self._secrets, *self._kept)
+        )
 
     async def aclose(self) -> None:
         await self._client.aclose()

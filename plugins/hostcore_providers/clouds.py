@@ -62,17 +62,30 @@ class _Cloud(ModelProtocol):
             raise EndpointError(message, "auth") from None
 
 
-class Bedrock(_Cloud, OpenAI):
-    """Amazon Bedrock's Mantle endpoint, which speaks OpenAI's and Anthropic's protocols."""
+class Bedrock(_Cloud):
+    """Amazon Bedrock's runtime endpoint. `name` is also the service that it signs for."""
 
     name = "bedrock"
     label, extra = "Amazon Bedrock", "bedrock"
     advice = "Run `aws login` or `aws sso login`, or check the endpoint's `profile`."
 
+    async def models(self, api: Api) -> list[Model]:
+        return []  # AWS lists them at another origin.
+
     async def check(self, api: Api) -> None:
-        await api.get("models")
+        try:
+            await api.get("async-invoke", {"maxResults": 1})
+        except EndpointError as error:
+            if "is not authorized" not in str(error):  # AWS says so only to callers that it knows.
+                raise
 
     def _sign(self, request: Request, access: EndpointAccess) -> None:
+        key = os.environ.get("AWS_BEARER_TOKEN_BEDROCK", "").strip()
+        if key and "profile" not in access.settings:
+            remember(key, sure=True)
+            request.headers["Authorization"] = f"Bearer {key}"
+            return
+
         from botocore.auth import SigV4Auth
         from botocore.awsrequest import AWSRequest
         from botocore.exceptions import NoCredentialsError
@@ -80,7 +93,7 @@ class Bedrock(_Cloud, OpenAI):
 
         if self._credentials is None:
             session = Session(profile=access.settings.get("profile"))
-            in_host = re.search(r"\bbedrock-mantle\.([a-z]+(?:-[a-z]+)+-\d+)\.", request.url.host)
+            in_host = re.search(r"\bbedrock-[a-z-]+\.([a-z]+(?:-[a-z]+)+-\d+)\.", request.url.host)
             self._region = (
                 access.settings.get("region")
                 or (in_host and in_host[1])
@@ -97,8 +110,20 @@ class Bedrock(_Cloud, OpenAI):
         # A proxy may change any other header.
         headers = {n: v for n, v in request.headers.items() if n.startswith(("x-amz", "host"))}
         signed = AWSRequest(request.method, str(request.url), headers, request.content)
-        SigV4Auth(keys, "bedrock-mantle", self._region).add_auth(signed)
+        SigV4Auth(keys, self.name, self._region).add_auth(signed)
         request.headers.update(dict(signed.headers))
+
+
+class BedrockMantle(Bedrock):
+    """Bedrock's other endpoint, which speaks OpenAI's and Anthropic's protocols."""
+
+    name = "bedrock-mantle"
+
+    async def models(self, api: Api) -> list[Model]:
+        return await OpenAI().models(api)
+
+    async def check(self, api: Api) -> None:
+        await api.get("models")
 
 
 class Vertex(_Cloud):

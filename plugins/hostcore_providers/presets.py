@@ -6,12 +6,13 @@ from functools import partial
 
 from hostcore import OAuth, Provider
 
-from .clouds import AzureEntra, Bedrock, Vertex
+from .clouds import AzureEntra, Bedrock, BedrockMantle, Vertex
 from .protocols import Anthropic, Gemini, HuggingFace, LlamaCpp, LMStudio, Ollama, OpenAI
 from .urls import (
     azure_key_header,
     azure_url,
     bedrock_url,
+    mantle_url,
     ollama_url,
     vertex_url,
     with_path,
@@ -142,7 +143,7 @@ PRESETS = [
         HuggingFace,
         "Hugging Face",
         "https://router.huggingface.co/v1",
-        key_variables=["HF_TOKEN"],
+        # HF_TOKEN is not detected: most who set it do so for downloads.
         read_url=partial(with_path, "/v1"),
     ),
     Provider(
@@ -150,6 +151,16 @@ PRESETS = [
         Bedrock,
         "Amazon Bedrock",
         read_url=bedrock_url,
+        prices="aws",
+        note="For the URL, a region such as us-east-1 is enough. It lists no models: name one by "
+        "its id or inference profile, as in bedrock/us.amazon.nova-pro-v1:0.",
+        ambient_credentials=True,
+    ),
+    Provider(
+        "bedrock-mantle",
+        BedrockMantle,
+        "Amazon Bedrock Mantle",
+        read_url=mantle_url,
         prices="aws",
         note="For the URL, a region such as us-east-1 is enough.",
         ambient_credentials=True,

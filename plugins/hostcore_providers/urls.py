@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 from hostcore import EndpointError
 
 _LOOPBACK_FOR = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
+_AWS_REGION = r"[a-z]+(-[a-z]+)+-\d+"
 
 
 def with_path(path: str, url: str) -> str:
@@ -60,15 +61,20 @@ def azure_url(text: str) -> str:
 
 
 def bedrock_url(text: str) -> str:
+    """Bedrock's runtime endpoint, from a region or from the URL that an SDK takes."""
+    if re.fullmatch(_AWS_REGION, text):
+        return f"https://bedrock-runtime.{text}.amazonaws.com"
+    if "//bedrock-mantle." in text:
+        raise EndpointError("Its url is Mantle's. Use the provider `bedrock-mantle`.", "url")
+    return re.sub(r"(/openai|/anthropic)(/v1)?/*$", "", text)
+
+
+def mantle_url(text: str) -> str:
     """Bedrock's Mantle endpoint, from a region or from the URL that either vendor's SDK takes."""
-    if re.fullmatch(r"[a-z]+(-[a-z]+)+-\d+", text):
+    if re.fullmatch(_AWS_REGION, text):
         text = f"https://bedrock-mantle.{text}.api.aws"
-    if re.search(r"//bedrock(-runtime)?(-fips)?\.[\w-]+\.amazonaws\.com", text):
-        raise EndpointError(
-            "Its url is not Bedrock's Mantle endpoint, the only one that hostcore calls. Give the "
-            "region alone, such as us-east-1.",
-            "url",
-        )
+    if "//bedrock-runtime" in text:
+        raise EndpointError("Its url is not Mantle's. Use the provider `bedrock`.", "url")
     return re.sub(r"(/openai|/anthropic)?(/v1)?/*$", "", text, count=1) + "/v1"
 
 

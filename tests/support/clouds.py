@@ -9,9 +9,12 @@ import json
 import os
 import re
 import socket
+import struct
 import sys
+import zlib
+from itertools import takewhile
 from types import SimpleNamespace
-from urllib.parse import parse_qsl, quote, urlencode
+from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 import pytest
 
@@ -19,11 +22,13 @@ from hostcore.testing import FakeServer
 
 from .chat import AnthropicChat, GeminiChat, OpenAIChat, OpenAIResponses
 
+_END = r'message_delta|response.completed|finish_?[rR]eason": "'
+
 
 class Cloud:
     """A server that has the credentials which it accepts put where its vendor's library looks."""
 
-    path = ""
+    path, unlisted, is_cut_off = "", (), False
 
     def __init__(self, folder, patch):
         self.folder, self.patch, self.models_asked = folder, patch, []
@@ -47,7 +52,11 @@ class Cloud:
         chat = kinds[0].__new__(kinds[0])  # Its wire format, without a server of its own.
         chat.seen = [SimpleNamespace(body=json.loads(request.body))]
         if chat.seen[0].body.get("stream") or request.query.get("alt") == "sse":
-            return 200, "".join(chat.streamed("Hello.", [])), {"Content-Type": "text/event-stream"}
+            events = [*chat.streamed("Hello.", [])]
+            text = "".join(
+                takewhile(lambda e: not (self.is_cut_off and re.search(_END, e)), events)
+            )
+            return 200, text, {"Content-Type": "text/event-stream"}
         return 200, chat.whole("Hello.", [])
 
     def listing(self, request):
@@ -59,10 +68,10 @@ def _sha(text):
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-class Bedrock(Cloud):
+class Mantle(Cloud):
     """Checks Signature Version 4 by its specification, without botocore."""
 
-    provider, path, library = "bedrock", "/v1", "botocore.auth"
+    provider, path, library = "bedrock-mantle", "/v1", "botocore.auth"
     routes = {
         "/anthropic/v1/messages": AnthropicChat,
         "/openai/v1/responses": OpenAIResponses,
@@ -93,7 +102,7 @@ class Bedrock(Cloud):
         if not (names := re.search(r"SignedHeaders=([^,]*\bhost\b[^,]*)", given)):
             return False
         when = request.headers["X-Amz-Date"]
-        scope = f"{when[:8]}/eu-west-1/bedrock-mantle/aws4_request"
+        scope = f"{when[:8]}/eu-west-1/{self.provider}/aws4_request"
         query = urlencode(sorted(request.query.items()), quote_via=quote)
         headers = "".join(f"{name}:{request.headers[name]}\n" for name in names[1].split(";"))
         parts = request.method, quote(request.path), query, headers, names[1], _sha(request.body)
@@ -107,6 +116,50 @@ class Bedrock(Cloud):
         )
 
 
+def _event(kind, payload):
+    """One message of AWS's event stream."""
+    fields = {":message-type": "event", ":event-type": kind}.items()
+    head = b"".join(
+        bytes([len(name)]) + name.encode() + struct.pack(">BH", 7, len(value)) + value.encode()
+        for name, value in fields
+    )
+    body = json.dumps(payload).encode()
+    message = struct.pack(">II", 16 + len(head) + len(body), len(head))
+    message += struct.pack(">I", zlib.crc32(message)) + head + body
+    return message + struct.pack(">I", zlib.crc32(message))
+
+
+class Bedrock(Mantle):
+    """The runtime endpoint, for a caller who may use Converse and nothing else."""
+
+    provider, path, models, routes = "bedrock", "", (), {}
+    unlisted = (
+        "arn:aws:bedrock:eu-west-1:123456789012:application-inference-profile/abc",
+        "eu.amazon.nova-pro-v1:0",
+        "eu.anthropic.claude-sonnet-4-5-20250929-v1:0",
+    )
+
+    def answer(self, request):
+        if not self.accepts(request):
+            return 403, {"message": f"Refused: {request.headers['X-Amz-Security-Token']}"}
+        if request.path == "/async-invoke":
+            return 403, {"Message": "User: me is not authorized to perform: ListAsyncInvokes"}
+        _, _, model, operation = request.path.split("/")
+        assert unquote(model) in self.unlisted and json.loads(request.body)["messages"]
+        end, text = {"stopReason": "end_turn"}, {"text": "Hello."}
+        usage = {"usage": {"inputTokens": 3, "outputTokens": 2, "totalTokens": 5}}
+        if operation == "converse":
+            message = {"role": "assistant", "content": [text]}
+            return 200, {"output": {"message": message}, **end, **usage}
+        events = [
+            _event("messageStart", {"role": "assistant"}),
+            _event("contentBlockDelta", {"contentBlockIndex": 0, "delta": text}),
+            _event("messageStop", end),
+            _event("metadata", usage),
+        ]
+        return 200, b"".join(events[: 2 if self.is_cut_off else None])
+
+
 class Vertex(Cloud):
     """Also the issuer, which gives a token for an assertion signed by the service account."""
 
@@ -118,6 +171,7 @@ class Vertex(Cloud):
         f"{path}/endpoints/openapi/chat/completions": OpenAIChat,
     }
     models = ("claude-haiku-4-5", "gemini-3.8-flash")
+    unlisted = ("meta/llama",)
     token, issued = None, 0
 
     def grant(self):
@@ -169,6 +223,29 @@ class Vertex(Cloud):
         }[request.path, request.query.get("pageToken")]
         page = {"publisherModels": [{"name": f"{request.path[9:]}/{name}"} for name in names]}
         return 200, page | ({"nextPageToken": "2"} if names == ["bert-base"] else {})
+
+
+class VertexUser(Vertex):
+    """With what `gcloud auth application-default login` leaves."""
+
+    def grant(self, **more):
+        user = {"client_id": "id", "client_secret": "s", "refresh_token": "1//refresh", **more}
+        (file := self.folder / "google.json").write_text(
+            json.dumps({"type": "authorized_user", **user})
+        )
+        self.patch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(file))
+        self.patch.setenv("GOOGLE_CLOUD_PROJECT", "other")
+        # The library takes no issuer from such a file, and would run gcloud for a project.
+        issuer = f"{self.server.url}/token"
+        self.patch.setattr("google.oauth2.credentials._GOOGLE_OAUTH2_TOKEN_ENDPOINT", issuer)
+        self.patch.setattr("google.auth._cloud_sdk.get_project_id", lambda: None)
+
+    def answer(self, request):
+        if request.path != "/token":
+            return super().answer(request)
+        assert dict(parse_qsl(request.body))["refresh_token"] == "1//refresh"
+        self.token = "ya29.personal-0123456789"
+        return 200, {"access_token": self.token, "expires_in": 3600}
 
 
 _AZ = """#!/bin/sh

@@ -12,7 +12,7 @@ EVENT_NAMES = (
 
 _COMMANDS = "connect disconnect install logs policy secrets trust uninstall update"
 _PLUGINS = "activity apps config install policy search secrets telemetry trust uses"
-_PROVIDERS = "azure-entra bedrock cerebras fireworks huggingface together vertex"
+_PROVIDERS = "azure-entra bedrock bedrock-mantle cerebras fireworks huggingface together vertex"
 YIELDED_CLAIMS = {
     *(("provider", name) for name in _PROVIDERS.split()),
     *(("command", name) for name in _COMMANDS.split()),

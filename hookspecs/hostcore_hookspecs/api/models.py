@@ -282,6 +282,8 @@ class SignedTransport(Protocol):
     connection: Connection
     reconnects: bool
     """Whether it also repeats a request whose connection broke, for an SDK that does not."""
+    keeps_credentials: bool
+    """Whether a request's own credential headers are sent, as for a provider's `wire`."""
 
     def adopt(self, connection: Connection) -> None:
         """Take `connection` as the newest, and mask its secrets from now on."""

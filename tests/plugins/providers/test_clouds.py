@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from hostcore import EndpointError, Endpoints, Provider
-from support.clouds import Azure, Bedrock, Vertex
+from hostcore import EndpointError, Endpoints, MissingExtraError, Provider
+from support.clouds import Azure, Bedrock, Mantle, Vertex, VertexUser
 from support.plugins import plugin
 from support.vendors import configure, stored
 
@@ -15,16 +15,16 @@ pytestmark = pytest.mark.xdist_group("pydantic-ai")
 
 
 def on(*kinds):
-    return pytest.mark.parametrize("cloud", kinds or [Bedrock, Vertex, Azure], indirect=True)
+    return pytest.mark.parametrize("cloud", kinds or [Mantle, Vertex, Azure], indirect=True)
 
 
 async def log_in(env, cloud, **options):
     return await env.login("c", provider=cloud.provider, url=cloud.url, scope="user", **options)
 
 
-@on()
+@on(Bedrock, Mantle, Vertex, Azure)
 async def test_a_login_lists_and_every_dialect_chats(sandbox, cloud):
-    written = ["meta/llama"] if cloud.provider == "vertex" else []
+    written = [*cloud.unlisted]
     async with sandbox.open() as env:
         await log_in(env, cloud, settings={"models": written})
         assert [model.model for model in env.models().values()] == [*cloud.models, *written]
@@ -32,6 +32,10 @@ async def test_a_login_lists_and_every_dialect_chats(sandbox, cloud):
             agent = await env.agent_create(name, tools=[])
             assert (await agent.run("Hi")).text == "Hello."
             assert [event async for event in agent.stream("Hi")][-1].result.text == "Hello."
+            cloud.is_cut_off = True
+            with pytest.raises(EndpointError, match="broke off|ended before"):
+                [event async for event in agent.stream("Hi")]
+            cloud.is_cut_off = False
     assert len({path.partition(":")[0] for path in cloud.models_asked}) == len(cloud.routes)
     assert getattr(cloud, "issued", 1) == 1
     assert cloud.token not in str(stored(sandbox))
@@ -107,14 +111,52 @@ async def test_bedrock_takes_a_profile_or_an_api_key(sandbox, cloud, monkeypatch
         await log_in(env, cloud, settings={"profile": "work"})
         monkeypatch.setitem(sys.modules, cloud.library, None)
         await log_in(env, cloud, token="bedrock-api-key-0123")
+        monkeypatch.setenv("AWS_BEARER_TOKEN_BEDROCK", "bedrock-api-key-0123")
+        await env.login("d", provider="bedrock", url=cloud.url)
+        with pytest.raises(EndpointError, match="refused the credentials"):
+            await log_in(env, cloud, token="a-wrong-key-0123")
+        monkeypatch.setitem(sys.modules, "hostcore_agents.bedrock_chat", None)
+        with pytest.raises(MissingExtraError, match=r"\[bedrock\]"):
+            await (await env.agent_create("d/m", tools=[])).run("Hi")
 
 
 @on(Bedrock)
+async def test_converse_outlasts_a_session_and_fails_as_the_others_do(sandbox, cloud):
+    async with sandbox.open() as env:
+        await log_in(env, cloud)
+        agent = await env.agent_create("c/eu.amazon.nova-pro-v1:0", tools=[])
+        cloud.revoke()
+        assert (await agent.run("Hi")).text == "Hello."
+        cloud.server.requests.clear()
+        cloud.server.answer = lambda _: (429, {"message": cloud.token}, {"Retry-After-Ms": "1"})
+        with pytest.raises(EndpointError) as error:
+            await agent.run("Hi")
+    assert (error.value.kind, len(cloud.server.requests)) == ("rate_limit", 3)
+    assert cloud.token not in str(error.value)
+
+
+@on(VertexUser)
+async def test_a_person_is_billed_to_the_quota_project_or_else_the_urls(sandbox, cloud):
+    for more, billed in ({}, "acme"), ({"quota_project_id": "quota"}, "quota"):
+        cloud.grant(**more)
+        async with sandbox.open() as env:
+            await log_in(env, cloud)
+        assert cloud.server.requests[-1].headers["x-goog-user-project"] == billed
+
+
+async def test_a_token_for_downloads_makes_no_endpoint(sandbox, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_0123456789")
+    detecting = {"detect": True, "detect_urls": {"ollama": False, "lmstudio": False}}
+    async with sandbox.open(settings=detecting, init={"models": False}) as env:
+        assert "huggingface" not in env.endpoints()
+
+
+@on(Mantle)
 def test_the_command_saves_no_credential_and_a_listing_imports_no_library(sandbox, cloud):
-    done = sandbox.run("login", "bedrock", "--url", cloud.url)
+    done = sandbox.run("login", "bedrock", "--provider", cloud.provider, "--url", cloud.url)
     assert "with no key saved: 3 models" in done.stdout, done.stderr
     login = json.loads((sandbox.user / "auth-bedrock.json").read_text())
-    assert login == {"bedrock": {"version": 1, "provider": "bedrock", "url": cloud.url}}
+    assert login == {"bedrock": {"version": 1, "provider": cloud.provider, "url": cloud.url}}
     cloud.patch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     listing = sandbox.run("models")
     assert "bedrock/openai.gpt-5.5" in listing.stdout
@@ -122,11 +164,14 @@ def test_the_command_saves_no_credential_and_a_listing_imports_no_library(sandbo
 
 
 MANTLE = "https://bedrock-mantle.us-gov-west-1.api.aws"
+RUNTIME = "https://bedrock-runtime.eu-west-1.amazonaws.com"
 PLACE = "googleapis.com/v1/projects/acme/locations"
 URLS = {
-    ("bedrock", "us-gov-west-1"): f"{MANTLE}/v1",
-    ("bedrock", f"{MANTLE}/anthropic"): f"{MANTLE}/v1",
-    ("bedrock", f"{MANTLE}/openai/v1/"): f"{MANTLE}/v1",
+    ("bedrock", "eu-west-1"): RUNTIME,
+    ("bedrock", f"{RUNTIME}/openai/v1"): RUNTIME,
+    ("bedrock-mantle", "us-gov-west-1"): f"{MANTLE}/v1",
+    ("bedrock-mantle", f"{MANTLE}/anthropic"): f"{MANTLE}/v1",
+    ("bedrock-mantle", f"{MANTLE}/openai/v1/"): f"{MANTLE}/v1",
     ("vertex", "acme/global"): f"https://aiplatform.{PLACE}/global",
     ("vertex", "acme/eu"): f"https://aiplatform.eu.rep.{PLACE}/eu",
     ("vertex", "acme/us-east5"): f"https://us-east5-aiplatform.{PLACE}/us-east5",
@@ -146,12 +191,13 @@ async def test_urls_are_read_as_people_write_them(sandbox):
             assert locate("c", provider, written)[1] == locate("c", provider, url)[1] == url
         with pytest.raises(EndpointError, match="names no project and location"):
             locate("c", "vertex", "https://aiplatform.googleapis.com")
-        with pytest.raises(EndpointError, match="Give the region alone"):
-            locate("c", "bedrock", "https://bedrock-runtime.us-east-1.amazonaws.com")
+        with pytest.raises(EndpointError, match="Use the provider `bedrock-mantle`"):
+            locate("c", "bedrock", MANTLE)
 
 
 async def test_a_plugin_keeps_a_name_that_a_preset_took_later(sandbox):
-    names = ["azure-entra", "bedrock", "cerebras", "fireworks", "huggingface", "together", "vertex"]
+    names = ["azure-entra", "bedrock", "bedrock-mantle", "cerebras", "fireworks", "huggingface"]
+    names += ["together", "vertex"]
     own = plugin("own", providers=[Provider(name, "openai", "Mine") for name in names])
     async with sandbox.open(plugins=[own], strict=True) as env:
         assert {env.service(Endpoints).providers()[name].label for name in names} == {"Mine"}

@@ -129,3 +129,55 @@ async def test_only_a_bearer_token_is_taken_for_a_placeholder(sandbox, fake_serv
         for value in ("Bearer unused", "HMAC 00ff"):
             await env.connection("acme/m").http_client().get("", headers={"Authorization": value})
     assert [request.headers["Authorization"] for request in server.requests] == [None, "HMAC 00ff"]
+
+
+@pytest.mark.parametrize(
+    ("key_header", "own", "sent", "warns"),
+    [
+        ("X-Acme-Key", "Bearer own-token-0123", "Bearer own-token-0123", False),
+        ("X-Acme-Key", "Bearer unused", None, False),
+        ("X-Acme-Key", "Bearer sk-openai-0123", None, True),
+        ("Authorization", "HMAC 00ff00ff00ff", "HMAC 00ff00ff00ff", False),
+        ("Authorization", "Bearer own-token-0123", "Bearer a-key", True),
+    ],
+)
+async def test_a_wires_own_header_is_never_removed_in_silence(
+    sandbox, fake_server, monkeypatch, caplog, key_header, own, sent, warns
+):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-openai-0123")
+    server = fake_server(lambda request: (401, {"message": request.headers["Authorization"]}))
+
+    class Own(printed("Chatting").Acme):
+        def wire(self, connection, http):
+            http.headers["Authorization"] = own
+            return super().wire(connection, http)
+
+    Own.key_header = key_header
+    configure(sandbox, acme={"url": server.url, "auth": "a-key", "list": False})
+    async with sandbox.open(providers={"acme": Own}) as env:
+        with pytest.raises(EndpointError) as error:
+            await run(env, "acme/m")
+    assert server.requests[0].headers["Authorization"] == sent
+    assert ("must set it in `sign_request`" in caplog.text) == warns
+    assert own.split()[1] not in str(error.value)
+
+
+@pytest.mark.parametrize(("kind", "attempts"), [("down", 3), ("rate_limit", 3), ("answer", 1)])
+async def test_a_busy_model_in_the_process_is_asked_again(sandbox, kind, attempts):
+    asked = []
+
+    class Busy(printed("A model in the process").Echo):
+        def wire(self, connection, http):
+            async def request(*_):
+                asked.append(kind)
+                raise EndpointError("No memory is free.", kind, retry_after=0.001)
+
+            model = super().wire(connection, http)
+            model.request = request
+            return model
+
+    async with sandbox.open(providers=[Provider("busy", Busy, in_process=True)]) as env:
+        await env.login("busy")
+        with pytest.raises(EndpointError, match="No memory is free") as error:
+            await run(env, "busy/parrot")
+    assert (error.value.kind, len(asked)) == (kind, attempts)

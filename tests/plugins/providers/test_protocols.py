@@ -27,7 +27,7 @@ async def described(sandbox, provider, vendor):
 
 async def test_every_vendor_has_a_preset(sandbox):
     async with sandbox.open() as env:
-        others = "ollama", "huggingface", "bedrock", "vertex", "azure-entra"
+        others = "ollama", "huggingface", "bedrock", "bedrock-mantle", "vertex", "azure-entra"
         assert {preset.name for preset in env.login_presets()} == {*SERVERS, *others}
 
 
