@@ -33,7 +33,7 @@ async def test_a_login_lists_and_every_dialect_chats(sandbox, cloud):
             assert (await agent.run("Hi")).text == "Hello."
             assert [event async for event in agent.stream("Hi")][-1].result.text == "Hello."
             cloud.is_cut_off = True
-            with pytest.raises(EndpointError, match="broke off|ended before"):
+            with pytest.raises(EndpointError, match=r"broke off|ended before"):
                 [event async for event in agent.stream("Hi")]
             cloud.is_cut_off = False
     assert len({path.partition(":")[0] for path in cloud.models_asked}) == len(cloud.routes)
