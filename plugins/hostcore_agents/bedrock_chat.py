@@ -29,6 +29,11 @@ def converse_model(connection: Connection, http: httpx2.AsyncClient) -> BedrockC
         response = await http.send(built, stream=True)
         return AWSResponse(request.url, response.status_code, response.headers, _Body(response))
 
+    def send_from_thread(request: Any, **_: Any) -> AWSResponse:
+        # Not anyio's `run`, whose task is reported as a fault when the user interrupts.
+        loop = anyio.from_thread.run_sync(asyncio.get_running_loop)
+        return asyncio.run_coroutine_threadsafe(send(request), loop).result()
+
     # Whatever the user's AWS files say, this client looks for no credential and no other address.
     config = Config(
         signature_version=UNSIGNED,
@@ -41,9 +46,7 @@ def converse_model(connection: Connection, http: httpx2.AsyncClient) -> BedrockC
     sdk = session.create_client(
         "bedrock-runtime", "unused", endpoint_url=connection.url, config=config
     )
-    sdk.meta.events.register(
-        "before-send", lambda request, **_: anyio.from_thread.run(send, request)
-    )
+    sdk.meta.events.register("before-send", send_from_thread)
     return BedrockConverseModel(connection.model, provider=BedrockProvider(bedrock_client=sdk))
 
 

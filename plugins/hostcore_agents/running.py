@@ -72,7 +72,7 @@ def _error_message(error: Exception) -> str:
     if not isinstance(error, exceptions.ModelHTTPError):
         return str([*causes(error)][-1]) or str(error) or type(error).__name__
     detail = error.body
-    for field in ("error", "message", "detail"):
+    for field in ("error", "Error", "message", "Message", "detail"):
         if isinstance(detail, dict) and detail.get(field):
             detail = detail[field]
     is_readable = detail and not str(detail).lstrip().startswith("<")

@@ -132,7 +132,7 @@ async def test_converse_outlasts_a_session_and_fails_as_the_others_do(sandbox, c
         with pytest.raises(EndpointError) as error:
             await agent.run("Hi")
     assert (error.value.kind, len(cloud.server.requests)) == ("rate_limit", 3)
-    assert cloud.token not in str(error.value)
+    assert "(HTTP 429: ********)" in str(error.value)
 
 
 @on(VertexUser)
