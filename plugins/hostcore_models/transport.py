@@ -233,7 +233,8 @@ def _masked_body(body: bytes, key: str | None) -> bytes:
 
 def _signed(given: httpx2.Headers, connection: Connection) -> httpx2.Headers:
     lines = (line for name in _HEADER_VARIABLES for line in os.environ.get(name, "").split("\n"))
-    unwanted = {*_SDK_HEADERS}
+    # Behind a shared front end, another Host is another origin. The URL gives it anew.
+    unwanted = {*_SDK_HEADERS, "host"}
     if not given.get("authorization", "bearer").lower().startswith("bearer"):
         unwanted.remove("authorization")  # No placeholder: the caller has signed it.
     unwanted.update(line.partition(":")[0].strip().lower() for line in lines)
