@@ -10,11 +10,12 @@ import json
 import os
 import re
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from hostcore import FileError, HostcoreError
+from hostcore import FileError, HostcoreError, Uses
 from hostcore.files import decode, listing, write_atomic
 from hostcore.masking import masked_data
 from hostcore_hookspecs.api.subsets import sendable
@@ -45,6 +46,7 @@ class Conversations:
         assert env.paths.local
         self._env = env
         self._folder = env.paths.local / FOLDER
+        self._redacted = env.service(Uses).redacted
         self._days = int(env.settings_store.get("agents.keep_days"))
 
     def remove_expired(self) -> None:
@@ -69,7 +71,7 @@ class Conversations:
             )
         while name := self._newest():
             try:
-                return _parsed((file := self._folder / name).read_bytes(), file)
+                return _parsed((file := self._folder / name).read_bytes(), file, self._redacted)
             except OSError as error:
                 if os.path.lexists(file):  # If not, another `ask` has just continued it.
                     reason = f"cannot be read ({error.strerror}). Check its access."
@@ -86,10 +88,11 @@ class Conversations:
         messages = to_jsonable_python(conversation.messages, bytes_mode="base64")
         for message in messages:
             message.pop("instructions", None)  # The system prompt is read anew for each run.
+        _redact(messages, self._redacted)
         record = {
             "version": VERSION,
             "model": conversation.model,
-            "instructions": conversation.instructions,
+            "instructions": self._redacted(conversation.instructions),
             "messages": messages,
         }
         # The newest even if the clock has been set back.
@@ -105,14 +108,39 @@ class Conversations:
                     conversation.file.unlink()
 
 
-def _parsed(data: bytes, file: Path) -> Saved:
+def _redact(messages: list[Any], redacted: Callable[[Any], Any]) -> None:
+    """Redact what was said. A match in an id, a time, a signature or an image is only chance."""
+
+    def clean(value: Any) -> Any:
+        if isinstance(value, list):
+            return [*map(clean, value)]
+        is_file = isinstance(value, dict) and value.get("kind") == "binary"
+        return value if is_file else redacted(value)
+
+    for message in messages:
+        for part in [*message["parts"]]:
+            said = {key: part[key] for key in ("content", "args", "cause") if key in part}
+            if part["part_kind"] != "thinking":
+                part.update({key: clean(value) for key, value in said.items()})
+                continue
+            thought = [said, (part.get("provider_details") or {}).get("raw_content")]
+            if clean(thought) != thought:  # Its vendor would refuse a signed thought that changed.
+                message["parts"].remove(part)
+
+
+def _parsed(data: bytes, file: Path, redacted: Callable[[Any], Any]) -> Saved:
     from pydantic_ai.messages import ModelMessagesTypeAdapter
 
     try:
         record = json.loads(decode(data))
         if record["version"] > VERSION:
             raise FileError(file, "is from a later release. Upgrade hostcore, or leave out -c.")
+        if not (
+            isinstance(record["model"], str) and isinstance(record["instructions"], str | None)
+        ):
+            raise TypeError
+        _redact(record["messages"], redacted)  # Policy may have gained a pattern since.
         messages = ModelMessagesTypeAdapter.validate_python(record["messages"])
-        return Saved(record["model"], record["instructions"], messages, file)
-    except (ValueError, LookupError, TypeError):
+        return Saved(record["model"], redacted(record["instructions"]), messages, file)
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise FileError(file, "is damaged. Leave out -c to start a new conversation.") from None

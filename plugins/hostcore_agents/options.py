@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast, get_type_hints
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic_ai import (
     BinaryContent,
+    ModelMessage,
     ModelSettings,
     NativeOutput,
     PromptedOutput,
@@ -17,11 +18,12 @@ from pydantic_ai import (
     TextOutput,
     ToolOutput,
     UserError,
+    UserPromptPart,
 )
 from pydantic_ai.models import Model
 from pydantic_ai.models.wrapper import WrapperModel
 
-from hostcore import AgentError
+from hostcore import AgentError, PolicyError
 from hostcore.files import decode
 from hostcore.masking import known
 from hostcore.text import did_you_mean, one_line
@@ -31,7 +33,7 @@ from hostcore_hookspecs.api.subsets import sendable
 from .connections import pair_name
 
 if TYPE_CHECKING:
-    from hostcore import Connection, File
+    from hostcore import Connection, Env, File
     from hostcore_hookspecs.api.agents import RunPrompt
 
 # Fields of vendors' requests that choose the model, its instructions or its tools, which are
@@ -39,7 +41,7 @@ if TYPE_CHECKING:
 _GOVERNED = (
     *("model", "models", "fallbacks", "preset", "messages", "input", "contents", "prompt"),
     *("system", "instructions", "systeminstruction", "cachedcontent", "chattemplate"),
-    *("tools", "functions", "nativetools", "mcpservers"),
+    *("truncateprompttokens", "tools", "functions", "nativetools", "mcpservers"),
 )
 
 
@@ -51,17 +53,31 @@ def user_content(prompt: RunPrompt, connection: Connection) -> str | list[str | 
     return "\n\n".join(texts) if len(texts) == len(parts) else parts
 
 
-def _content(part: File, connection: Connection) -> str | BinaryContent:
-    kind = part.media_type.partition("/")[0]
-    if kind == "text" or part.media_type.endswith(("/json", "+json")):
-        with suppress(UnicodeDecodeError):
-            return decode(part.data)
-        raise AgentError(f"The {part.media_type} file is not UTF-8 text. Convert it first.")
+def check_history(messages: Sequence[ModelMessage], connection: Connection) -> None:
+    """Raise if a conversation, begun with another model, has a file that this one cannot take."""
+    for part in (part for message in messages for part in message.parts):
+        if isinstance(part, UserPromptPart) and not isinstance(part.content, str):
+            for item in part.content:
+                if isinstance(item, BinaryContent):
+                    _check_input(item.media_type, connection, ", which this conversation has")
+
+
+def _check_input(media_type: str, connection: Connection, where: str = "") -> None:
+    kind = media_type.partition("/")[0]
     inputs = connection.info.inputs if connection.info else None
     if kind in ("image", "audio") and inputs and kind not in inputs:
         raise AgentError(
-            f"{pair_name(connection)} takes no {kind} input. Choose a model whose `inputs` have it."
+            f"{pair_name(connection)} takes no {kind} input{where}. Choose a model whose `inputs` "
+            "have it."
         )
+
+
+def _content(part: File, connection: Connection) -> str | BinaryContent:
+    if part.media_type.startswith("text/") or part.media_type.endswith(("/json", "+json")):
+        with suppress(UnicodeDecodeError):
+            return decode(part.data)
+        raise AgentError(f"The {part.media_type} file is not UTF-8 text. Convert it first.")
+    _check_input(part.media_type, connection)
     if known().within(part.data.decode(errors="replace")):  # In base64, no masking would see it.
         raise AgentError(
             f"The {part.media_type} file holds one of your credentials, so it was not sent. "
@@ -88,7 +104,9 @@ def output_spec(output_type: Any, model: Model, with_tools: bool) -> Any:
     return (NativeOutput if is_native else PromptedOutput)(output_type)
 
 
-def model_settings(given: Mapping[str, Any], model: Model, connection: Connection) -> ModelSettings:
+def model_settings(
+    env: Env, given: Mapping[str, Any], model: Model, connection: Connection
+) -> ModelSettings:
     """The settings for a run. pydantic-ai would pass over an unknown name in silence."""
     settings: dict[str, Any] = {}
     # Anthropic needs a cap in each request, and a guess cuts answers.
@@ -105,13 +123,38 @@ def model_settings(given: Mapping[str, Any], model: Model, connection: Connectio
                 "A field of the server's own goes in extra_body."
             )
         settings[name] = _typed(name, value, types[name])
-        for field in settings[name] if name == "extra_body" else [name.partition("_")[2]]:
-            if field.casefold().replace("_", "") in _GOVERNED:
-                raise AgentError(
-                    f"The model setting {name!r} cannot set {field!r}: that would change the "
-                    "model, its instructions or its tools, out of policy's sight. Leave it out."
-                )
+        _check_governed(env, name, settings[name])
     return cast(ModelSettings, settings)
+
+
+def _check_governed(env: Env, name: str, value: Any) -> None:
+    """Raise for a setting that would take a request out of policy's sight."""
+    if (name, value) == ("openai_transport", "websocket"):
+        raise AgentError(
+            "Requests on a WebSocket cannot be signed or masked. Leave out 'openai_transport'."
+        )
+    for field in value if name == "extra_body" else [name.partition("_")[2]]:
+        if field.casefold().replace("_", "") in _GOVERNED:
+            raise AgentError(
+                f"The model setting {name!r} cannot set {field!r}: that would change the "
+                "model, its instructions or its tools, out of policy's sight. Leave it out."
+            )
+    # Each gateway has fields and headers of its own that choose a model, but all of them take text.
+    if name in ("extra_body", "extra_headers") and (
+        env.policy.allowlists("allow_models") or env.policy.rules("model")
+    ):
+        for field, content in value.items():
+            if _holds_text(content):
+                raise PolicyError(
+                    f"Policy limits the models, so {name!r} cannot set {field!r} to text, which "
+                    "could name another model or server. Leave it out."
+                )
+
+
+def _holds_text(value: Any) -> bool:
+    if isinstance(value, Mapping | list | tuple):
+        return any(map(_holds_text, value.values() if isinstance(value, Mapping) else value))
+    return not isinstance(value, int | float | None)
 
 
 def _setting_types(model: Model) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import AsyncGenerator, AsyncIterable, Callable
 from contextlib import asynccontextmanager
 from operator import add
@@ -34,7 +35,7 @@ from .capacity import Slot
 from .connections import pair_name
 from .declarations import MOST_TOOLS, refused_tool
 from .endings import UnfinishedAnswerError, check_finished, check_stream_ended, ending_of, reason_of
-from .options import model_settings, output_spec, user_content
+from .options import check_history, model_settings, output_spec, user_content
 from .scope import Scope
 from .toolset import RETRIES, EnvToolset, parsed_arguments
 from .window import Window, is_overflow
@@ -95,7 +96,8 @@ def _explained(error: Exception, model: RecordedModel, limit: int) -> Exception:
             f"{name} had no answer after {limit} requests. Ask for less at once, or raise the "
             "setting agents.max_requests."
         )
-    said = one_line(masked(_error_message(error)))[:400].rstrip(". ")
+    message = re.sub(r"^\d+ validation errors? for .*\n", "", _error_message(error))
+    said = one_line(masked(message))[:400].rstrip(". ")
     if isinstance(error, exceptions.OutputRetriesExceeded | exceptions.OutputTokenLimitExceeded):
         advice = "Simplify the schema, or choose another model."
         if isinstance(error, exceptions.OutputTokenLimitExceeded):
@@ -210,7 +212,8 @@ class Run:
         connection = model.transport.connection
         info = connection.info
         content = user_content(prompt, connection)
-        settings = model_settings(agent.model_settings, model, connection)
+        check_history(agent.messages, connection)
+        settings = model_settings(self._env, agent.model_settings, model, connection)
         can_call_tools = not info or info.tools is not False
         sees_images = bool(info and "image" in (info.inputs or ()))
         # A model that takes no tools still gets the toolset, which records any call that it makes.

@@ -7,7 +7,7 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from hostcore import AgentError, File, Image, ToolContext
+from hostcore import AgentError, File, Image, PolicyError, ToolContext
 from support.chat import KEY, AnthropicChat, GeminiChat, OpenAIChat, OpenAIResponses, calls
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
@@ -47,7 +47,7 @@ async def test_without_tools_the_server_is_given_the_schema(sandbox, serve):
         assert (result.output, result.usage.requests) == ({"name": "Rex", "age": 3}, 2)
         asked = server.seen[0].body["response_format"]["json_schema"]["schema"]
         assert asked["required"] == ["name", "age"]
-        with pytest.raises(AgentError, match="no answer of the form asked for"):
+        with pytest.raises(AgentError, match=r"form asked for \(Invalid JSON"):
             await run(env, tools=[], output_type=Dog)
 
 
@@ -78,6 +78,44 @@ async def test_what_cannot_be_sent_is_refused_before_any_request(sandbox, serve)
         with pytest.raises(TypeError, match="not a bytes"):
             await run(env, ["What?", PNG])
     assert not server.requests
+
+
+@pytest.mark.parametrize("rule", ["allow_models: [m]", "deny_models: [large]"])
+async def test_no_setting_names_a_model_that_policy_keeps_out(sandbox, serve, policy, rule):
+    server = serve()
+    routes = [
+        {"extra_body": {"context_window_fallbacks": [{"m": ["large"]}]}},
+        {"extra_headers": {"x-portkey-config": "large"}},
+    ]
+    numbers = {"min_p": 0.1, "chat_template_kwargs": {"enable_thinking": False}}
+    async with sandbox.open() as env:
+        await run(env, model_settings=routes[0] | routes[1])
+        policy(rule)
+        env.settings_store.reload()
+        for settings in routes:
+            with pytest.raises(PolicyError, match="could name another model"):
+                await run(env, model_settings=settings)
+        await run(env, model_settings={"extra_body": numbers})
+    assert len(server.seen) == 2 and server.seen[1].body.items() >= numbers.items()
+
+
+async def test_no_setting_leads_a_request_past_the_origin_or_the_signing(sandbox, serve):
+    server = serve(kind=OpenAIResponses)
+    async with sandbox.open() as env:
+        await run(env, model_settings={"extra_headers": {"Host": "other.example"}})
+        with pytest.raises(AgentError, match="WebSocket cannot be signed"):
+            await run(env, model_settings={"openai_transport": "websocket"})
+    assert [r.headers.get_all("Host") for r in server.requests] == [[server.url.split("/")[2]]]
+
+
+async def test_a_model_without_vision_cannot_take_over_an_image(sandbox, serve):
+    server = serve(endpoint={"models": {"m": {}, "blind": {"inputs": ["text"]}}})
+    async with sandbox.open() as env:
+        await (agent := await env.agent_create()).run([Image(PNG, "image/png")])
+        agent.model = "ai/blind"
+        with pytest.raises(AgentError, match="no image input, which this conversation has"):
+            await agent.run("More")
+    assert len(server.requests) == 1
 
 
 async def test_a_later_agent_is_told_of_a_changed_tool(sandbox, serve):

@@ -8,12 +8,13 @@ import time
 
 import click
 import pytest
+from pydantic_ai import ThinkingPart
 
-from hostcore import FileError, HostcoreError
+from hostcore import FileError, HostcoreError, Image
 from hostcore_agents import cli_inputs
 from hostcore_agents.conversations import Conversations, Saved
 from support import wait_until
-from support.chat import KEY, calls
+from support.chat import KEY, AnthropicChat, GeminiChat, OpenAIChat, OpenAIResponses, calls
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
 SLOW = '''
@@ -91,6 +92,35 @@ async def test_a_kill_and_two_at_once_lose_nothing(sandbox, serve):
     assert prompts == [["First", "Left"], ["First", "Right"]]
 
 
+@pytest.mark.parametrize("kind", [OpenAIChat, OpenAIResponses, AnthropicChat, GeminiChat])
+async def test_a_conversation_follows_a_later_policy_to_any_vendor(sandbox, serve, policy, kind):
+    def find(word: str) -> str:
+        return "NEW-1 in 2027"
+
+    serve(calls(find={"word": "OLD-1"}), "It is OLD-2.")
+    other = serve(calls(find={"word": "x"}), kind=kind)
+    # The last two also match times, and the image's base64.
+    policy(r"redact: ['OLD-\d', '\d{4}-', '[A-Za-z\d]{40}']")
+    async with sandbox.open() as env:
+        env.tool_add("find", find, safe=True)
+        await (agent := await env.agent_create()).run(["Find OLD-3", Image(PNG, "image/png")])
+        thought = ThinkingPart("OLD-4", signature="signed")
+        agent.messages[-1].parts = [thought, *agent.messages[-1].parts]
+        Conversations(env).save(Saved("ai/m", "Mind OLD-5", agent.messages))
+    (file,) = kept(sandbox)
+    assert "OLD-" not in file.read_text() and "NEW-1" in file.read_text()
+
+    policy(r"{redact: ['NEW-\d'], deny_tools: [find]}")
+    settings = {"providers": {"ai": other.endpoint()}, "model": "ai/m", **kind.settings}
+    sandbox.write("user/settings.yaml", json.dumps(settings))
+    async with sandbox.open() as env:
+        (agent := await env.agent_create()).messages = Conversations(env).last().messages
+        assert agent.messages[0].parts[0].content[1].data == PNG
+        assert (await agent.run("More")).usage.tool_calls == 0
+    sent = other.requests[0].text
+    assert "******** in 2027" in sent and "NEW-" not in sent and "signed" not in sent
+
+
 async def test_half_a_character_does_not_end_a_conversation(sandbox, serve):
     serve("a\ud83db")
     async with sandbox.open() as env:
@@ -130,7 +160,9 @@ async def test_files_that_cannot_be_continued_or_saved(sandbox):
         conversations.save(Saved("ai/m", None, []))
         # As if the clock had since been set back.
         file = kept(sandbox)[0].rename(kept(sandbox)[0].with_name(f"{'3' * 19}-30d-ab.json"))
-        for text, said in {'{"version": 2}': "later release", '{"vers': "damaged"}.items():
+        wrong = json.dumps({"version": 1, "model": 3, "instructions": None, "messages": []})
+        faults = {'{"version": 2}': "later release", '{"vers': "damaged", wrong: "damaged"}
+        for text, said in faults.items():
             file.write_text(text)
             with pytest.raises(FileError, match=said):
                 conversations.last()
