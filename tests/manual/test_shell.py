@@ -124,6 +124,9 @@ def furnish(reader, page, servers, monkeypatch):
         reader.sandbox.json("config", "set", "providers.anthropic", endpoint)
     reader.stand_ins["able NAME"] = "able forge"
     servers.chat.turns = [calls(add={"a": 2, "b": 3}), "It is 5."]
+    if page == "agents":
+        (reader.folder / "dog.jpg").write_bytes(b"\xff\xd8\xff")
+        servers.chat.turns += ["10.", "Fine.", calls(final_result={"name": "Rex", "age": 3})]
     reader.stand_ins["https://llm.example.com/v1"] = servers.listing.url
     for name in ("KEY", "WORK_LLM_KEY"):
         monkeypatch.setenv(name, servers.listing.key)
