@@ -18,7 +18,8 @@ _DEEPEST = 150
 def parsed(text: str) -> JSONRPCMessage | None:
     """The message in `text`, if there is one."""
     with suppress(ValueError):
-        return jsonrpc_message_adapter.validate_json(text, by_name=False)
+        # In one step, each kind of message would convert the whole of it again.
+        return jsonrpc_message_adapter.validate_python(from_json(text), by_name=False)
     if not text.lstrip().startswith("{"):
         return None
     # JavaScript that cuts text inside an emoji writes half a surrogate pair.

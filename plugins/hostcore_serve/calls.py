@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, get_args
 from unicodedata import normalize
 
@@ -39,7 +39,7 @@ from hostcore.masking import masked_data
 from hostcore_hookspecs.api.policy import FirstQuestion
 from hostcore_hookspecs.uses import UseKind
 
-from .catalog import Selection
+from .catalog import Selection, showing_denied
 from .exchange import asking, exchange_of
 from .identity import principal_in
 from .roots import Roots
@@ -311,7 +311,11 @@ async def _ask(caller: Caller, question: Question) -> Any:
 
 def _client_name(given: object) -> str:
     """A client's name for itself as short, printable text that is not one of hostcore's own."""
-    name = given[:MAX_CLIENT_NAME] if isinstance(given, str) else ""
+    return _printable_name(given[:MAX_CLIENT_NAME] if isinstance(given, str) else "")
+
+
+@lru_cache(256)
+def _printable_name(name: str) -> str:
     name = (name if name.isprintable() else "".join(filter(str.isprintable, name))).strip()
     is_reserved = normalize("NFKC", name).casefold() in ("cli", "model")
     return f"mcp:{name}" if is_reserved else name or "mcp"
@@ -480,6 +484,7 @@ class CallRunner:
         self._redacted = env.service(Uses).redacted
         self._unrestricted = selection.searching(env.service(Uses).plain.changed(from_model=True))
         self._context = selection.restricted(self._unrestricted)
+        self._finding = showing_denied(self._unrestricted)
         self._waiting: FairTable[str, tuple[_Call, asyncio.TimerHandle]] = FairTable(MAX_WAITING)
         self._name = os.urandom(8).hex()
         self._taken_over: FairTable[str, bool] = FairTable(MAX_WAITING)
@@ -506,6 +511,10 @@ class CallRunner:
         """The context in which a client's tool is looked up, whether or not it may be run."""
         return _asked_by(request, self._unrestricted, session_id=session.lookup_id)
 
+    def finding_context(self, request: Request, session: Session) -> ToolContext:
+        """The same, but with what policy hides. A call of such a tool then names the rule."""
+        return _asked_by(request, self._finding, session_id=session.lookup_id)
+
     def plain_context(self, request: Request) -> ToolContext:
         """The context of a request that is no call, such as a list. It cannot ask in a round."""
         session = self._sessions.of(request)
@@ -515,12 +524,13 @@ class CallRunner:
 
     def context(self, request: Request, session_id: str | None, caller: Caller) -> ToolContext:
         """The context in which a client's request runs."""
+        wants_progress = progress_token_from_params(request.params) is not None
         return _asked_by(
             request,
             self._context,
             session_id=session_id,
             on_ask=partial(_ask, caller) if caller.supports("elicitation") else None,
-            on_progress=caller.progress,
+            on_progress=caller.progress if wants_progress else None,
             extra={**self._context.extra, "mcp_caller": caller},
         )
 

@@ -103,15 +103,15 @@ def serve(
 async def _on_stdio(pipes: Pipes, env: Env, ending: Ending, **selection: Any) -> None:
     from hostcore import McpMembers, ServeMembers
 
-    from .pauses import shorten_pauses
+    from .pauses import starting
     from .service import new_token
     from .stdio import serve_stdio
 
     if mcp := env.service(McpMembers, None):
         mcp.mcp_refuse_loop()
     servers = cast("Servers", env.service(cast(Any, ServeMembers)))
-    server = servers.server(token=new_token(), stateless=False, **selection)
-    shorten_pauses()
+    with starting():
+        server = servers.server(token=new_token(), stateless=False, **selection)
     pipes.on_hang_up(ending.start)
     await serve_stdio(server, pipes)
 
@@ -171,7 +171,7 @@ async def _on_http(
     from hostcore_hookspecs.api.limits import Limits
 
     from .listener import Listener
-    from .pauses import shorten_pauses
+    from .pauses import starting
     from .ports import authority, listen_on
 
     def drain_times() -> list[float]:
@@ -186,9 +186,9 @@ async def _on_http(
             limits.require_shared()
     with worker.listening if worker else listen_on(port, host) as listening:
         hosts = [host, authority(listening)]
-        app = cast("App", env.mcp_app(token=token, hosts=hosts, **options))
+        with starting():
+            app = cast("App", env.mcp_app(token=token, hosts=hosts, **options))
         async with Listener(env, app, listening, token or "") as server:
-            shorten_pauses()
             (worker.greet if worker else _announce)(server.url, access)
             if log := env.service(ActivityLog, None):
                 log.allow_stdout()

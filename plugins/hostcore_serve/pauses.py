@@ -6,7 +6,8 @@ import asyncio
 import gc
 import sys
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from contextvars import Context
 from functools import partial
 
@@ -17,12 +18,18 @@ _LONG_SECONDS = 0.01
 _FROZEN_SECONDS = 60
 
 
-def shorten_pauses() -> None:
-    """Call it once the SDK is imported, which collections would slow."""
+@contextmanager
+def starting() -> Iterator[None]:
+    """Import the SDK in this block, with no collection to slow it. Then keep pauses short."""
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        gc.enable()
     # The loop waits this long for a busy thread after each system call.
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.set_threshold(*_THRESHOLDS)
-    gc.freeze()
     gc.callbacks.append(_Freezer())
 
 

@@ -30,7 +30,7 @@ from hostcore.text import did_you_mean
 from hostcore_hookspecs.api.search import InnerCall
 
 from .calls import Caller, CallRunner, Refusals, RequestRefusedError
-from .catalog import Selection, showing_denied
+from .catalog import Selection
 from .large import past_validation
 from .links import Links
 from .schemas import checker, input_schema, output_schema
@@ -146,11 +146,9 @@ class Tools:
 
     async def _found(self, request: Request, session: Session, name: str) -> ToolInfo:
         """The published tool of that name. Any other seems unknown to the client."""
-        context = self._calls.lookup_context(request, session)
         if cutter := self._selection.cutter:
-            await cutter.offer_reader(context)
-        if self._env.policy.sources:  # The call itself names the rule, if the tool is published.
-            context = showing_denied(context)
+            await cutter.offer_reader(self._calls.lookup_context(request, session))
+        context = self._calls.finding_context(request, session)
         try:
             tool = await self._members.tool_info(name, context) if self._members else None
         except ToolNotFoundError:  # Its near matches may be tools that are not published.

@@ -178,24 +178,26 @@ def compare_cpu(bench, starts, peer, works):
 
 
 def compare_starts(bench, proxies):
-    memory = {"hostcore": [], "FastMCP": []}
+    memory = {name: ([], []) for name in ("hostcore", "FastMCP")}
 
     def first_list(name):
         started = time.perf_counter()
         with proxies.on_stdio(name) as client:
             client.list()
             seconds = time.perf_counter() - started
+            process, (listed, called) = psutil.Process(client.process.pid), memory[name]
+            listed.append(process.memory_info().rss / 1e6)
             client.call()
-            memory[name].append(psutil.Process(client.process.pid).memory_info().rss / 1e6)
+            called.append(process.memory_info().rss / 1e6)
         return seconds
 
     sides = [partial(first_list, name) for name in memory]
-    bench.compare(
-        "from spawning `serve` to its first list", *sides, against="FastMCP", self_timed=True
-    )
-    ours, theirs = map(statistics.median, memory.values())
-    figures = f"{ours:.0f} MB | FastMCP {theirs:.0f} MB | {ours / theirs:.2f} of it"
-    print(f"| its memory, idle after a call | {figures} |", flush=True)
+    work = "from spawning `serve` to its first list"
+    bench.compare(work, *sides, against="FastMCP", self_timed=True)
+    for moment, *samples in zip(("that list", "a call"), *memory.values(), strict=True):
+        ours, theirs = map(statistics.median, samples)
+        figures = f"{ours:.0f} MB | FastMCP {theirs:.0f} MB | {ours / theirs:.2f} of it"
+        print(f"| its memory, idle after {moment} | {figures} |", flush=True)
 
 
 def run(bench):
