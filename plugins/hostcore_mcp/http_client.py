@@ -6,9 +6,10 @@ import json
 import logging
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
+import anyio
 import httpx2
 from mcp.shared._httpx_utils import SERVER_URL_EXTENSION
 from mcp_types import INTERNAL_ERROR
@@ -20,6 +21,7 @@ from .launch import MASK, Launch
 from .messages import parsed
 
 LARGEST_MESSAGE = 256 * 1024 * 1024
+_LAST_BYTES_SECONDS = 0.25
 # Surrogates, and a list of tools on the older transport's one stream.
 _MARKS = (b"\\ud", b"\\uD", b'"inputSchema"')
 _DOUBTFUL = re.compile(rb'^\xef\xbb\xbf|"error"|"result": ?[^{ ]')
@@ -171,20 +173,28 @@ class _MendedStream(_LimitedStream):
         super().__init__(response)
         self._has_events = has_events
         self._is_listing = is_listing
+        self._is_reply = has_events and response.request.method == "POST"
+        self._chunks = self._answer.aiter_bytes()
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         held = bytearray()
-        async with aclosing(self._answer.aiter_bytes()) as chunks:
-            async for chunk in chunks:
-                end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1 if self._has_events else 0
-                if end:
-                    lines, held = bytes(held) + chunk[:end], bytearray()
-                    yield b"".join(map(self._event_line, lines.splitlines(keepends=True)))
-                held += chunk[end:]
-                if len(held) > LARGEST_MESSAGE:
-                    yield bytes(held)  # For the SDK to refuse.
-                    held.clear()
+        async for chunk in self._chunks:
+            end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1 if self._has_events else 0
+            if end:
+                lines, held = bytes(held) + chunk[:end], bytearray()
+                yield b"".join(map(self._event_line, lines.splitlines(keepends=True)))
+            held += chunk[end:]
+            if len(held) > LARGEST_MESSAGE:
+                yield bytes(held)  # For the SDK to refuse.
+                held.clear()
         yield bytes(held) if self._has_events else self._message(bytes(held))
+
+    async def aclose(self) -> None:
+        """The SDK stops at a stream's reply. Without its end, the next call needs a new socket."""
+        async with aclosing(self._answer), aclosing(self._chunks):
+            if self._is_reply:
+                with anyio.move_on_after(_LAST_BYTES_SECONDS), suppress(httpx2.HTTPError):
+                    await anext(self._chunks, None)
 
     def _event_line(self, line: bytes) -> bytes:
         if not line.startswith(b"data:"):

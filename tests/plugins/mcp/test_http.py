@@ -113,6 +113,41 @@ async def test_a_lost_session_fails_neither_a_call_nor_a_listing(sandbox, keys):
             assert (await env.mcp_connect("s")).state == "connected"
 
 
+async def test_calls_that_are_answered_in_streams_share_connections(sandbox):
+    older, ports = Older(sdk_server()), set()
+
+    async def app(scope, receive, send):
+        ports.add(scope.get("client"))
+        await older(scope, receive, send)
+
+    async with listening(app) as origin, opened(sandbox, s={"url": f"{origin}/mcp"}) as env:
+        await env.tool_call(*SUM)
+        ports.clear()
+        for _ in range(20):
+            assert (await env.tool_call(*SUM)).text == "3"
+    assert len(ports) < 10
+
+
+async def test_a_stream_that_outlasts_its_reply_is_closed(sandbox):
+    older, left = Older(sdk_server()), []
+
+    async def app(scope, receive, send):
+        has_replied = False
+
+        async def never_end(message):
+            nonlocal has_replied
+            has_replied |= b'"text":"3"' in message.get("body", b"")
+            await send({**message, "more_body": True} if has_replied else message)
+
+        await older(scope, receive, never_end)
+        if has_replied:
+            left.append((await receive())["type"])
+
+    async with listening(app) as origin, opened(sandbox, s={"url": f"{origin}/mcp"}) as env:
+        assert (await env.tool_call(*SUM)).text == "3"
+        await eventually(lambda: left == ["http.disconnect"])
+
+
 @pytest.mark.parametrize(("ttl_ms", "is_kept"), [(100, False), (600_000, True)])
 async def test_freshness_hints_are_honoured(sandbox, ttl_ms, is_kept):
     server = sdk_server(cache_hints={"tools/list": CacheHint(ttl_ms=ttl_ms)})
