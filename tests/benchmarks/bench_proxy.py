@@ -60,6 +60,31 @@ async def main(python, script, tools, port=None):
 
 asyncio.run(main(*sys.argv[1:]))
 """
+# What any proxy on the official SDK costs, with no catalog, check or log.
+BARE_SDK = """
+import asyncio, sys, uvicorn
+from mcp import Client, StdioServerParameters, stdio_server
+from mcp.server import Server
+
+async def main(python, script, tools, port=None):
+    program = StdioServerParameters(command=python, args=[script, tools])
+    async with Client(program, cache=None, validate_tool_results=False) as client:
+        server = Server(
+            "bare",
+            on_list_tools=lambda _, params: client.list_tools(),
+            on_call_tool=lambda _, params: client.call_tool(params.name, params.arguments),
+            get_tool_input_schema=lambda _: None,
+        )
+        server.middleware.clear()
+        if port:
+            app = server.streamable_http_app(json_response=True)
+            await uvicorn.Server(uvicorn.Config(app, port=int(port), log_level="error")).serve()
+        else:
+            async with stdio_server() as streams:
+                await server.run(*streams, server.create_initialization_options())
+
+asyncio.run(main(*sys.argv[1:]))
+"""
 
 
 class Client:
@@ -132,7 +157,7 @@ class HttpClient(Client):
 
 
 class Proxies:
-    """The three proxies' commands, for a server that has `more` tools than its three."""
+    """The proxies' commands, for a server that has `more` tools than its three."""
 
     def __init__(self, bench, more=0):
         sandbox = self.sandbox = bench.sandbox
@@ -142,10 +167,12 @@ class Proxies:
         ours = [sys.executable, "-m", "hostcore", "serve"]
         fastmcp = [bench.peers / "bin/python", "-c", FASTMCP, program, *args]
         bridge = bench.peers / "mcp-proxy/bin/mcp-proxy"
-        self.stdio = {"hostcore": ours, "FastMCP": fastmcp}
+        bare = [sys.executable, "-c", BARE_SDK, program, *args]
+        self.stdio = {"hostcore": ours, "FastMCP": fastmcp, "the bare SDK": bare}
         self.http = {
             "hostcore": [*ours, "--http", "--token-file", sandbox.write("token", TOKEN), "--port"],
             "FastMCP": fastmcp,
+            "the bare SDK": bare,
             "mcp-proxy": [bridge, program, *args, "--log-level", "ERROR", "--port"],
         }
 
@@ -164,27 +191,31 @@ class Proxies:
             yield HttpClient(connection, process, revision, "up__" if name == "hostcore" else "")
 
 
-def compare_cpu(bench, starts, peer, works):
-    """`starts` give our client and the peer's. `works` has what they do and how often, by title."""
+def compare_cpu(bench, title, work, times, clients, peer):
+    sides = [partial(clients[name].cpu_seconds, work, times) for name in ("hostcore", peer)]
+    bench.compare(f"a proxy's CPU for {title}", *sides, against=peer, per=times, self_timed=True)
+
+
+@contextmanager
+def started(start, names, revision=OLDER):
+    """Clients that have listed the tools, by their proxy's name."""
     with ExitStack() as stack:
-        clients = [stack.enter_context(start) for start in starts]
-        for client in clients:
-            client.list()
-        for title, (work, times) in works.items():
-            sides = [partial(client.cpu_seconds, work, times) for client in clients]
-            bench.compare(
-                f"a proxy's CPU for {title}", *sides, against=peer, per=times, self_timed=True
-            )
+        clients = {}
+        for name in names:  # mcp-proxy has only the older revision.
+            spoken = OLDER if name == "mcp-proxy" else revision
+            clients[name] = stack.enter_context(start(name, spoken))
+            clients[name].list()
+        yield clients
 
 
 def compare_starts(bench, proxies):
     memory = {name: ([], []) for name in ("hostcore", "FastMCP")}
 
     def first_list(name):
-        started = time.perf_counter()
+        began = time.perf_counter()
         with proxies.on_stdio(name) as client:
             client.list()
-            seconds = time.perf_counter() - started
+            seconds = time.perf_counter() - began
             process, (listed, called) = psutil.Process(client.process.pid), memory[name]
             listed.append(process.memory_info().rss / 1e6)
             client.call()
@@ -203,18 +234,19 @@ def compare_starts(bench, proxies):
 def run(bench):
     proxies = Proxies(bench)
     compare_starts(bench, proxies)
-    for place, start in (("on stdio", proxies.on_stdio), ("over HTTP", proxies.on_http)):
+    for place, start, names in (
+        ("on stdio", proxies.on_stdio, [*proxies.stdio]),
+        ("over HTTP", proxies.on_http, [*proxies.http]),
+    ):
         for revision in (OLDER, REVISION):
-            works = {f"a call {place}, {revision}": (Client.call, CALLS)}
-            for name in ("text", "rows") if revision == OLDER else ():
-                large = partial(Client.call, name=name, least=900_000)
-                works[f"a result of 1 MB of {name} {place}"] = large, 2 if name == "rows" else 10
-            starts = [start(name, revision) for name in ("hostcore", "FastMCP")]
-            compare_cpu(bench, starts, "FastMCP", works)
-    for revision in (OLDER, REVISION):  # mcp-proxy has only the older one.
-        starts = proxies.on_http("hostcore", revision), proxies.on_http("mcp-proxy")
-        works = {f"a call over HTTP, {revision}": (Client.call, CALLS)}
-        compare_cpu(bench, starts, f"mcp-proxy on {OLDER}", works)
-    starts = map(Proxies(bench, MANY_TOOLS).on_stdio, ("hostcore", "FastMCP"))
-    works = {f"a list of {MANY_TOOLS:,} tools": (partial(Client.list, least=MANY_TOOLS), 1)}
-    compare_cpu(bench, starts, "FastMCP", works)
+            with started(start, names, revision) as clients:
+                for peer in names[1:]:
+                    title = f"a call {place}, {revision}"
+                    compare_cpu(bench, title, Client.call, CALLS, clients, peer)
+                for name, times in (("text", 10), ("rows", 1)) if revision == OLDER else ():
+                    large = partial(Client.call, name=name, least=900_000)
+                    title = f"a result of 1 MB of {name} {place}"
+                    compare_cpu(bench, title, large, times, clients, "FastMCP")
+    with started(Proxies(bench, MANY_TOOLS).on_stdio, ("hostcore", "FastMCP")) as clients:
+        listing = partial(Client.list, least=MANY_TOOLS)
+        compare_cpu(bench, f"a list of {MANY_TOOLS:,} tools", listing, 1, clients, "FastMCP")
