@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import secrets
 from collections.abc import Coroutine
+from contextlib import suppress
 from contextvars import Context
 from typing import TYPE_CHECKING, Any, Self
 
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 
 MAX_IDLE_OPEN = 50
 
+_LAST_REPLIES_SECONDS, _LOOK_SECONDS = 1, 0.01
 _ID = b"mcp-session-id"
 _INITIALIZED = b'{"jsonrpc":"2.0","method":"notifications/initialized"}'
 _HEADERS = {
@@ -102,7 +104,7 @@ class Handshakes:
         self._idle: dict[_HttpClient, None] = {}
         self._suspended: FairTable[bytes, _HttpClient] = FairTable(most)
         self._running: set[asyncio.Task[None]] = set()
-        self._open_count = 0
+        self._open_count = self._unanswered = 0
         self._is_closed = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -119,9 +121,11 @@ class Handshakes:
         else:
             self._clients[client.id] = client
             self._hold(client)
+            self._unanswered += (is_post := scope["method"] == "POST")
             try:
                 await (self._open if id is None else self._serve)(client, scope, receive, send)
             finally:
+                self._unanswered -= is_post
                 if not client.initialize or (client.transport and client.transport.is_terminated):
                     self._end(client)
                 self._release(client)
@@ -216,8 +220,12 @@ class Handshakes:
             self._server.sessions.end_soon(client.session)
 
     async def close(self) -> None:
-        """End every session."""
+        """End every session, once the calls that have been stopped have said so."""
         self._is_closed = True
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_REPLIES_SECONDS):
+                while self._unanswered:
+                    await asyncio.sleep(_LOOK_SECONDS)
         for client in list(self._clients.values()):
             self._end(client)
         await asyncio.gather(*self._running)
