@@ -1,8 +1,10 @@
 import signal
 
+import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
+from hostcore.masking import _held
 from support.policies import policy, system_folder  # noqa: F401
 
 # A run that starts with & or nohup ignores these signals, and so would the programs that tests
@@ -23,3 +25,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _forget_fetched_secrets():
+    """Masking is process-wide, so one test's secret `second` would be masked in later tests."""
+    yield
+    _held._remembered.extend([_held._Index(), _held._Index()])
