@@ -5,13 +5,14 @@ import marshal
 import os
 import re
 import stat
+import sys
 import time
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from hostcore_hookspecs.errors import FileError
 
@@ -27,6 +28,22 @@ LOCK_SECONDS = 30
 # A draft this old has no living writer.
 ABANDONED_SECONDS = 3600
 BOM = "\ufeff"
+_T = TypeVar("_T")
+
+
+def _when_free(action: Callable[[], _T], seconds: float = 5) -> _T:
+    """Retry on Windows, which refuses to replace an open file, or to open one being replaced."""
+    deadline = time.monotonic() + seconds
+    while os.name == "nt" and time.monotonic() < deadline:
+        with suppress(PermissionError):
+            return action()
+        time.sleep(0.002)
+    return action()
+
+
+def changed_ns(status: os.stat_result) -> int:
+    """When a file last changed. On Windows, `st_ctime` is when it was made."""
+    return max(status.st_ctime_ns, status.st_mtime_ns if os.name == "nt" else 0)
 
 
 def inside(path: Path | str, folder: Path | str) -> bool:
@@ -61,7 +78,7 @@ def read_verbatim(path: Path | str, limit: int = MAX_BYTES) -> str | None:
             raise FileError(path, "is not a regular file. Move it away.")
         if status.st_size > limit:
             raise FileError(path, f"is larger than the limit of {limit:,} bytes. Make it smaller.")
-        with open(path, "rb", buffering=0) as file:
+        with _when_free(lambda: open(path, "rb", buffering=0), 0.5) as file:
             return decode(file.read())
     except (FileNotFoundError, NotADirectoryError):
         return None
@@ -133,7 +150,7 @@ def write_atomic(
                     _inherit(draft, before)
                 if durable:
                     os.fsync(file.fileno())
-            os.replace(draft, real)
+            _when_free(lambda: os.replace(draft, real))
         except BaseException:
             draft.unlink(missing_ok=True)
             raise
@@ -146,7 +163,7 @@ def write_atomic(
 
 
 def _inherit(draft: Path, before: os.stat_result) -> None:
-    if os.name == "posix":
+    if sys.platform != "win32":
         with suppress(PermissionError):
             os.chown(draft, before.st_uid, before.st_gid)
     draft.chmod(stat.S_IMODE(before.st_mode))
@@ -208,7 +225,7 @@ def update_file(
             return
         if after is None:
             with _saving(path):
-                path.unlink()
+                _when_free(path.unlink)
         elif before is not None and not os.access(path, os.W_OK):
             raise FileError(path, "is read-only. Make it writable, then try again.")
         else:

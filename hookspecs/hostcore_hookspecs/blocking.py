@@ -6,6 +6,7 @@
 import asyncio
 import inspect
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from functools import cache, wraps
@@ -22,7 +23,10 @@ _start_lock = threading.Lock()
 @cache
 def _loop_of(process: int) -> asyncio.AbstractEventLoop:
     """The background loop. A fork's child has its parent's, but not the thread that runs it."""
-    loop = asyncio.new_event_loop()
+    if sys.platform == "win32":  # Jupyter, for one, asks for a loop that can start no process.
+        loop = asyncio.ProactorEventLoop()
+    else:
+        loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="hostcore-sync", daemon=True).start()
     return loop
 

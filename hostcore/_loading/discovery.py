@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import hostcore_hookspecs as contract
 from hostcore import _shield
-from hostcore.files import CacheFile, Memo, listing, read_code
+from hostcore.files import CacheFile, Memo, changed_ns, listing, read_code
 from hostcore.text import normalise
 from hostcore_hookspecs.declarations import Claim, declare_marked_tools
 from hostcore_hookspecs.errors import PluginError
@@ -277,7 +277,7 @@ def stamp(roots: Iterable[str]) -> list[tuple[str, int, int]] | None:
 def predates_this_process(files: list[tuple[str, int, int]]) -> bool:
     """By the time of change, which a move or a copy does not carry over as it does the other."""
     try:
-        return all(os.stat(file).st_ctime_ns < _STARTED for file, _, _ in files)
+        return all(changed_ns(os.stat(file)) < _STARTED for file, _, _ in files)
     except OSError:
         return False
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hostcore._settings.store import SettingsStore
-from hostcore.files import listing
+from hostcore.files import changed_ns, listing
 from hostcore.paths import PACKAGE_FOLDER, Paths, absolute
 from hostcore.text import expand
 from hostcore_hookspecs.errors import SettingsError
@@ -43,7 +43,7 @@ def _stamp(file: str) -> tuple[int, ...] | None:
         status = os.stat(file)
     except OSError:
         return None
-    return status.st_ino, status.st_size, status.st_ctime_ns
+    return status.st_ino, status.st_size, changed_ns(status)
 
 
 class UserFiles:

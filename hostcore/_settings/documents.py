@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from hostcore import formats
-from hostcore.files import Memo, inside, listing, read_verbatim, update_file
+from hostcore.files import Memo, changed_ns, inside, listing, read_verbatim, update_file
 from hostcore.masking import is_secret_key, scrubbed, tokens_in
 from hostcore.paths import absolute
 from hostcore.tree import MISSING, Key, KeyPath, Tree, get_in, parse_key, plain, same, set_in
@@ -174,7 +174,7 @@ class Document:
         try:
             status = os.stat(path)
             stamp = (path, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-            settled = time.time_ns() - status.st_ctime_ns > _SETTLE_NANOSECONDS
+            settled = time.time_ns() - changed_ns(status) > _SETTLE_NANOSECONDS
         except OSError:
             stamp, settled = None, False
         if self._settled and stamp == self._stamp and not self.error:

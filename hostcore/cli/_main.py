@@ -1,5 +1,6 @@
 """The `hostcore` program: its options, its one command of its own, and how it fails."""
 
+import io
 import logging
 import os
 import sys
@@ -217,6 +218,10 @@ def main() -> NoReturn:
     arguments = sys.argv[1:]
     own = arguments[: arguments.index("--")] if "--" in arguments else arguments
     only_help = "--help" in own or "-h" in own or "_HOSTCORE_COMPLETE" in os.environ
+    for stream in (sys.stdin, sys.stdout, sys.stderr) if os.name == "nt" else ():
+        if isinstance(stream, io.TextIOWrapper):  # A pipe would get a code page, and CRLF.
+            newline = None if stream is sys.stdin else "\n"
+            stream.reconfigure(encoding="utf-8", errors=stream.errors, newline=newline)
     stdout.own_process()
     _shield.own_process()
     # On the root logger, so that libraries' tracebacks are held back as ours are.
@@ -224,7 +229,8 @@ def main() -> NoReturn:
     log.setLevel(logging.DEBUG)
     status: Any = 1
     try:
-        program(prog_name="hostcore", obj=Session(only_help))
+        # Given none, click would expand variables and globs in the arguments on Windows.
+        program(arguments, prog_name="hostcore", obj=Session(only_help))
     except SystemExit as end:
         status = end.code
     except Exception:

@@ -30,6 +30,9 @@ def _names(file: Path | str) -> list[str]:
 
 def _rotate(file: str) -> None:
     names = _names(file)
+    # Only up to a gap, so that a rotation which failed halfway drops no more when it is retried.
+    gap = next((n for n, name in enumerate(names) if not os.path.exists(name)), OLD_FILES)
+    del names[gap + 1 :]
     for newer, older in zip(names[-2::-1], names[:0:-1], strict=True):
         with suppress(FileNotFoundError):
             os.replace(newer, older)

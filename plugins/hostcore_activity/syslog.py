@@ -7,6 +7,7 @@ import json
 import os
 import selectors
 import socket
+import sys
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -35,7 +36,9 @@ class Syslog:
     def _open(self) -> socket.socket:
         places: list[tuple[Any, ...]]
         if self._address.startswith("/"):
-            kinds = (socket.SOCK_STREAM, socket.SOCK_DGRAM) if hasattr(socket, "AF_UNIX") else ()
+            if sys.platform == "win32":
+                raise OSError("Windows has no local syslog, so give a udp:// or tcp:// address")
+            kinds = (socket.SOCK_STREAM, socket.SOCK_DGRAM)
             places = [(socket.AF_UNIX, kind, self._address) for kind in kinds]
         else:
             try:

@@ -21,8 +21,10 @@ from hostcore.cli import (
     env_command,
     open_env,
     open_settings,
+    project_folder,
 )
 from hostcore.files import MAX_BYTES, clean, decode
+from hostcore.paths import local_folder, system_folder, user_folders
 from hostcore.text import did_you_mean, one_line
 from hostcore.tree import (
     MISSING,
@@ -233,6 +235,22 @@ def explain(key: str) -> Output:
     if not rows:
         raise _not_set(store, path)
     return Output(rows, lambda: explanation_text(store, path, rows), wrap=True)
+
+
+_FOLDERS = ("user", "local", "project", "cache", "data", "system")
+
+
+@config.command()
+@click.argument("name", required=False, type=click.Choice(_FOLDERS))
+@data_command
+def paths(name: str | None) -> Output:
+    """Print hostcore's folders, or one of them. They need not exist yet."""
+    (user, cache, data), project = user_folders(), project_folder()
+    found = user, local_folder(user, project), project, cache, data, system_folder()
+    folders = dict(zip(_FOLDERS, map(str, found), strict=True))
+    if name:
+        return Output(folders[name])
+    return Output(folders, "\n".join(f"{key:9}{one_line(path)}" for key, path in folders.items()))
 
 
 @config.command()

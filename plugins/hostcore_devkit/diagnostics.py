@@ -6,6 +6,7 @@ import asyncio
 import os
 import shlex
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -225,6 +226,7 @@ def _has_credential(env: Env, data: dict[str, Any]) -> bool:
 
 
 def _exposure(path: Path, is_private: bool) -> Finding | None:
+    assert sys.platform != "win32"
     status = path.stat()
     mode, quoted = stat.S_IMODE(status.st_mode), shlex.quote(str(path))
     if is_private and mode & 0o077:

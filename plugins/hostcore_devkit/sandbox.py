@@ -93,7 +93,7 @@ class Sandbox:
 
     def python(self, *arguments: str, **options: Any) -> subprocess.CompletedProcess[str]:
         """Run this interpreter in the project. `options` go to `subprocess.run`."""
-        defaults: dict[str, Any] = {"cwd": self.project, "timeout": 120}
+        defaults: dict[str, Any] = {"cwd": self.project, "timeout": 120, "encoding": "utf-8"}
         if "input" not in options:
             defaults["stdin"] = subprocess.DEVNULL
         command = [sys.executable, *arguments]

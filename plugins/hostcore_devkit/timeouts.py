@@ -25,7 +25,7 @@ from .sampling import plugin_entry_points
 @contextmanager
 def _on_timer(seconds: float, interrupt: Callable[[FrameType | None], None]) -> Iterator[None]:
     """Call `interrupt` with the running frame every `seconds`, by a signal. Not on Windows."""
-    if not hasattr(signal, "setitimer"):
+    if sys.platform == "win32":
         yield
         return
     before = signal.signal(signal.SIGALRM, lambda _, frame: interrupt(frame))

@@ -108,7 +108,7 @@ class Store:
             with suppress(FileNotFoundError, NotADirectoryError):
                 try:
                     status = os.stat(f"{self._top}/{name}/{_RECORD}")
-                    stamps[name] = status.st_ino, status.st_size, status.st_ctime_ns
+                    stamps[name] = status.st_ino, status.st_mtime_ns, status.st_ctime_ns
                 except PermissionError:
                     stamps[name] = None  # Reading it says why.
         return stamps
@@ -202,6 +202,9 @@ class Store:
         for name in listing(self._top):
             with suppress(FileError):
                 record, home = self.record(name), self._top / name
+                # On macOS and Windows the user folder is the data folder, so servers' data is here.
+                if self._top == self._data and not record and re.search(r"-[0-9a-f]{8}$", name):
+                    continue
                 for inner in listing(home):
                     is_ours = re.fullmatch("draft|[0-9a-f]{12}", inner)
                     if is_ours and not (record and inner == record.digest[:12]):

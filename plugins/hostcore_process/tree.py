@@ -183,6 +183,7 @@ class SupervisedTree(Tree):
     def _finish(self) -> None:
         self.loop.remove_reader(self._channel)
         self._channel.close()
+        assert sys.platform != "win32"
         self.pipes.wait()
         live_trees.discard(self)
         if not self._started.done():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import ctypes
 import struct
 import subprocess
@@ -13,6 +14,8 @@ from contextlib import suppress
 from ctypes.wintypes import HANDLE
 
 import psutil
+
+from hostcore import ProcessError
 
 from .tree import Launch, Tree, live_trees
 
@@ -37,6 +40,11 @@ class JobTree(Tree):
     """A tree on Windows, in a job object."""
 
     async def start(self, launch: Launch) -> None:
+        if isinstance(self.loop, asyncio.SelectorEventLoop) and not launch.interactive:
+            raise ProcessError(
+                "On Windows a selector event loop cannot read a child's pipes. Open the Env on an "
+                "asyncio.ProactorEventLoop, which is Python's default, or with Env.open_sync."
+            )
         self._job = HANDLE(_checked(_kernel.CreateJobObjectW(None, None)))
         try:
             limits = ctypes.create_string_buffer(_EXTENDED_LIMITS_SIZE)
@@ -65,7 +73,8 @@ class JobTree(Tree):
         )
         self.pid = self.pipes.pid
         try:
-            _checked(_kernel.AssignProcessToJobObject(self._job, HANDLE(self.pipes._handle)))
+            handle = HANDLE(vars(self.pipes)["_handle"])
+            _checked(_kernel.AssignProcessToJobObject(self._job, handle))
             psutil.Process(self.pid).resume()
         except BaseException:
             self.pipes.kill()

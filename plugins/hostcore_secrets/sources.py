@@ -133,15 +133,33 @@ def from_command(words: Any, env: Env, principal: Principal | None, timeout: flo
 
 def _output(child: subprocess.Popen[bytes], env: Env, deadline: float) -> tuple[bytes, bytes]:
     """What `child` has written once it ends, even if an agent that it left holds its pipes open."""
+    output = said = b""
     while True:
         has_ended = child.poll() is not None
-        try:
-            return child.communicate(timeout=_POLL_SECONDS)
-        except subprocess.TimeoutExpired as so_far:
-            output, said = so_far.stdout or b"", so_far.stderr or b""
+        if sys.platform == "win32":  # There `communicate` gives nothing until the pipes close.
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(0.005)
+            output, said = output + _waiting_in(child.stdout), said + _waiting_in(child.stderr)
+        else:
+            try:
+                return child.communicate(timeout=_POLL_SECONDS)
+            except subprocess.TimeoutExpired as so_far:
+                output, said = so_far.stdout or b"", so_far.stderr or b""
         is_flood = len(output) > MAX_BYTES or len(said) > 100 * MAX_BYTES
         if has_ended or is_flood or env.closed or time.monotonic() > deadline:
             return output, said
+
+
+if sys.platform == "win32":
+
+    def _waiting_in(pipe: Any) -> bytes:
+        import _winapi
+        import msvcrt
+
+        with suppress(BrokenPipeError):
+            if size := _winapi.PeekNamedPipe(msvcrt.get_osfhandle(pipe.fileno()))[-2]:
+                return os.read(pipe.fileno(), int(size))
+        return b""
 
 
 def _kill_tree(child: subprocess.Popen[bytes]) -> None:

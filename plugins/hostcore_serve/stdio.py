@@ -79,14 +79,16 @@ class Pipes:
     def on_hang_up(self, callback: Callable[[], None]) -> None:
         """Call back, from a thread, when the client closes the input. A blocked loop would not."""
 
+        if sys.platform == "win32":
+            return
+
         def wait() -> None:
             poll = select.poll()
             poll.register(self._in, select.POLLHUP)
             if any(events & select.POLLHUP for _, events in poll.poll()):
                 callback()
 
-        if hasattr(select, "poll"):
-            threading.Thread(target=wait, name="serve-hang-up", daemon=True).start()
+        threading.Thread(target=wait, name="serve-hang-up", daemon=True).start()
 
     def _read(self) -> bytes:
         try:

@@ -69,6 +69,7 @@ class Unblocker:
             threading.Thread(target=self._look, name="hostcore-unblocker", daemon=True).start()
 
     def _look(self) -> None:
+        assert sys.platform != "win32"
         with suppress(RuntimeError):  # The loop has closed.
             while not self._loop.is_closed():
                 time.sleep(_LOOK_SECONDS)
@@ -167,7 +168,7 @@ class ImportTimer:
         self.spent = 0.0
         self._seconds = seconds
         self._first_seen: float | None = None
-        if hasattr(signal, "setitimer"):
+        if sys.platform != "win32":
             signal.signal(signal.SIGALRM, self._look)
             signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
 
@@ -181,5 +182,5 @@ class ImportTimer:
                 raise ImportTimeout(f"{files[-1].rpartition('.')[2]}.py")
 
     def stop(self) -> None:
-        if hasattr(signal, "setitimer"):
+        if sys.platform != "win32":
             signal.setitimer(signal.ITIMER_REAL, 0)

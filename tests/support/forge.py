@@ -1,7 +1,6 @@
 """Databases and definitions for the forge's tests."""
 
 import os
-import pwd
 import shutil
 import signal
 import socket
@@ -38,6 +37,8 @@ class PostgreSQL:
         self.options = {"cwd": self.folder, "env": {"LC_ALL": "C"}}
         (self.folder / "password").write_text(PASSWORD)
         if os.geteuid() == 0:
+            import pwd
+
             nobody = pwd.getpwnam("nobody")
             for path in (self.folder, self.folder / "password"):
                 os.chown(path, nobody.pw_uid, nobody.pw_gid)

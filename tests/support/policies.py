@@ -32,7 +32,7 @@ def policy(sandbox, monkeypatch):
 @pytest.fixture
 def system_folder(sandbox, monkeypatch):
     """A stand-in for the system folder, in this process alone."""
-    if os.geteuid():
+    if os.name == "nt" or os.geteuid():
         pytest.skip("Only root can own a system folder.")
     folder = sandbox.root / "system"
     folder.mkdir(mode=0o755)

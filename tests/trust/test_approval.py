@@ -2,7 +2,6 @@
 
 import json
 import os
-import pty
 import subprocess
 import sys
 from types import ModuleType
@@ -168,7 +167,7 @@ def test_a_lock_holds_over_an_approval_and_a_wrong_value_is_refused(asking):
 
 @pytest.mark.parametrize("answer, expected", [("y", "hosted/m"), ("", "private/m")])
 def test_the_answer_at_a_terminal_is_about_what_was_shown(asking, answer, expected):
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
     command = [sys.executable, "-m", "hostcore", "trust"]
     with subprocess.Popen(command, cwd=asking.project, **streams) as process:

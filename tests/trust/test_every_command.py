@@ -84,6 +84,7 @@ def steps(root, vendor):
         (0, "config list --format json"),
         (0, "config get greeting"),
         (0, "config explain mcp"),
+        (0, "config paths"),
         (0, "config schema"),
         (0, f"config set providers.chat.headers.X-B {secret('set')} --format json"),
         (0, f"config set mcp.remote.headers.X-B {secret('setmcp')}"),

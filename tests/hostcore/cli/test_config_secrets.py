@@ -1,7 +1,6 @@
 """`hostcore config` shows no password, and stores none for others to read."""
 
 import os
-import pty
 import stat
 import subprocess
 import sys
@@ -87,7 +86,7 @@ def test_nothing_piped_in_sets_nothing(sandbox):
 
 
 def test_a_terminal_is_asked_and_does_not_show_the_secret(sandbox):
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     command = [sys.executable, "-m", "hostcore", "config", "set", "app.token"]
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
     with subprocess.Popen(command, cwd=sandbox.project, start_new_session=True, **streams):

@@ -1,5 +1,4 @@
 import os
-import pty
 import re
 import subprocess
 import sys
@@ -12,7 +11,7 @@ from support.plugins import bundle, by_name, marking, runs
 
 
 def on_terminal(sandbox, *arguments, **variables):
-    master, slave = pty.openpty()
+    master, slave = os.openpty()
     with subprocess.Popen(
         [sys.executable, "-m", "hostcore", *arguments],
         cwd=sandbox.project,

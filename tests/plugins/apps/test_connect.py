@@ -3,7 +3,6 @@
 import codecs
 import json
 import os
-import pty
 import subprocess
 import sys
 import tomllib
@@ -240,7 +239,7 @@ def test_a_large_catalog_gets_the_offer_of_search(sandbox):
     assert "--search" not in sandbox.run("connect", "claude-code").stderr
     note = sandbox.run("connect", "codex").stderr
     assert "hostcore connect codex --search" in note and "only tool_call and tool_read" in note
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     command = [sys.executable, "-m", "hostcore", "connect", "codex"]
     ends = {"stdin": theirs, "stderr": theirs, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, cwd=sandbox.project, text=True, **ends) as child:

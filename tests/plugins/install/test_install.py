@@ -1,7 +1,6 @@
 """`hostcore install`, `update` and `uninstall`, as a user runs them."""
 
 import os
-import pty
 import shutil
 import subprocess
 import sys
@@ -63,7 +62,7 @@ def test_the_preview_shows_everything_and_alone_installs_nothing(sandbox):
 @pytest.mark.parametrize(("answer", "expected"), [("y", {"one": "Shown."}), ("", {})])
 def test_a_terminal_is_asked_and_gets_what_it_was_shown(sandbox, answer, expected):
     source = Folder(sandbox, "one", {"SKILL.md": skill("one", "Shown.")})
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     command = [sys.executable, "-m", "hostcore", "install", str(source)]
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
     with subprocess.Popen(command, cwd=sandbox.project, **streams) as child:
