@@ -11,6 +11,7 @@ import pytest
 
 from hostcore import ProcessError, files
 from hostcore_activity import logfile
+from hostcore_hookspecs.api.install import Installs
 from support import eventually
 from support.mcp_servers import Fake, configure
 from support.processes import living, python
@@ -149,3 +150,20 @@ def test_config_paths_prints_the_folders_though_the_settings_are_broken(sandbox)
     folders = sandbox.json("config", "paths")
     assert (folders["user"], folders["project"]) == (str(sandbox.user), str(sandbox.project))
     assert sandbox.run("config", "paths", "data").stdout == f"{sandbox.user / 'data'}\n"
+
+
+def test_claude_codes_project_is_found_by_its_forward_slashes(sandbox):
+    projects = {sandbox.project.as_posix(): {"mcpServers": {"own": {"command": "x"}}}}
+    file = sandbox.write("home/.claude.json", json.dumps({"projects": projects}))
+    sandbox.json("mcp", "import", str(file))
+    with sandbox.open_sync() as env:
+        assert list(env.settings_store.get("mcp")) == ["own"]
+
+
+def test_an_installs_data_is_kept_where_the_user_folder_is_the_data_folder(sandbox, monkeypatch):
+    monkeypatch.setattr("hostcore._env.boot.user_folders", lambda: (sandbox.user,) * 3)
+    kept = sandbox.write("user/installed/kit-0123abcd/draft/notes", "")
+    left = sandbox.write("user/installed/other/draft/file", "")
+    with sandbox.open_sync() as env:
+        env.service(Installs).remove("other")
+    assert kept.exists() and not left.exists()
