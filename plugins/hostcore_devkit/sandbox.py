@@ -20,8 +20,8 @@ from hostcore.testing import Opening, open_isolated
 pytest.register_assert_rewrite("hostcore_devkit.provider_contract")
 
 _KEPT_VARIABLES = re.compile(
-    r"PATH|PATHEXT|LANG|LC_\w+|TZ|TERM|TMPDIR|TEMP|TMP|USER|LOGNAME|SHELL|SYSTEMROOT|COMSPEC|CI"
-    r"|SSL_CERT_\w+|PYTEST_\w+|COVERAGE_\w+",
+    r"PATH|PATHEXT|LANG|LC_\w+|TZ|TERM|TMPDIR|TEMP|TMP|USER(NAME)?|LOGNAME|SHELL|SYSTEMROOT|COMSPEC"
+    r"|CI|SSL_CERT_\w+|PYTEST_\w+|COVERAGE_\w+",
     re.IGNORECASE,
 )
 
