@@ -124,6 +124,13 @@ class Denial(NamedTuple):
         return PolicyError(message, rule=": ".join(filter(None, rule)))
 
 
+SYSTEM_TEXTS = ("AGENTS.md", "skills")
+"""What the system folder may hold beside policy and settings. No user may be able to write it."""
+
+NOUNS = {"mcp": "MCP server"}
+"""What a message calls a kind of name, where that is not the kind itself."""
+
+
 def needed_plugins(
     sources: Iterable[PolicySource], locks: Iterable[Lock], folders: Iterable[Path]
 ) -> Iterator[tuple[str, str]]:

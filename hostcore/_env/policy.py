@@ -25,7 +25,7 @@ from hostcore.tree import (
 )
 from hostcore_hookspecs.declarations import DENY_LISTS
 from hostcore_hookspecs.errors import FileError, HostcoreError, PolicyError
-from hostcore_hookspecs.policy import Denial, GlobIndex, Lock, PolicyOrigin, PolicySource
+from hostcore_hookspecs.policy import NOUNS, Denial, GlobIndex, Lock, PolicyOrigin, PolicySource
 from hostcore_hookspecs.records import Policy
 
 from . import policy_files
@@ -67,26 +67,26 @@ class Policies:
                 self._fixed.append(policy_files.validated(fields, source, checked))
         listed = policy_files.listed_files() if system else ()
         self._listed = [PolicyOrigin(file=file, listed=True) for file in listed]
-        self._good: dict[PolicyOrigin, tuple[str, PolicySource]] = {}
-        self._take(self._look())
+        self._last_good: dict[PolicyOrigin, tuple[str, PolicySource]] = {}
+        self._apply(self._read_files())
         if self.errors:
             raise self.errors[0]
 
-    def _look(self) -> dict[PolicyOrigin, str | tuple[str]]:
+    def _read_files(self) -> dict[PolicyOrigin, str | tuple[str]]:
         """Each file's text, or in a tuple why it cannot be used."""
         seen: dict[PolicyOrigin, str | tuple[str]] = {}
         try:
             system = policy_files.system_files(self._system) if self._system else []
         except HostcoreError as error:
             seen[PolicyOrigin()] = (str(error),)
-            system = [o.file for o in self._good if o.file and not (o.overlay or o.listed)]
+            system = [o.file for o in self._last_good if o.file and not (o.overlay or o.listed)]
         own = [PolicyOrigin(file=file) for file in system]
         for origin in (*self._overlay_files, *own, *self._listed):
             try:
                 if origin in own:
                     policy_files.check_protected(Path(str(origin.file)))
                     if PolicyOrigin() in seen:  # A user may have put this very file there.
-                        seen[origin] = self._good[origin][0]
+                        seen[origin] = self._last_good[origin][0]
                         continue
                 seen[origin] = policy_files.text_of(Path(str(origin.file)))
             except HostcoreError as error:
@@ -95,17 +95,17 @@ class Policies:
 
     def reload(self) -> bool:
         """Follow the files. True if the rules or `errors` may have changed."""
-        if (seen := self._look()) == self._seen:
+        if (seen := self._read_files()) == self._seen:
             return False
         for _ in range(4):
             time.sleep(_SETTLE_SECONDS)
-            if seen == (seen := self._look()):
+            if seen == (seen := self._read_files()):
                 break
-        self._take(seen)
+        self._apply(seen)
         return True
 
-    def _take(self, seen: dict[PolicyOrigin, str | tuple[str]]) -> None:
-        good = {origin: self._good[origin] for origin in seen if origin in self._good}
+    def _apply(self, seen: dict[PolicyOrigin, str | tuple[str]]) -> None:
+        good = {origin: self._last_good[origin] for origin in seen if origin in self._last_good}
         errors = []
         for origin, text in seen.items():
             try:
@@ -116,16 +116,17 @@ class Policies:
             except PolicyError as error:
                 errors.append(error)
         sources = [*self._fixed, *(good[origin][1] for origin in seen if origin in good)]
-        locks, conflicts = self._agreed([lock for source in sources for lock in locks_of(source)])
+        wanted = [lock for source in sources for lock in locks_of(source)]
+        locks, conflicts = self._resolve_locks(wanted)
         denials = {kind: list(_denials(sources, kind)) for kind in DENY_LISTS}
-        self._seen, self._good, self._denials = seen, good, denials
+        self._seen, self._last_good, self._denials = seen, good, denials
         self.sources, self.locks, self.errors = sources, locks, errors + conflicts
         # Globs are slow, and a tool's name is tested at every call.
         indexes = {k: GlobIndex(_spellings(k, d.pattern) for _, d in denials[k]) for k in denials}
         self.denial = lru_cache(4096)(partial(_first_denial, denials, indexes))
         self.revision += 1
 
-    def _agreed(self, wanted: list[Lock]) -> tuple[list[Lock], list[PolicyError]]:
+    def _resolve_locks(self, wanted: list[Lock]) -> tuple[list[Lock], list[PolicyError]]:
         """Of two locks that differ, the organisation's holds, and else the one that held before."""
         held = {lock.path: lock.value for lock in self.locks}
         wanted.sort(key=lambda k: (k.origin.listed, not same(held.get(k.path, MISSING), k.value)))
@@ -202,8 +203,7 @@ class Policies:
     def enforce(self, kind: str, name: str, *other_names: str) -> None:
         """Raise `PolicyError` if a deny list matches any of a thing's names."""
         if self._denials.get(kind) and (denial := self.denial(kind, name, *other_names)):
-            noun = "MCP server" if kind == "mcp" else kind
-            raise denial.error(f"The {noun} {name!r}")
+            raise denial.error(f"The {NOUNS.get(kind, kind)} {name!r}")
 
 
 def locks_of(source: PolicySource) -> Iterator[Lock]:

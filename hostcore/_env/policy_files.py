@@ -14,7 +14,7 @@ from hostcore.files import Memo, read_text
 from hostcore.text import did_you_mean
 from hostcore.tree import Numeral, plain
 from hostcore_hookspecs.errors import FileError, HostcoreError
-from hostcore_hookspecs.policy import SCHEMA, PolicyOrigin, PolicySource
+from hostcore_hookspecs.policy import SCHEMA, SYSTEM_TEXTS, PolicyOrigin, PolicySource
 from hostcore_hookspecs.records import Policy
 
 _ENDINGS = (".yaml", ".yml", ".json")
@@ -40,7 +40,7 @@ def _entries(folder: Path) -> list[Path]:
 def system_files(folder: Path) -> list[Path]:
     """The policy files of the system folder, in any spelling, so that none is passed over."""
     entries = {entry: entry.name.lower() for entry in _entries(folder)}
-    for entry in entries.keys() & {folder / "AGENTS.md", folder / "skills"}:
+    for entry in entries.keys() & {folder / name for name in SYSTEM_TEXTS}:
         check_protected(entry)
     more = [file for e, name in entries.items() if name == "policy.d" for file in _entries(e)]
     files = [entry for entry in entries if entry.stem.lower() == "policy"] + more
