@@ -274,10 +274,12 @@ class Number(click.ParamType):  # type: ignore[type-arg]  # Generic only in late
 
 
 class CatalogGroup(click.Group):
-    """A group that runs its `list` when no command follows."""
+    """A group that runs its `default_command` when no command follows."""
+
+    default_command = "list"
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         only_options = not args or (args[0].startswith("-") and args[0] not in ("-h", "--help"))
         if only_options and not ctx.resilient_parsing:
-            args = ["list", *args]
+            args = [self.default_command, *args]
         return super().parse_args(ctx, args)

@@ -5,13 +5,12 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from hostcore import PolicyError, ProjectRequest, SettingsError
+from hostcore import ProjectRequest, SettingsError
 
 from .names import prefix
-from .project import check_foreign, shown_content
+from .project import check_foreign, denial_of, shown_content
 from .settings import entries_in
 
 if TYPE_CHECKING:
@@ -51,7 +50,7 @@ class InstalledServers:
         return entry, [note for note in done.notes if not literal or note.startswith("not carried")]
 
     def described(self, install: Install, name: str) -> ProjectRequest:
-        refusal = self._refusal(name, self.entry(install, name))
+        refusal = denial_of(self._env, name, self.entry(install, name))
         if prefix(name).lower() in self._users():
             refusal = "Your settings have a server of this name, which keeps it."
         content = shown_content(install.servers[name])
@@ -98,14 +97,4 @@ class InstalledServers:
         choices = [whole, entry]
         if install.servers[name].get("cwd") == "${PLUGIN_ROOT}":
             choices += [{k: v for k, v in each.items() if k != "cwd"} for each in (whole, entry)]
-        return next((each for each in choices if not self._refusal(name, each)), entry)
-
-    def _refusal(self, name: str, entry: Mapping[str, Any]) -> str | None:
-        from .launch import Launch
-
-        with suppress(SettingsError):
-            try:
-                Launch(self._env, name, entry)
-            except PolicyError as error:
-                return str(error)
-        return None
+        return next((each for each in choices if not denial_of(self._env, name, each)), entry)

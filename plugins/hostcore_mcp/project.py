@@ -85,6 +85,19 @@ def check_foreign(env: Env, name: str, entry: dict[str, Any]) -> None:
         )
 
 
+def denial_of(env: Env, name: str, entry: Mapping[str, Any]) -> str | None:
+    """Why policy refuses a server, if it does."""
+    from .launch import Launch
+
+    # A variable that is not set now may be later. Policy is asked again at each start.
+    with suppress(SettingsError):
+        try:
+            Launch(env, name, entry)
+        except PolicyError as error:
+            return str(error)
+    return None
+
+
 def _in_project(entry: dict[str, Any]) -> dict[str, Any]:
     """`entry`, to be run in the project's folder as the apps do, or in one relative to that."""
     cwd = entry.get("cwd", "")
@@ -155,19 +168,10 @@ class ProjectServers:
         )
 
     def requests(self) -> list[ProjectRequest]:
-        judged = (s._replace(refusal=s.refusal or self._denial(s)) for s in self._declared())
-        return [server.request() for server in judged]
-
-    def _denial(self, server: _Declared) -> str | None:
-        from .launch import Launch
-
-        # A variable that is not set now may be later. Policy is asked again at each start.
-        with suppress(SettingsError):
-            try:
-                Launch(self._env, server.name, server.entry)
-            except PolicyError as error:
-                return str(error)
-        return None
+        return [
+            s._replace(refusal=s.refusal or denial_of(self._env, s.name, s.entry)).request()
+            for s in self._declared()
+        ]
 
     def _declared(self) -> Iterator[_Declared]:
         users = entries_in(self._env.settings_store.get("mcp"))

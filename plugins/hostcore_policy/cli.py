@@ -13,6 +13,7 @@ import click
 
 from hostcore import FileError, HostcoreError, PolicyError, formats
 from hostcore.cli import (
+    CatalogGroup,
     Output,
     data_command,
     env_command,
@@ -34,12 +35,8 @@ _STATUS = {"allow": 0, "deny": 1, "invalid": 1, "ask": 3}
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-class _ShowingGroup(click.Group):
-    """A group that runs its `show` when no command follows."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        is_bare = not args or (args[0].startswith("-") and args[0] not in ("-h", "--help"))
-        return super().parse_args(ctx, ["show"] * (is_bare and not ctx.resilient_parsing) + args)
+class _ShowingGroup(CatalogGroup):
+    default_command = "show"
 
 
 @click.group(cls=_ShowingGroup)

@@ -65,13 +65,16 @@ def sandbox_works(env: Env) -> bool:
     return bool(sandbox and sandbox.works)
 
 
+def offered_skills(env: Env) -> Iterator[Skill]:
+    """The skills that a model may load, read only as far as the caller goes."""
+    for found in Scan(env, layers_of(env)):
+        if not (found.error or found.skill.hidden or env.policy.denial("skill", *found.names)):
+            yield found.skill
+
+
 def any_script(env: Env) -> bool:
     """Whether a model may have a script to run. Every listing asks, so it looks at few skills."""
-    offered = (
-        found.skill
-        for found in Scan(env, layers_of(env))
-        if not (found.error or found.skill.hidden or env.policy.denial("skill", *found.names))
-    )
+    offered = offered_skills(env)
     return any(
         seen == _MOST_SEARCHED or any(scripts_of(env, skill)) for seen, skill in enumerate(offered)
     ) and sandbox_works(env)

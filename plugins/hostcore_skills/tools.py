@@ -10,9 +10,16 @@ from typing import TYPE_CHECKING, Any
 from hostcore import HostcoreError, SkillError, Tool, ToolContext, ToolFailedError, ToolResult, tool
 from hostcore.text import one_line
 
-from .discovery import Scan, layers_of
 from .resources import Resources
-from .scripts import NO_SCRIPTS, RUN_TOOL, any_script, has_own_name, sandbox_works, scripts_of
+from .scripts import (
+    NO_SCRIPTS,
+    RUN_TOOL,
+    any_script,
+    has_own_name,
+    offered_skills,
+    sandbox_works,
+    scripts_of,
+)
 from .service import Reader
 
 if TYPE_CHECKING:
@@ -23,10 +30,7 @@ _FILES_SHOWN = 200
 
 def any_skill(env: Env) -> bool:
     """Whether a model has a skill to load. Every listing and call asks, so it stops at one."""
-    return any(
-        not (found.error or found.skill.hidden or env.policy.denial("skill", *found.names))
-        for found in Scan(env, layers_of(env))
-    )
+    return next(offered_skills(env), None) is not None
 
 
 @contextmanager
