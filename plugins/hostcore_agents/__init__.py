@@ -41,9 +41,9 @@ def _tool_lists(env: Env) -> object:
 
 
 def _cutter(env: Env) -> object:
-    from .results import Cutter
+    from .results import ResultPager
 
-    return Cutter(env)
+    return ResultPager(env)
 
 
 def result_reader(env: Env) -> object:

@@ -42,21 +42,25 @@ if TYPE_CHECKING:
 _SEARCH_TOKENS = 700
 
 
-class Malformed(NamedTuple):
+class MalformedArguments(NamedTuple):
     """What is wrong with arguments that are not a JSON object."""
 
     reason: str
 
 
-def checked_arguments(given: Any) -> dict[str, Any] | Malformed:
-    return given if isinstance(given, dict) else Malformed(f"they are a {type(given).__name__}")
+def checked_arguments(given: Any) -> dict[str, Any] | MalformedArguments:
+    return (
+        given
+        if isinstance(given, dict)
+        else MalformedArguments(f"they are a {type(given).__name__}")
+    )
 
 
-def arguments_from_json(text: str | bytes | bytearray) -> dict[str, Any] | Malformed:
+def arguments_from_json(text: str | bytes | bytearray) -> dict[str, Any] | MalformedArguments:
     try:
         return checked_arguments(from_json(text or "{}"))
     except (ValueError, TypeError) as error:
-        return Malformed(f"they are not JSON ({error})")
+        return MalformedArguments(f"they are not JSON ({error})")
 
 
 def runs_alone(tool: ToolInfo) -> bool:
@@ -135,17 +139,17 @@ class ToolCaller:
         return self.scope.profile.max_result_chars or default
 
     async def reply(
-        self, tool: ToolInfo, args: dict[str, Any] | Malformed, call_id: str | None
+        self, tool: ToolInfo, args: dict[str, Any] | MalformedArguments, call_id: str | None
     ) -> Reply:
         """Make a model's call. Only cancellation and a closed Env raise."""
         return await on_loop(self.env.loop, self._reply(tool, args, call_id))
 
     async def _reply(
-        self, tool: ToolInfo, args: dict[str, Any] | Malformed, call_id: str | None
+        self, tool: ToolInfo, args: dict[str, Any] | MalformedArguments, call_id: str | None
     ) -> Reply:
         search, context, advice = self.scope.search, self.context, None
         try:
-            if isinstance(args, Malformed):
+            if isinstance(args, MalformedArguments):
                 async with self.env.service(Uses).begin("tool", tool.name, None, context) as use:
                     use.server = tool.server
                     raise ToolArgumentsError(

@@ -50,7 +50,7 @@ _SCHEMA = {
 _Owner = tuple[str | None, str | None]
 
 
-class _Kept(NamedTuple):
+class _PagedResult(NamedTuple):
     """A whole result, the length of its pages, and the hashes of the cuts that were made of it."""
 
     owner: _Owner
@@ -75,12 +75,12 @@ def _shorter_page(text: str, limit: int) -> str | None:
     return None
 
 
-class Cutter:
+class ResultPager:
     """The `ResultCutter`, and the `ToolSupply` of `result_read`."""
 
     def __init__(self, env: Env) -> None:
         self._env = env
-        self._kept: OrderedDict[str, _Kept] = OrderedDict()
+        self._kept: OrderedDict[str, _PagedResult] = OrderedDict()
         self._size = 0
         self._readers: dict[_Owner, Tool] = {}
         self._tools = [
@@ -122,7 +122,7 @@ class Cutter:
         else:
             # First, since a credential that is cut in two is not found.
             whole = await threads.run(masked, text)
-            kept = _Kept(owner, whole[:MOST_KEPT], max(limit, least_page) - _FOOTER, set())
+            kept = _PagedResult(owner, whole[:MOST_KEPT], max(limit, least_page) - _FOOTER, set())
             key = self._keep(kept)
         note = f"The result was cut to fit. For the rest call {reader} with id '{key}'."
         cut: str = await threads.run(shortened, whole, limit, note)
@@ -154,7 +154,7 @@ class Cutter:
         self._readers.pop(owner, None)
         return None
 
-    def _keep(self, kept: _Kept) -> str:
+    def _keep(self, kept: _PagedResult) -> str:
         self._kept[key := os.urandom(6).hex()] = kept
         self._size += len(kept.text)
         while self._size > MOST_KEPT:

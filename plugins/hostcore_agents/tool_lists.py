@@ -24,7 +24,7 @@ from hostcore_hookspecs.api.required import RequiredText
 from hostcore_hookspecs.api.subsets import InexpressibleError
 from hostcore_hookspecs.api.vendor_results import images_moved
 
-from .calling import Malformed, Reply, ToolCaller, runs_alone
+from .calling import MalformedArguments, Reply, ToolCaller, runs_alone
 from .connections import on_loop
 from .declarations import MOST_TOOLS, Declaration, declared
 from .tokens import ASSUMED_WINDOW
@@ -119,14 +119,14 @@ class ListCaller(ToolCaller):
         return ToolList((adapter.tool(each, self) for each in offered), self, instructions)
 
     async def answer(
-        self, tool: ToolInfo, args: dict[str, Any] | Malformed, call_id: str | None
+        self, tool: ToolInfo, args: dict[str, Any] | MalformedArguments, call_id: str | None
     ) -> Reply:
         self._check_env()
         self.check_open()
         return await on_loop(self.env.loop, self._answer(tool, args, call_id))
 
     async def _answer(
-        self, tool: ToolInfo, args: dict[str, Any] | Malformed, call_id: str | None
+        self, tool: ToolInfo, args: dict[str, Any] | MalformedArguments, call_id: str | None
     ) -> Reply:
         async with self._turn(runs_alone(tool)):
             reply = await self.reply(tool, args, call_id)

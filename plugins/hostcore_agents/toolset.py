@@ -27,7 +27,13 @@ from hostcore import McpMembers, ToolContext, ToolInfo, threads
 from hostcore_hookspecs.api.required import RequiredText
 from hostcore_hookspecs.api.subsets import InexpressibleError
 
-from .calling import Malformed, ToolCaller, arguments_from_json, checked_arguments, runs_alone
+from .calling import (
+    MalformedArguments,
+    ToolCaller,
+    arguments_from_json,
+    checked_arguments,
+    runs_alone,
+)
 from .connections import on_loop
 from .declarations import MOST_TOOLS, Declaration, declared, shape_for
 from .scope import Scope
@@ -56,8 +62,8 @@ class _ArgumentsParser:
         return _as_dict(checked_arguments(input))
 
 
-def _as_dict(args: dict[str, Any] | Malformed) -> dict[str, Any]:
-    return {"": args} if isinstance(args, Malformed) else args
+def _as_dict(args: dict[str, Any] | MalformedArguments) -> dict[str, Any]:
+    return {"": args} if isinstance(args, MalformedArguments) else args
 
 
 def _is_rewritable(model: Model, schema: dict[str, Any]) -> bool:
@@ -208,7 +214,7 @@ class EnvToolset(AbstractToolset[Any]):
         return ToolReturn(text, content=shown) if shown else text
 
     async def _check_arguments(self, tool: ToolInfo, _: RunContext[Any], /, **args: Any) -> None:
-        if isinstance(fault := args.get(""), Malformed):
+        if isinstance(fault := args.get(""), MalformedArguments):
             raise ModelRetry((await self._caller.reply(tool, fault, None)).text)
 
     async def _record_unoffered(self) -> None:

@@ -21,7 +21,7 @@ from pydantic_ai.models.wrapper import WrapperModel
 from hostcore import ResultCutter, ToolContext
 
 from .connections import on_loop
-from .results import DESCRIPTION, Cutter
+from .results import DESCRIPTION, ResultPager
 from .tokens import ASSUMED_WINDOW, tokens_in
 
 if TYPE_CHECKING:
@@ -141,7 +141,7 @@ class Window:
         return await on_loop(self._env.loop, cutting)
 
     async def _cut_on_loop(self, text: str, limit: int, page: int = _LEAST_PAGE) -> str:
-        cutter = cast(Cutter, self._env.service(ResultCutter))
+        cutter = cast(ResultPager, self._env.service(ResultCutter))
         return await cutter.cut(text, limit, self._context, least_page=page, taken=self._taken)
 
     async def _make_room(self, messages: list[ModelMessage], wanted: int, tokens: int) -> int:

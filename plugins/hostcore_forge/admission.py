@@ -33,7 +33,7 @@ if TYPE_CHECKING:
     from .storage.writes import Changes
 
 
-class Placement(NamedTuple):
+class StoreRequest(NamedTuple):
     """A request to store a definition in a scope; with `replace`, over the tool that is there."""
 
     definition: Mapping[str, Any]
@@ -161,7 +161,7 @@ class Admission:
         await self._restrictions.store()
         await self._expire_sessions()
         await self._check_name(definition["name"])
-        wanted = Placement(definition, scope, limit_of(self._env, scope), id, replace)
+        wanted = StoreRequest(definition, scope, limit_of(self._env, scope), id, replace)
         # Tests have effects, so what would be refused after them is refused before them too.
         existing = await self._worker.read(wanted.check)
         id = existing.id if existing else id or os.urandom(8).hex()

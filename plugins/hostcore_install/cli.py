@@ -70,12 +70,12 @@ async def _install(env: Env, source: Source, name: str | None, yes: bool) -> Out
     from hostcore.terminal import Terminal
 
     from .preview import text_of
-    from .staging import Staged
+    from .staging import StagedInstall
 
     store = _store(env)
     with TemporaryDirectory(prefix="hostcore-install-") as work:
         try:
-            staged = Staged(env, store, source, name, Path(os.path.realpath(work)))
+            staged = StagedInstall(env, store, source, name, Path(os.path.realpath(work)))
             plan = staged.plan()
         except OSError as error:
             cause = one_line(f"{error.strerror}: {error.filename}".replace(f"{work}/files/", ""))

@@ -38,7 +38,7 @@ def _name_of(source: Source) -> str:
     return _slug(repository) if folder in _PLAIN_FOLDERS else folder
 
 
-class Staged:
+class StagedInstall:
     """`source`, fetched into the empty folder `work`. `before` is the install that it replaces."""
 
     def __init__(

@@ -34,7 +34,7 @@ from .errors import LOST_SESSION, BadRequestError, NoAnswerError, SessionLostErr
 from .launch import Launch, loop_error
 from .replies import NOTES
 from .streams import tolerant
-from .tools import LEFT_OUT, Listed
+from .tools import LEFT_OUT, ListResult
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -333,7 +333,7 @@ class Connection:
         self._inflight_at_timeout = None
         return self.is_open
 
-    async def list_tools(self, seconds: float) -> Listed:
+    async def list_tools(self, seconds: float) -> ListResult:
         if "tools" in self.capabilities:
             return await self.request(lambda c: read_pages(c.list_tools, "tools"), seconds)
         # A server that declares nothing at all may have forgotten to.
@@ -341,7 +341,7 @@ class Connection:
             with suppress(Exception):
                 async with asyncio.timeout(_PROBE_SECONDS):
                     return await read_pages(self._client.list_tools, "tools")
-        return Listed([], None, [])
+        return ListResult([], None, [])
 
 
 class Requests:
@@ -469,7 +469,7 @@ def _without_credentials(listed: Any) -> Any:
     return list(map(_without_credentials, listed)) if isinstance(listed, list) else listed
 
 
-async def read_pages(fetch: Callable[..., Awaitable[Any]], field: str) -> Listed:
+async def read_pages(fetch: Callable[..., Awaitable[Any]], field: str) -> ListResult:
     """A whole list, or as much of it as the server gives before its pages go wrong."""
     items: dict[str, dict[str, Any]] = {}
     hints: list[float] = []
@@ -498,7 +498,7 @@ async def read_pages(fetch: Callable[..., Awaitable[Any]], field: str) -> Listed
             notes[f"{LEFT_OUT} any further {kind}: the pages of that list never end"] = None
             break
         cursors.add(cursor)
-    return Listed(list(items.values()), min(hints, default=None), list(notes))
+    return ListResult(list(items.values()), min(hints, default=None), list(notes))
 
 
 def tool_result(answer: CallToolResult) -> ToolResult:

@@ -14,7 +14,7 @@ from hostcore.tree import Numeral
 
 from .app_files import AppServer
 from .exclusions import Selection
-from .loose import flag, items, mapping, meaning, spelling, texts
+from .loose import flag, items, mapping, spelling, texts, value_of
 from .settings import START_SECONDS
 from .variables import VariableTranslator, escaped
 
@@ -134,7 +134,7 @@ class Conversion:
         """The first of a field's spellings that is there. Any other is left, and so reported."""
         for key in spellings:
             if key in self._left:
-                value = meaning(written := self._left.pop(key))
+                value = value_of(written := self._left.pop(key))
                 if kind is bool:
                     value = flag(written)
                 elif kind is float and re.fullmatch(_NUMBER, str(value)):
@@ -153,8 +153,8 @@ class Conversion:
     def _values(self, *spellings: str) -> dict[str, str]:
         field = next((key for key in spellings if key in self._left), "")
         given = (self._take(dict, field) or {}).items()
-        self._unused += [f"{field}.{name}" for name, value in given if meaning(value) is None]
-        return {n: self._text(v, f"{field}.{n}") for n, v in given if meaning(v) is not None}
+        self._unused += [f"{field}.{name}" for name, value in given if value_of(value) is None]
+        return {n: self._text(v, f"{field}.{n}") for n, v in given if value_of(v) is not None}
 
     def _target(self) -> dict[str, Any]:
         written = self._take(str, "type", "transport", "transportType")
@@ -303,7 +303,7 @@ class Conversion:
         experimental = mapping(document.get("experimental"))
         if shared := document.get("context_server_timeout") or experimental.get("mcp_timeout"):
             self._left.setdefault("timeout", shared)
-        written = str(meaning(self._left.get("timeout")))
+        written = str(value_of(self._left.get("timeout")))
         number = float(written) if re.fullmatch(_NUMBER, written) else 0
         if not number or (app == "claude-code" and number < 1000):  # It ignores those.
             return None

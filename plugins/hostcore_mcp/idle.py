@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 LISTED_SECONDS = 2
 
 
-class InUse:
+class IdleTimer:
     """A context manager that counts an instance's users, and stops it when it has had none.
 
     One that `holds_state` has been asked for more than lists, and stops only by `idle_seconds`.

@@ -13,7 +13,7 @@ from hostcore.masking import masked_data
 from .errors import METHOD_NOT_FOUND
 from .names import digest
 from .settings import REQUEST_SECONDS
-from .tools import Listed
+from .tools import ListResult
 
 if TYPE_CHECKING:
     from hostcore import ToolContext
@@ -51,7 +51,7 @@ class Lists:
             return None
         if not (found := kept.get(_ANY_ROOTS) or kept.get(await self._roots_key(context))):
             return None
-        listed_at, listed = found[0], Listed(*found[1])
+        listed_at, listed = found[0], ListResult(*found[1])
         limit = self._server.cache.lifetime(self._server.entry.get("cache_seconds"))
         if not 0 <= time.time() - listed_at < min(limit, listed.ttl or limit):
             return None
@@ -73,19 +73,21 @@ class Lists:
         except McpError as error:
             if error.code != METHOD_NOT_FOUND:
                 raise
-            listed = Listed([], None, [])
+            listed = ListResult([], None, [])
         key = await self._roots_key(context) if server.relay.has_given_roots else _ANY_ROOTS
         if notices == self._notices:
             self._keep(kind, key, listed)
         self.notes[kind] = listed.notes
         return listed.items
 
-    def _keep(self, kind: str, key: str, listed: Listed) -> None:
+    def _keep(self, kind: str, key: str, listed: ListResult) -> None:
         cache = self._server.cache
         kept = cache.other(kind)
         # One that has been used may list what this run alone has, and a URI may have a key in it.
         if self._server.holds_state or masked_data(listed.items) != listed.items:
-            if any(Listed(*kept[k][1]).items != listed.items for k in {key, _ANY_ROOTS} & {*kept}):
+            if any(
+                ListResult(*kept[k][1]).items != listed.items for k in {key, _ANY_ROOTS} & {*kept}
+            ):
                 cache.save_other(kind, {})
         else:
             others = [(k, v) for k, v in kept.items() if key and k not in (key, _ANY_ROOTS)]

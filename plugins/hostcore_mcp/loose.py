@@ -31,7 +31,7 @@ def texts(value: object) -> list[str]:
     return [value] if isinstance(value, str) else list(map(spelling, items(value)))
 
 
-def meaning(value: Any) -> Any:
+def value_of(value: Any) -> Any:
     return value.value if isinstance(value, Numeral) else value
 
 

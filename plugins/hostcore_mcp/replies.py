@@ -15,7 +15,7 @@ from pydantic_core import from_json
 
 from hostcore.text import one_line
 
-from .schemas import Repair, is_data
+from .schemas import SchemaRepair, is_data
 from .tools import LEFT_OUT
 
 Data: TypeAlias = dict[str, Any]
@@ -166,7 +166,7 @@ def _schemas(tool: Data, is_modern: bool) -> tuple[Data, list[str]]:
     repairs += [f"{keyword} in its inputSchema" for keyword in changes]
     if (given := tool.pop("outputSchema", None)) is not None:
         if is_modern and isinstance(given, dict):  # Its results may be of any type.
-            repair = Repair(given)
+            repair = SchemaRepair(given)
             schema, changes = repair.schema, list(repair.keywords)
         else:
             schema, changes = _object_schema(given or None)
@@ -186,7 +186,7 @@ def _object_schema(given: object) -> tuple[Data | None, list[str]]:
             given, changes = from_json(given), ["JSON text"]
     if not isinstance(given, dict):
         return None, []
-    repair = Repair(given)
+    repair = SchemaRepair(given)
     kind = repair.schema.get("type", [])
     if kind and "object" not in kind and "properties" not in repair.schema:
         return None, []

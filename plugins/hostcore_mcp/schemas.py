@@ -71,7 +71,7 @@ def _has_enum_of_another_type(schema: dict[str, Any]) -> bool:
     return schema.get("type") == "string" and has_text == {False}
 
 
-class Repair:
+class SchemaRepair:
     """A well-formed `schema` that refuses no more than the given one meant to.
 
     `keywords` names those that were changed or dropped. A sound schema comes out equal.

@@ -41,7 +41,7 @@ from .errors import (
     NoAnswerError,
     SessionLostError,
 )
-from .idle import InUse
+from .idle import IdleTimer
 from .instances import Instances
 from .launch import Launch, target_of
 from .lists import Lists
@@ -94,7 +94,7 @@ class ManagedServer:
         own = env.service(Uses).plain.principal if self.is_personal else None
         self.person = Person(own) if own else None
         self.instances = Instances(env, self)
-        self.in_use = InUse(env, self)
+        self.in_use = IdleTimer(env, self)
         self.lists = Lists(self)
         self.name = name
         self.prefix = prefix(name)

@@ -40,7 +40,7 @@ _RECORD_KEYS = ("trust_hints", "timeout", "start_timeout")
 _CARRIED_FIELDS = ("title", "annotations", "icons", "_meta")
 
 
-class Listed(NamedTuple):
+class ListResult(NamedTuple):
     """A list's items, the seconds for which it is fresh, and what was repaired or left out."""
 
     items: list[dict[str, Any]]

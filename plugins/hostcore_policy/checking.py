@@ -39,7 +39,7 @@ _QUOTED_SERVER = (
 )
 
 
-class Remark(NamedTuple):
+class Diagnostic(NamedTuple):
     """One finding about a policy. `name` says of which sort it is."""
 
     name: str
@@ -50,7 +50,7 @@ class Remark(NamedTuple):
 
     @classmethod
     def of_error(cls, error: Exception, file: Path | None = None) -> Self:
-        """The remark for what stops start-up, with the place apart from the message."""
+        """The diagnostic for what stops start-up, with the place apart from the message."""
         parts = re.match(
             r"(?s)(?:The policy|In the policy) (.+?)(?:, line (\d+))?: (.*)", str(error)
         )
@@ -68,9 +68,9 @@ class Remark(NamedTuple):
         return Finding(f"In {self.origin}: {row['message']}", row["fix"], self.level)
 
 
-def _nothing_matches(subject: str, origin: PolicyOrigin, near: str) -> Remark:
+def _nothing_matches(subject: str, origin: PolicyOrigin, near: str) -> Diagnostic:
     fix = "Correct it, unless it is for what other machines have."
-    return Remark("unmatched", origin, f"{subject} matches nothing here.{near}", fix)
+    return Diagnostic("unmatched", origin, f"{subject} matches nothing here.{near}", fix)
 
 
 class _Entry:
@@ -130,7 +130,7 @@ def _locks(source: PolicySource) -> Iterator[tuple[tuple[str, ...], Any, PolicyO
 
 
 class Review:
-    """The remarks on some policies, read beside those in force.
+    """The diagnostics on some policies, read beside those in force.
 
     Without a `catalog`, there are only those that would hold on any machine.
     """
@@ -163,17 +163,17 @@ class Review:
             for at in index.candidates(target):
                 self._likely[globs[at]].append(place)
 
-    def remarks(self) -> Iterator[Remark]:
+    def diagnostics(self) -> Iterator[Diagnostic]:
         for source in self._sources:
             fixed = self._fixed_names(source)
-            remarks = [*self._faulty_locks(source), *self._loose_pins(source, fixed)]
+            diagnostics = [*self._faulty_locks(source), *self._loose_pins(source, fixed)]
             for entry in _entries(source):
                 if self._catalog:
-                    remarks += self._unmatched(entry, self._catalog)
-                remarks += (*self._evaded(entry, fixed), *self._left_readable(entry))
+                    diagnostics += self._unmatched(entry, self._catalog)
+                diagnostics += (*self._evaded(entry, fixed), *self._left_readable(entry))
             if self._catalog:
-                remarks += (*self._unknown_names(source), *self._missing(source))
-            yield from sorted(remarks, key=lambda remark: remark.origin.line or 0)
+                diagnostics += (*self._unknown_names(source), *self._missing(source))
+            yield from sorted(diagnostics, key=lambda diagnostic: diagnostic.origin.line or 0)
 
     def _fixed_names(self, source: PolicySource) -> list[str]:
         """The servers that the organisation names itself. Such a name follows its server."""
@@ -185,28 +185,32 @@ class Review:
         servers = settings.get("mcp") or {}
         return [name for name in servers if {"url", "command"} & {*(servers[name] or ())}]
 
-    def _faulty_locks(self, source: PolicySource) -> Iterator[Remark]:
+    def _faulty_locks(self, source: PolicySource) -> Iterator[Diagnostic]:
         others = [k for each in self._everywhere if each is not source for k in _locks(each)]
         for path, value, origin in _locks(source):
             key = format_key(path)
             if not self._env.settings_store.schema.declares(path):
                 near = did_you_mean(key, self._env.settings_schema())
                 message = f"It locks {key}, which no active plugin declares.{near}"
-                yield Remark("unread", origin, message, "Correct the key, or install its plugin.")
+                yield Diagnostic(
+                    "unread", origin, message, "Correct the key, or install its plugin."
+                )
             for other, theirs, where in others:
                 if related(path, other) and not (path == other and same(value, theirs)):
                     message = f"It locks {key} to another value than {where} does."
                     fix = "Make them agree: with both in force, hostcore does not start."
-                    yield Remark("conflict", origin, message, fix)
+                    yield Diagnostic("conflict", origin, message, fix)
             if key == "activity.file" and ("${" in value or not os.path.isabs(value)):
                 message = f"Users can move the log {value!r}, by setting variables."
-                yield Remark("movable", origin, message, "Give an absolute path without any.")
+                yield Diagnostic("movable", origin, message, "Give an absolute path without any.")
 
-    def _loose_pins(self, source: PolicySource, fixed: list[str]) -> Iterator[Remark]:
+    def _loose_pins(self, source: PolicySource, fixed: list[str]) -> Iterator[Diagnostic]:
         for name, pin in source.policy.pins.items():
             if not (name in fixed or {"url", "command"} & {*pin}):
                 message = f"The pin of {name!r} can be evaded by renaming the server."
-                yield Remark("rename", source.at("pins", name), message, "Add its url or command.")
+                yield Diagnostic(
+                    "rename", source.at("pins", name), message, "Add its url or command."
+                )
 
     def _selected(self, rule: Mapping[str, Any]) -> list[Target]:
         if globs := listed(rule.get("tool")):
@@ -224,7 +228,7 @@ class Review:
         known = self._servers if key == "server" else names
         return did_you_mean(glob.strip("*"), {*known, *(f"{s}__*" for s in self._servers)})
 
-    def _unmatched(self, entry: _Entry, catalog: Catalog) -> Iterator[Remark]:
+    def _unmatched(self, entry: _Entry, catalog: Catalog) -> Iterator[Diagnostic]:
         rule = entry.rule
         if Globs({**rule, "tool": "*", "kind": rule.get("kind", "tool")}).select(
             Target("model", "")
@@ -243,7 +247,7 @@ class Review:
 
     def _unknown_arguments(
         self, entry: _Entry, selected: list[Target], catalog: Catalog
-    ) -> Iterator[Remark]:
+    ) -> Iterator[Diagnostic]:
         when = entry.rule.get("when", "")
         tools = [t.name for t in selected if t.kind == "tool" and t.name in catalog.arguments]
         for name in dict.fromkeys(re.findall(r"(?<![\w.])args\.(\w++)(?!\s*\()", when)):
@@ -254,7 +258,7 @@ class Review:
                 some = ", ".join(lacking[:3]) + (" and others" if lacking[3:] else "")
                 message = f"{entry.label} reads args.{name}, which is no argument of {some}.{near}"
                 fix = f"Correct it, or test has(args.{name}) first. As it is, the call is refused."
-                yield Remark(
+                yield Diagnostic(
                     "argument", entry.origin, message, "Correct it." if is_guarded else fix
                 )
 
@@ -268,7 +272,7 @@ class Review:
         words = (w for w in listed(entry.rule.get("server")) if re.fullmatch(r"[\w-]+\*?", w))
         return names + [w for w in words if not (selected or which(w) or w == "localhost")]
 
-    def _evaded(self, entry: _Entry, fixed: list[str]) -> Iterator[Remark]:
+    def _evaded(self, entry: _Entry, fixed: list[str]) -> Iterator[Diagnostic]:
         names = [
             target.server.name
             for target in self._selected(entry.rule)
@@ -282,9 +286,9 @@ class Review:
                     "Name the server by its URL or command, in a rule's `server` or in deny_mcp; "
                     f"or lock mcp.{name}.url or mcp.{name}.command."
                 )
-                yield Remark("rename", entry.origin, message, fix)
+                yield Diagnostic("rename", entry.origin, message, fix)
 
-    def _left_readable(self, entry: _Entry) -> Iterator[Remark]:
+    def _left_readable(self, entry: _Entry) -> Iterator[Diagnostic]:
         unknown = (
             n for n in self._named_servers(entry) if not any(_matches(n, s) for s in self._servers)
         )
@@ -303,9 +307,9 @@ class Review:
                     f"{' and '.join(left)} stay readable."
                 )
                 fix = "Use deny_mcp, or a rule that has a `server` and no `tool`."
-                yield Remark("readable", entry.origin, message, fix)
+                yield Diagnostic("readable", entry.origin, message, fix)
 
-    def _unknown_names(self, source: PolicySource) -> Iterator[Remark]:
+    def _unknown_names(self, source: PolicySource) -> Iterator[Diagnostic]:
         """The lists of plugins and models, which no rule's globs can stand for."""
         plugins = [(p.name, p.name.rpartition("/")[2], p.distribution) for p in self._env.plugins()]
         known = [normalise(name) for names in plugins for name in names if name]
@@ -321,9 +325,9 @@ class Review:
                 if slash and not any(_matches(name, each) for each in known):
                     if near := did_you_mean(name, known):
                         message = f"{glob!r} in {field} matches no endpoint or vendor here.{near}"
-                        yield Remark("unmatched", source.at(field, number), message)
+                        yield Diagnostic("unmatched", source.at(field, number), message)
 
-    def _missing(self, source: PolicySource) -> Iterator[Remark]:
+    def _missing(self, source: PolicySource) -> Iterator[Diagnostic]:
         overlays = [p for p in self._env.plugins() if p.root == "overlay"]
         installed = {normalise(name) for p in overlays for name in (p.name, p.distribution) if name}
         for number, name in enumerate(source.policy.require_overlays):
@@ -332,7 +336,7 @@ class Review:
                     f"The overlay {name!r} is not installed here.{did_you_mean(name, installed)}"
                 )
                 fix = "Install it first, or hostcore will not start."
-                yield Remark("missing", source.at("require_overlays", number), message, fix)
+                yield Diagnostic("missing", source.at("require_overlays", number), message, fix)
         access = self._env.service(SkillAccess, None)
         skills = access.every_name(only_organisation=True) if access else ()
         for number, name in enumerate(source.policy.required_skills):
@@ -340,7 +344,7 @@ class Review:
                 near = did_you_mean(name, skills)
                 message = f"No overlay or system folder has the skill {name!r} here.{near}"
                 fix = "Put it there first, or no agent will run."
-                yield Remark("missing", source.at("required_skills", number), message, fix)
+                yield Diagnostic("missing", source.at("required_skills", number), message, fix)
 
 
 def findings(env: Env) -> Iterable[Finding]:
@@ -358,7 +362,9 @@ def findings(env: Env) -> Iterable[Finding]:
             yield Finding(f"{message} at about {_SHOWN_BY_CLIENTS:,}.", fix, "warning")
     except PolicyError as error:
         yield Finding(str(error), "No agent runs and no client connects until that is corrected.")
-    yield from (remark.finding() for remark in Review(env, env.policy.sources).remarks())
+    yield from (
+        diagnostic.finding() for diagnostic in Review(env, env.policy.sources).diagnostics()
+    )
 
 
 class Advice:
@@ -369,4 +375,4 @@ class Advice:
 
     def findings(self, overlay: str) -> list[Finding]:
         sources = [s for s in self._env.policy.sources if s.origin.overlay == overlay]
-        return [remark.finding() for remark in Review(self._env, sources).remarks()]
+        return [diagnostic.finding() for diagnostic in Review(self._env, sources).diagnostics()]

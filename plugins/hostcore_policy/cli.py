@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from hostcore import Env
     from hostcore_hookspecs.policy import PolicySource
 
-    from .checking import Remark
+    from .checking import Diagnostic
 
 _STATUS = {"allow": 0, "deny": 1, "invalid": 1, "ask": 3}
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -70,32 +70,32 @@ def check(files: tuple[Path, ...], strict: bool) -> Output:
     they have. Exits with 1 if there is an error.
     """
     with waiting("Checking"):
-        remarks = asyncio.run(_remarks(files))
-    errors = sum(remark.level == "error" for remark in remarks)
-    rows = [remark.row() for remark in remarks]
+        diagnostics = asyncio.run(_diagnostics(files))
+    errors = sum(diagnostic.level == "error" for diagnostic in diagnostics)
+    rows = [diagnostic.row() for diagnostic in diagnostics]
     lines = ("{origin}: {level}: {message} {fix}".format_map(row).rstrip() for row in rows)
-    note = f"{count(errors, 'error')}, {count(len(remarks) - errors, 'warning')}."
-    status = int(bool(errors or (strict and remarks)))
+    note = f"{count(errors, 'error')}, {count(len(diagnostics) - errors, 'warning')}."
+    status = int(bool(errors or (strict and diagnostics)))
     return Output(rows, "\n".join(lines), wrap=True, note=note, status=status)
 
 
-async def _remarks(files: tuple[Path, ...]) -> list[Remark]:
-    from .checking import Remark, Review
+async def _diagnostics(files: tuple[Path, ...]) -> list[Diagnostic]:
+    from .checking import Diagnostic, Review
     from .checking_catalog import Catalog
 
-    remarks: list[Remark] = []
+    diagnostics: list[Diagnostic] = []
 
     def valid(read: Callable[[Path], PolicySource]) -> Iterator[PolicySource]:
         for file in files:
             try:
                 yield read(file)
             except PolicyError as error:
-                remarks.append(Remark.of_error(error, file))
+                diagnostics.append(Diagnostic.of_error(error, file))
 
     try:
         env = await open_env()
     except HostcoreError as error:
-        cause = Remark.of_error(error)
+        cause = Diagnostic.of_error(error)
         if not files:
             if cause.origin.file:
                 return [cause]
@@ -105,12 +105,12 @@ async def _remarks(files: tuple[Path, ...]) -> list[Remark]:
             # Its text can be valid, and its permissions or a lock not.
             file = Path(os.path.abspath(str(source.origin.file)))
             is_cause = str(file) in str(error) or cause.origin.file in file.parents
-            unchecked = Remark("unchecked", source.origin, why)
-            remarks.append(Remark.of_error(error, file) if is_cause else unchecked)
-        return remarks
+            unchecked = Diagnostic("unchecked", source.origin, why)
+            diagnostics.append(Diagnostic.of_error(error, file) if is_cause else unchecked)
+        return diagnostics
     async with env:
         sources = list(valid(env.policy.read)) if files else env.policy.sources
-        return [*remarks, *Review(env, sources, await Catalog.of(env, sources)).remarks()]
+        return [*diagnostics, *Review(env, sources, await Catalog.of(env, sources)).diagnostics()]
 
 
 def _json_object(_: click.Context, __: object, text: str) -> dict[str, Any]:
@@ -157,7 +157,7 @@ def try_use(
     """
     from hostcore import Env, Principal, Uses
 
-    from .cli_trial import Trial
+    from .dry_run import DryRun
 
     if files:
         listed = [os.environ.get("HOSTCORE_POLICY", ""), *map(os.path.abspath, files)]
@@ -168,7 +168,7 @@ def try_use(
             you = env.service(Uses).context().principal
             who = you if you and not principal else Principal(principal or "")
             who = who._replace(groups=groups or who.groups, claims=claims)
-            outcome = await Trial(env, who).outcome(kind, name, arguments, server)
+            outcome = await DryRun(env, who).outcome(kind, name, arguments, server)
         data = {"name": name, "kind": kind, "principal": who.id, **outcome.row()}
         text = f"{outcome.effect}: {outcome.message}"
         note = " ".join(outcome.notes)

@@ -63,7 +63,7 @@ class Redaction:
         self._set = _as_set(self._regexes) if self._regexes[1:] else None
 
     def __call__(self, value: Any) -> Any:
-        return _Pass(self._matching, self._is_anchored).data(value)
+        return _RedactionPass(self._matching, self._is_anchored).data(value)
 
     def _matching(self, raw: bytes) -> list[Any]:
         """The patterns to try, found in one scan. The empty one matches unless that has failed."""
@@ -76,7 +76,7 @@ def _is_same(new: Iterable[Any], old: Iterable[Any]) -> bool:
     return all(map(operator.is_, new, old))
 
 
-class _Pass:
+class _RedactionPass:
     """One value's redaction, with the credentials that are held at that moment."""
 
     def __init__(self, matching: Callable[[bytes], list[Any]], is_anchored: bool) -> None:

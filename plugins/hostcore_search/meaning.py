@@ -24,7 +24,7 @@ RETRY_SECONDS = 600
 _TICK_SECONDS = 0.2
 
 
-class Meaning:
+class SemanticRanker:
     """The ranking by one embedding model. Its download and its work run in threads."""
 
     def __init__(self, env: Env, model: str) -> None:

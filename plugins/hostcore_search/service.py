@@ -18,7 +18,7 @@ from .words import WordIndex
 if TYPE_CHECKING:
     from hostcore import Env
 
-    from .meaning import Meaning
+    from .meaning import SemanticRanker
 
 ADMITS = "hostcore.search"
 """The key, in a context's `extra`, of the function that says which tools a search may find."""
@@ -37,7 +37,7 @@ class Search:
         self._index = WordIndex()
         self._indexing: asyncio.Task[None] | None = None
         self._has_extra = all(map(find_spec, _EXTRA))
-        self._meaning: Meaning | None = None
+        self._ranker: SemanticRanker | None = None
 
     async def tool_search(
         self, query: str, limit: int = 5, context: ToolContext | None = None
@@ -54,8 +54,8 @@ class Search:
         context = catalog.completed(context)
         context = context.changed(extra={**context.extra, RECENT_FILES: True})
         found, similar = await catalog.candidates(context), None
-        if found.tools and (meaning := self._current_meaning()):
-            similar = await meaning.similarities(found.tools, query, context)
+        if found.tools and (ranker := self._current_ranker()):
+            similar = await ranker.similarities(found.tools, query, context)
             found = await catalog.candidates(context)  # That may have taken long.
         await self._follow(found.tools)
         # Nothing is awaited until the names are read, so no other caller can change the index.
@@ -81,14 +81,14 @@ class Search:
         finally:
             self._indexing = None
 
-    def _current_meaning(self) -> Meaning | None:
+    def _current_ranker(self) -> SemanticRanker | None:
         if not (self._has_extra and (model := self._env.settings_store.get("tool_search.model"))):
             return None
         if os.environ.get("HOSTCORE_HUGGINGFACE") == "0" and not os.environ.get("HF_ENDPOINT"):
             if not os.path.isabs(os.path.expanduser(model)):
                 return None
-        if self._meaning is None or self._meaning.model != model:
-            from .meaning import Meaning
+        if self._ranker is None or self._ranker.model != model:
+            from .meaning import SemanticRanker
 
-            self._meaning = Meaning(self._env, model)
-        return self._meaning
+            self._ranker = SemanticRanker(self._env, model)
+        return self._ranker

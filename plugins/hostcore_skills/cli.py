@@ -43,7 +43,7 @@ _CODE = r"(?ms)^ *```.*?(?:^ *```|\Z)|`[^`\n]*`"
 _LINK = r"\]\((?![a-zA-Z][\w+.-]*:|[#/<$])([^\s()#?{}]++)[^\s()]*+\)"
 
 
-class Remark(NamedTuple):
+class Diagnostic(NamedTuple):
     """One breach of the Agent Skills rules, or one piece of advice."""
 
     name: str
@@ -54,7 +54,7 @@ class Remark(NamedTuple):
     message: str
 
 
-def lint(env: Env, folders: Sequence[Path] = ()) -> tuple[int, list[Remark]]:
+def lint(env: Env, folders: Sequence[Path] = ()) -> tuple[int, list[Diagnostic]]:
     """How many skills were checked, and what is wrong. With `folders`, only the skills there.
 
     Those are layered over the Env's skills, so that they can include them.
@@ -73,29 +73,33 @@ def lint(env: Env, folders: Sequence[Path] = ()) -> tuple[int, list[Remark]]:
     library = Library(env, chain(below, checked), without_rules())
     library.includes.approves = lambda _: True  # A lint gives out no text, and checks every range.
     allowed = set(library.definitions)
-    remarks = [_remark(None, "error", problem) for problem in own.problems]
-    remarks += (_remark(None, "warning", note) for note in own.notes)
+    diagnostics = [_diagnostic(None, "error", problem) for problem in own.problems]
+    diagnostics += (_diagnostic(None, "warning", note) for note in own.notes)
     for definition in checked:
         if definition in allowed:
-            remarks += _remarks(library, definition)
+            diagnostics += _diagnostics(library, definition)
         elif definition in library.ignored:
-            remarks.append(_remark(definition.skill, "warning", library.ignored[definition]))
+            diagnostics.append(
+                _diagnostic(definition.skill, "warning", library.ignored[definition])
+            )
         elif given:
             denial = env.policy.denial("skill", *definition.names)
             fault = FileError(definition.place, f"is {denial}. Ask its maintainers if you need it.")
-            remarks.append(_remark(definition.skill, "error", fault))
-    return sum(bool(given) or definition in allowed for definition in checked), remarks
+            diagnostics.append(_diagnostic(definition.skill, "error", fault))
+    return sum(bool(given) or definition in allowed for definition in checked), diagnostics
 
 
-def _remark(skill: Skill | None, level: Literal["error", "warning"], fault: FileError) -> Remark:
+def _diagnostic(
+    skill: Skill | None, level: Literal["error", "warning"], fault: FileError
+) -> Diagnostic:
     name, origin = (skill.name, skill.source) if skill else (Path(fault.path).name, "")
-    return Remark(name, origin, level, str(fault.path), fault.line, fault.reason)
+    return Diagnostic(name, origin, level, str(fault.path), fault.line, fault.reason)
 
 
-def _remarks(library: Library, definition: Definition) -> Iterator[Remark]:
+def _diagnostics(library: Library, definition: Definition) -> Iterator[Diagnostic]:
     skill, namesake = definition.skill, definition.namesake
     if library.composer.body(definition) is None:
-        yield _remark(skill, "error", library.composer.errors[definition])
+        yield _diagnostic(skill, "error", library.composer.errors[definition])
     if definition.error or not skill.file or not skill.front_matter:
         return
     document = read_document(skill.file)
@@ -106,8 +110,8 @@ def _remarks(library: Library, definition: Definition) -> Iterator[Remark]:
         reason = f"has the name of {namesake.place}, and is {skill.name!r} here. Rename one."
         is_beside = Path(namesake.place).parents[1] == skill.file.parents[1]
         (errors if is_beside else advice).append(document.fault("name", reason))
-    yield from (_remark(skill, "error", fault) for fault in errors)
-    yield from (_remark(skill, "warning", fault) for fault in advice)
+    yield from (_diagnostic(skill, "error", fault) for fault in errors)
+    yield from (_diagnostic(skill, "warning", fault) for fault in advice)
 
 
 def _file_errors(file: Path, document: Document) -> Iterator[FileError]:
@@ -275,19 +279,21 @@ def check(env: Env, paths: tuple[str, ...], strict: bool) -> Output:
     if missing := [place for place in places if not place.exists()]:
         raise click.BadParameter(f"{missing[0]} does not exist.", param_hint="PATHS")
     folders = [place if place.is_dir() else place.parent for place in places]
-    checked, remarks = lint(env, folders)
-    if paths and not checked and remarks:
-        raise NotFoundError(" ".join(f"{remark.file}: {remark.message}" for remark in remarks))
-    errors = sum(remark.level == "error" for remark in remarks)
+    checked, diagnostics = lint(env, folders)
+    if paths and not checked and diagnostics:
+        raise NotFoundError(
+            " ".join(f"{diagnostic.file}: {diagnostic.message}" for diagnostic in diagnostics)
+        )
+    errors = sum(diagnostic.level == "error" for diagnostic in diagnostics)
     here = os.path.join(os.getcwd(), "")
     lines = (
         f"{r.file.removeprefix(here)}{f':{r.line}' if r.line else ''}: {r.level}: {r.message}"
-        for r in remarks
+        for r in diagnostics
     )
-    totals = f"{count(errors, 'error')}, {count(len(remarks) - errors, 'warning')}"
+    totals = f"{count(errors, 'error')}, {count(len(diagnostics) - errors, 'warning')}"
     return Output(
-        [remark._asdict() for remark in remarks],
+        [diagnostic._asdict() for diagnostic in diagnostics],
         "\n".join(map(one_line, lines)),
         note=f"Checked {count(checked, 'skill')}: {totals}.",
-        status=int(bool(remarks if strict else errors)),
+        status=int(bool(diagnostics if strict else errors)),
     )

@@ -52,7 +52,7 @@ _SCRATCH = "/tmp"
 _HOME = "/run/home"
 
 
-class Extras(NamedTuple):
+class ExtraMounts(NamedTuple):
     """What else a call may read: `mounts` by their place inside, `readable` where they are."""
 
     mounts: Mapping[str, Path] = {}
@@ -101,7 +101,7 @@ def inner_arguments(
     read_only: Sequence[Path],
     hidden: Sequence[Path],
     given: dict[str, str],
-    extras: Extras,
+    extras: ExtraMounts,
 ) -> Iterator[str | Path]:
     """A later mount covers an earlier."""
     is_nested = layer.method == "nested"

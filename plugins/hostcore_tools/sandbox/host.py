@@ -39,7 +39,7 @@ from hostcore.threads import in_thread
 from ..results import Base64, jsonable
 from . import bubblewrap, code, hiding, places, trial
 from .applying import Outcome, apply, stage
-from .bubblewrap import Extras
+from .bubblewrap import ExtraMounts
 from .changes import Changes
 from .layer import Layer, Method
 from .limits import Limits, Monitor, OverLimitError
@@ -105,7 +105,11 @@ def _cause_and_fix(said: str, project: Path) -> str:
 
 
 async def run_confined(
-    env: Env, tool: Tool, args: dict[str, Any], context: ToolContext, extras: Extras | None = None
+    env: Env,
+    tool: Tool,
+    args: dict[str, Any],
+    context: ToolContext,
+    extras: ExtraMounts | None = None,
 ) -> Any:
     call = ConfinedCall(env, tool, extras)
     async with AsyncExitStack() as stack:
@@ -145,8 +149,8 @@ async def run_confined(
 class ConfinedCall:
     """One call of a sandboxed tool: running its worker, and applying what that wrote."""
 
-    def __init__(self, env: Env, tool: Tool, extras: Extras | None = None) -> None:
-        self._extras = extras or Extras()
+    def __init__(self, env: Env, tool: Tool, extras: ExtraMounts | None = None) -> None:
+        self._extras = extras or ExtraMounts()
         project, (home, *own) = env.folder, bubblewrap.private_folders(env)
         ours = (*own, *code.prefixes())
         if home.is_relative_to(project) or any(map(project.is_relative_to, ours)):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from hostcore import Tool, ToolContext
 
 from . import host, script
-from .bubblewrap import Extras
+from .bubblewrap import ExtraMounts
 
 if TYPE_CHECKING:
     from hostcore import Env
@@ -55,6 +55,6 @@ class Scripts:
             readable = [file, file.parent.with_name("lib")]
         tool = Tool(name, script.run, raw=True)
         args = {"command": [program, *words], "variables": variables}
-        extras = Extras(mounts, readable)
+        extras = ExtraMounts(mounts, readable)
         status, output = await host.run_confined(self._env, tool, args, context, extras)
         return int(status), str(output)

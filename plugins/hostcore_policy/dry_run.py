@@ -45,7 +45,7 @@ class Outcome(NamedTuple):
         return {"effect": self.effect, "rule": self.rule, **place_of(self.origin), **said}
 
 
-class Trial:
+class DryRun:
     """One principal's use, by the steps of the real path that run and record nothing."""
 
     def __init__(self, env: Env, principal: Principal) -> None:
