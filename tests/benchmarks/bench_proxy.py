@@ -144,6 +144,11 @@ class HttpClient(Client):
         }
         super().__init__(process, revision, prefix)
 
+    def cpu_seconds(self, work, times):
+        self.connection.close()  # The peers close one that has been idle for 5 s.
+        self.call()
+        return super().cpu_seconds(work, times)
+
     def exchange(self, message):
         headers = dict(self.headers)
         if self.revision != OLDER:
