@@ -147,6 +147,11 @@ def own_process() -> None:
     _shield.owns_process = True
 
 
+def owns_process() -> bool:
+    """Whether this is the `hostcore` program, and not an embedder's."""
+    return _shield.owns_process
+
+
 def search_path(project: str | None) -> list[str]:
     """`sys.path` less the working directory and the project, which imports will now skip too."""
     projects = set() if project is None else {project}

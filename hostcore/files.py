@@ -19,7 +19,7 @@ from hostcore_hookspecs.errors import FileError
 __all__ = [
     "ABANDONED_SECONDS", "BOM", "LOCK_NAME", "MAX_BYTES", "CacheFile", "Memo", "clean", "decode",
     "inside", "listing", "locked", "make_folder", "read_code", "read_text", "read_verbatim",
-    "update_file", "write_atomic",
+    "stamp_of", "update_file", "write_atomic",
 ]  # fmt: skip
 
 MAX_BYTES = 16 * 1024 * 1024
@@ -44,6 +44,15 @@ def _when_free(action: Callable[[], _T], seconds: float = 5) -> _T:
 def changed_ns(status: os.stat_result) -> int:
     """When a file last changed. On Windows, `st_ctime` is when it was made."""
     return max(status.st_ctime_ns, status.st_mtime_ns if os.name == "nt" else 0)
+
+
+def stamp_of(path: Path | str) -> tuple[int, ...] | None:
+    """Something that changes whenever a file does; None if the file cannot be seen."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def inside(path: Path | str, folder: Path | str) -> bool:

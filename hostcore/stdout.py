@@ -7,24 +7,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any
 
-__all__ = ["own_process", "owns_process", "stdout_to_stderr"]
+from hostcore._shield import owns_process
+
+__all__ = ["owns_process", "stdout_to_stderr"]
 
 _lock = threading.Lock()
 _undo = ExitStack()
 _users = 0  # Counted, since threads and tasks enter and leave in any order.
-_owns_process = False
 _strays: list[object] = []
-
-
-def own_process() -> None:
-    """Divert descriptor 1 too. In an embedder's process that could take another thread's output."""
-    global _owns_process
-    _owns_process = True
-
-
-def owns_process() -> bool:
-    """Whether this is the `hostcore` program, and not an embedder's."""
-    return _owns_process
 
 
 class _ByThread:
@@ -55,7 +45,8 @@ def stdout_to_stderr() -> Iterator[None]:
         return
     with _lock:
         if not _users:
-            if _owns_process and sys.__stdout__ and sys.__stderr__:
+            # In an embedder's process, diverting descriptor 1 could take another thread's output.
+            if owns_process() and sys.__stdout__ and sys.__stderr__:
                 sys.__stdout__.flush()
                 _undo.callback(os.close, saved := os.dup(1))
                 _undo.callback(os.dup2, saved, 1)

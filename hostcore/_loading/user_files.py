@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from hostcore._settings.store import SettingsStore
-from hostcore.files import changed_ns, listing
+from hostcore.files import listing, stamp_of
 from hostcore.paths import PACKAGE_FOLDER, Paths, absolute
 from hostcore.text import expand
 from hostcore_hookspecs.errors import SettingsError
@@ -36,14 +36,6 @@ def admit(registry: Registry, plugin: Plugin) -> None:
 
 def _only_tools(plugin: Plugin) -> bool:
     return {*plugin.manifest.hooks} <= {"hostcore_tools"}
-
-
-def _stamp(file: str) -> tuple[int, ...] | None:
-    try:
-        status = os.stat(file)
-    except OSError:
-        return None
-    return status.st_ino, status.st_size, changed_ns(status)
 
 
 class UserFiles:
@@ -89,7 +81,7 @@ class UserFiles:
     def _scan(self) -> dict[str, tuple[int, ...] | None]:
         """Each file's stamp. Every call of a tool that is in none needs it: an edit may add one."""
         return {
-            (file := f"{folder}{name}"): _stamp(file)
+            (file := f"{folder}{name}"): stamp_of(file)
             for folder in self._prefixes
             for name in listing(folder)
             if name.endswith(".py")
@@ -102,9 +94,9 @@ class UserFiles:
     def is_current(self, file: str) -> bool:
         """Whether a file and the helpers are as they were, which is known without a listing."""
         stamps, helpers = self._stamps, self._helpers
-        if file in stamps and _stamp(file) != stamps[file]:
+        if file in stamps and stamp_of(file) != stamps[file]:
             return False
-        return not helpers or all(_stamp(helper) == stamps.get(helper) for helper in helpers)
+        return not helpers or all(stamp_of(helper) == stamps.get(helper) for helper in helpers)
 
     def rescan(
         self, registry: Registry, exclude: Callable[[list[Plugin]], None]

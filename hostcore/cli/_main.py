@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import click
 from click.exceptions import NoArgsIsHelpError
 
-from hostcore import __version__, _shield, stdout
+from hostcore import __version__, _shield
 from hostcore._env.env import Env
 from hostcore._listeners import log
 from hostcore.host_commands import HOST_COMMANDS
@@ -222,7 +222,6 @@ def main() -> NoReturn:
         if isinstance(stream, io.TextIOWrapper):  # A pipe would get a code page, and CRLF.
             newline = None if stream is sys.stdin else "\n"
             stream.reconfigure(encoding="utf-8", errors=stream.errors, newline=newline)
-    stdout.own_process()
     _shield.own_process()
     # On the root logger, so that libraries' tracebacks are held back as ours are.
     logging.getLogger().addHandler(_Diagnostics(verbose="--verbose" in own))

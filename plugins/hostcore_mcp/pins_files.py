@@ -70,7 +70,7 @@ class PinFile:
         try:
             found = os.stat(self.path or "")
         except OSError as error:
-            return error.errno
+            return error.errno  # A missing file means no pins, and a hidden one must not.
         return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
     def read(self) -> list[Pin]:

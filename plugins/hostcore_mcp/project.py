@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hostcore import FileError, PolicyError, ProjectRequest, SettingsError, is_approved
-from hostcore.files import inside, read_text
+from hostcore.files import inside, read_text, stamp_of
 from hostcore.text import one_line, secret_names
 from hostcore.tree import format_key
 from hostcore_hookspecs.api.install import installs
@@ -106,14 +106,6 @@ def _in_project(entry: dict[str, Any]) -> dict[str, Any]:
     return {**entry, "cwd": f"{_PROJECT}/{cwd}" if cwd else _PROJECT}
 
 
-def _stamp(file: Path | str) -> object:
-    try:
-        found = os.stat(file)
-    except OSError:
-        return None
-    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
-
-
 class ProjectServers:
     """A private service. `in_use` holds the entries that the pool has now, installed ones too.
 
@@ -137,7 +129,7 @@ class ProjectServers:
 
     def revision(self) -> object:
         """Something that changes with the settings, and whenever `approved` may."""
-        stamps = [stamp := _stamp(self._file), *map(_stamp, self._beside if stamp else ())]
+        stamps = [stamp := stamp_of(self._file), *map(stamp_of, self._beside if stamp else ())]
         approvals = self.declares_any and self._trust and self._trust.revision()
         return self._env.settings_store.revision, stamps, approvals, installs(self._env)
 

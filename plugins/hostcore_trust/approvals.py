@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from hostcore import FileError, ProjectRequest
-from hostcore.files import read_text, update_file
+from hostcore.files import read_text, stamp_of, update_file
 from hostcore.tree import KeyPath, format_key
 from hostcore_hookspecs.records import Approver, Paths
 
@@ -60,11 +60,7 @@ class Approvals(Approver):
         self._known: tuple[object, frozenset[Approval]] = (None, frozenset())
 
     def revision(self) -> object:
-        try:
-            found = os.stat(self.file or "")
-        except OSError:
-            return None
-        return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+        return self.file and stamp_of(self.file)
 
     def all(self) -> frozenset[Approval]:
         if self.file and (revision := self.revision()) != self._known[0]:
