@@ -11,7 +11,7 @@ from hostcore_hookspecs.records import Paths, absolute, typed
 
 __all__ = [
     "PACKAGE_FOLDER", "PROJECT_FOLDER", "SETTINGS_NAMES", "Paths", "absolute", "find_project",
-    "local_folder", "system_folder", "typed", "user_folders", "variables_for_python",
+    "local_folder", "system_folder", "typed", "user_folders", "variables_for_python", "which",
 ]  # fmt: skip
 
 PROJECT_FOLDER = ".hostcore"
@@ -52,6 +52,19 @@ def variables_for_python(project: Path) -> dict[str, str]:
     if home := variables.get("HOSTCORE_HOME"):
         variables["HOSTCORE_HOME"] = str(absolute(home))
     return variables
+
+
+def which(name: str, path: str | None = None) -> str | None:
+    """`shutil.which`, without its look into the working folder on Windows: that is a project's."""
+    if os.name != "nt":
+        import shutil
+
+        return shutil.which(name, path=path)
+    endings = tuple((os.environ.get("PATHEXT") or ".COM;.EXE;.BAT;.CMD").lower().split(";"))
+    names = [name] if name.lower().endswith(endings) else [name + ending for ending in endings]
+    entries = os.get_exec_path(None if path is None else {"PATH": path})
+    folders = [""] if os.path.dirname(name) else filter(os.path.isabs, entries)
+    return next(filter(os.path.isfile, (os.path.join(f, n) for f in folders for n in names)), None)
 
 
 def local_folder(user: Path, project: Path) -> Path:

@@ -10,11 +10,12 @@ import threading
 import pytest
 
 from hostcore import ProcessError, files
+from hostcore.paths import which
 from hostcore_activity import logfile
 from hostcore_hookspecs.api.install import Installs
 from support import eventually
 from support.mcp_servers import Fake, configure
-from support.processes import living, python
+from support.processes import living, program, python
 
 on_windows = pytest.mark.skipif(os.name != "nt", reason="Only Windows has it.")
 
@@ -132,6 +133,15 @@ def test_a_secret_comes_from_a_command_whose_agent_keeps_its_pipes(sandbox):
     sandbox.write("user/settings.json", json.dumps(settings))
     with sandbox.open_sync() as env:
         assert env.expand("${secret:key}") == "pass-word"
+
+
+def test_a_program_is_found_by_its_name_and_never_in_the_working_folder(sandbox, monkeypatch):
+    name = "tool.cmd" if os.name == "nt" else "tool"
+    ours = program(sandbox, f"bin/{name}", "")
+    program(sandbox, f"project/{name}", "")
+    monkeypatch.chdir(sandbox.project)
+    assert which("tool", str(ours.parent)) == which(str(ours.with_name("tool"))) == str(ours)
+    assert which("tool", str(sandbox.home)) is None
 
 
 def test_a_log_that_is_being_read_loses_no_older_file(tmp_path, monkeypatch):

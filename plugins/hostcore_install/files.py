@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
@@ -66,7 +68,7 @@ def _fault(file: File) -> str | None:
     if (
         parts & {"", ".", "..", ".git"}
         or "\\" in file.path
-        or (os.name == "nt" and ":" in file.path)
+        or (os.name == "nt" and re.search(r'[<>:"|?*]|[. ](/|$)', file.path))
     ):
         return "its name could lead elsewhere"
     if stat.S_IFMT(file.mode) == _SUBMODULE:
@@ -89,9 +91,13 @@ def lay_out(files: list[File], root: Path) -> list[str]:
             written.write(file.content)
         (root / file.path).chmod(0o755 if file.mode & 0o100 else 0o644)
     for link, target in links.items():
-        link.symlink_to(target.replace("\0", "") or link.name)
+        with suppress(OSError):  # Windows lets few users make one.
+            link.symlink_to(target.replace("\0", "") or link.name)
     ends = {link: Path(os.path.realpath(link)) for link in links if os.path.exists(link)}
     for link in links:
+        if not link.is_symlink():
+            left_out.append(f"{link.relative_to(root)} (a link, which cannot be made here)")
+            continue
         link.unlink()
         # Straight to its end, so that it means the same wherever the folder is put.
         if link in ends and ends[link].is_relative_to(root):

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 import time
@@ -16,6 +15,7 @@ from pathlib import Path
 
 from hostcore import HostcoreError
 from hostcore.files import inside
+from hostcore.paths import which
 from hostcore.text import one_line
 
 from .files import File, check_size
@@ -45,7 +45,7 @@ class Repository:
         # Never the project's own program of that name.
         paths = filter(os.path.isabs, os.get_exec_path())
         usable = (p for p in paths if not inside(p, project) or inside(Path.home(), project))
-        if not (program := shutil.which("git", path=os.pathsep.join(usable))):
+        if not (program := which("git", path=os.pathsep.join(usable))):
             raise HostcoreError("Installing from a repository needs git. Install it.")
         self._program, self._source, self._folder = program, source, folder
         self._url = source.given_url or source.url

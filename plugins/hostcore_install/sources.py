@@ -60,7 +60,7 @@ def checked_ref(text: str) -> str:
 def _local(text: str, is_git: bool) -> Source:
     path = os.path.expanduser(text)
     if os.path.isfile(path):
-        path = re.sub(_MANIFEST, "", path) or "."
+        path = re.sub(_MANIFEST, "", path.replace(os.sep, "/")) or "."
     if not os.path.isdir(path):
         is_short = re.fullmatch(r"\w[\w-]*/\w[\w.-]*", text)
         example = f"https://github.com/{text if is_short else 'OWNER/REPOSITORY'}"
@@ -77,6 +77,7 @@ def _remote(text: str) -> Source | None:
     user, host, path = found["user"] or "", found["host"], found["path"].partition("?")[0]
     path, page = unquote(path).rstrip("/") if scheme else path.rstrip("/"), ""
     if scheme == "file" and host in ("", "localhost"):
+        path = re.sub(r"^/(?=\w:)", "", path) if os.name == "nt" else path  # file:///C:/...
         if not os.path.isdir(path) and (split := re.fullmatch(r"(.+?)/(?:tree|blob)/(.+)", path)):
             path, page = split.groups()
         return _local(path, True)._replace(page=page)

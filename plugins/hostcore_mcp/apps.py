@@ -10,11 +10,10 @@ import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePath
-from shutil import which
 from typing import Any
 
 from hostcore.files import inside
-from hostcore.paths import absolute
+from hostcore.paths import absolute, which
 from hostcore_hookspecs.api.apps import App
 
 from .target import path_outside

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from hostcore import masking
 from hostcore.files import inside
-from hostcore.paths import typed
+from hostcore.paths import typed, which
 from hostcore.text import expand
 from hostcore.tree import format_key
 from hostcore_hookspecs.api.placeholders import check_placeholders
@@ -122,8 +122,6 @@ class Target:
         return {n: self._text(f"{key}.{n}", v) for n, v in given.items() if v is not None}
 
     def _find(self, command: str) -> str | None:
-        from shutil import which
-
         if os.path.dirname(command):
             file = os.path.join(self.cwd, command)
             return os.path.normpath(file) if os.path.isabs(file) and os.path.isfile(file) else None
@@ -137,7 +135,8 @@ class Target:
             is_relative = os.path.dirname(self.command) and not os.path.isabs(self.command)
             return [] if is_relative else [self.command]
         bare = os.path.basename(self.program) if os.path.dirname(self.command) else self.command
-        return [self.program, *([bare] if self._find(bare) == self.program else [])]
+        names = dict.fromkeys((bare, os.path.splitext(bare)[0]))  # On Windows, npx is npx.cmd.
+        return [self.program, *(name for name in names if self._find(name) == self.program)]
 
     @property
     def is_hidden(self) -> bool:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 import time
@@ -17,7 +16,7 @@ from urllib.parse import quote
 from hostcore import Principal, SecretError
 from hostcore.files import decode, inside
 from hostcore.masking import MASK
-from hostcore.paths import absolute
+from hostcore.paths import absolute, which
 from hostcore.text import expand
 
 from .entries import PRINCIPAL
@@ -83,11 +82,9 @@ def _variables(env: Env) -> dict[str, str]:
 
 
 def _program(name: str, folder: Path, search_path: str) -> str:
-    # Whole paths only: given a bare name, Windows would look in the working folder first.
-    folders = [folder] if os.path.dirname(name) else filter(None, search_path.split(os.pathsep))
-    for place in folders:
-        if found := shutil.which(os.path.join(place, os.path.expanduser(name))):
-            return found
+    place = os.path.join(folder, os.path.expanduser(name)) if os.path.dirname(name) else name
+    if found := which(place, search_path):
+        return found
     if os.path.dirname(name):
         raise SecretError(f"There is no program at {absolute(name, folder)}. Check the path.")
     raise SecretError(

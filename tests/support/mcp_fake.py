@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 
+sys.stdin.reconfigure(encoding="utf-8")
 OPTIONS = json.loads(sys.argv[1])
 OUTPUT = threading.Lock()
 ANSWERS = {}
