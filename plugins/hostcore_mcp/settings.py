@@ -25,14 +25,36 @@ _VALUES = {
     "type": "object",
     "additionalProperties": {"type": ["string", "number", "boolean", "null"]},
 }
+_OAUTH_KEYS: dict[str, tuple[str, dict[str, Any]]] = {
+    "client_id": ("The id of a client that you have registered with the issuer.", _TEXT),
+    "client_secret": ("The registered client's secret.", _TEXT),
+    "issuer": ("The URL of the only issuer to which the client's id and secret are sent.", _TEXT),
+    "client_metadata_url": (
+        "The URL of your Client ID Metadata Document, in place of a registered client.",
+        _TEXT,
+    ),
+    "redirect_uri": (
+        "The client's registered redirect, on http://localhost or http://127.0.0.1; by default "
+        "http://127.0.0.1:PORT/callback.",
+        _TEXT,
+    ),
+    "port": (
+        "The port of the login's callback, if redirect_uri has none; by default any free port.",
+        {"type": "integer", "minimum": 1, "maximum": 65535},
+    ),
+    "scopes": ("The scopes to ask for, in place of those that the server suggests.", _TEXTS),
+    "grant": (
+        "Get tokens without a browser: for the client itself, or in exchange for the caller's.",
+        {"enum": ["client_credentials", "token_exchange"]},
+    ),
+    "audience": ("The audience to ask for. It needs `grant`.", _TEXT),
+    "resource": ("The resource to ask for; by default the server's URL. It needs `grant`.", _TEXT),
+}
 _OAUTH = {
     "type": ["object", "boolean"],
     "properties": {
-        **dict.fromkeys(("client_id", "client_secret", "issuer", "client_metadata_url"), _TEXT),
-        **dict.fromkeys(("redirect_uri", "audience", "resource"), _TEXT),
-        "grant": {"enum": ["client_credentials", "token_exchange"]},
-        "scopes": _TEXTS,
-        "port": {"type": "integer", "minimum": 1, "maximum": 65535},
+        key: {**schema, "description": description}
+        for key, (description, schema) in _OAUTH_KEYS.items()
     },
     "additionalProperties": False,
 }
@@ -40,42 +62,54 @@ _OAUTH = {
 KEYS: dict[str, tuple[str, dict[str, Any]]] = {
     "command": ("The program of a local server.", _TEXT),
     "args": (
-        "Its arguments.",
+        "The program's arguments. No shell reads them.",
         {"type": "array", "items": {"type": ["string", "number", "boolean"]}},
     ),
-    "env": ("Its variables, beyond the few that every child gets.", _VALUES),
-    "cwd": ("Its folder, such as ${project}; by default a neutral one.", _TEXT),
+    "env": ("Environment variables for a local server, beyond the few that all get.", _VALUES),
+    "cwd": (
+        "A local server's working folder: an absolute path, or ${project}. By default a folder "
+        "outside the project.",
+        _TEXT,
+    ),
     "ignore_junk": (
-        "False stops it if it writes other text to stdout in place of an answer.",
+        "Skip text on the server's stdout that is not MCP; by default true. False stops a server "
+        "that writes such text in place of an answer.",
         _FLAG,
     ),
     "url": ("The address of a remote server.", _TEXT),
-    "headers": ("More headers for its requests.", _VALUES),
+    "headers": ("More HTTP headers for the requests to a remote server.", _VALUES),
     "oauth": ("A registered OAuth client, or false for no OAuth.", _OAUTH),
     "type": (
         "The transport; by default stdio for a command, and http, then sse, for a url.",
         {"enum": ["stdio", "http", "streamable-http", "sse"]},
     ),
     "enabled": ("False keeps the server off.", _FLAG),
-    "disabled": ("True keeps it off too, as other apps write it.", _FLAG),
-    "include": ("Globs of the only tools to offer, by the server's own names.", _TEXTS),
-    "exclude": ("Globs of tools to leave out.", _TEXTS),
-    "trust_hints": ("Take the tools that the server calls read-only to be safe.", _FLAG),
+    "disabled": ("True keeps the server off. This is how other apps write it.", _FLAG),
+    "include": ("Globs of the only tools to offer, with or without the server's prefix.", _TEXTS),
+    "exclude": ("Globs of tools to leave out, even if `include` matches them.", _TEXTS),
+    "trust_hints": (
+        "Treat the tools that the server marks read-only as safe; by default false.",
+        _FLAG,
+    ),
     "roots": ("False tells the server of no folders, neither a client's nor the project.", _FLAG),
     "sampling": ("Let the server use the model of a client of `serve` that offers it.", _FLAG),
-    "timeout": ("The seconds that a request may take; by default tool_calls.timeout.", _SECONDS),
-    "start_timeout": ("The seconds that starting may take; by default 60.", _SECONDS),
+    "timeout": (
+        "The seconds that a request may take; by default tool_calls.timeout for a tool, and 60 "
+        "for a prompt or a resource.",
+        _SECONDS,
+    ),
+    "start_timeout": ("The seconds to start and list the tools; by default 60.", _SECONDS),
     "idle_seconds": (
-        "Stop it after so long without use, even if it has been called; by default never.",
+        "Stop the server after so long without use, even if it has been called; by default never.",
         _SECONDS,
     ),
     "max_instances": (
-        "The most further instances, for people or clients that cannot share one; by default 32, "
+        "The most extra instances, for people or clients that cannot share one; by default 32, "
         "or 1,000 people for a url.",
         {"type": "integer", "minimum": 1},
     ),
     "cache_seconds": (
-        "How long its lists are kept at most; by default a day, or an hour behind a url "
+        "How long the server's lists are cached at most; by default a day, or an hour for a url "
         "or a launcher such as npx.",
         {"type": "number", "minimum": 0},
     ),
