@@ -16,7 +16,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import hostcore_hookspecs as contract
-from hostcore import _shield
+from hostcore import __version__, _shield
 from hostcore.files import CacheFile, Memo, changed_ns, listing, read_code
 from hostcore.text import normalise
 from hostcore_hookspecs.declarations import Claim, declare_marked_tools
@@ -335,7 +335,8 @@ class Index:
         self.candidates = list(found)
         self._entries: dict[object, tuple[Any, ...]] = stored[1] if stored else {}
         self._dirty = not stored
-        self.checked = Memo(CacheFile(cache and cache / "checked", interpreter[1]), 1000)
+        release = sys.version, __version__
+        self.checked = Memo(CacheFile(cache and cache / "checked", release), 1000)
         """The schemas and values that were found right, so that a warm start needs no validator."""
         self.parsed = Memo(CacheFile(cache and cache / f"settings{name[5:]}", key), 20)
         """The data of settings files, so that it needs no YAML parser."""

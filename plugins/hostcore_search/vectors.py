@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from hostcore import ToolInfo
+from hostcore import ToolInfo, __version__
 from hostcore.files import CacheFile, Memo
 
 from .documents import prose_of
@@ -119,7 +119,8 @@ class VectorIndex:
         rules.truncation, rules.padding = Truncation(_MOST_TOKENS), None
         self._tokenizer = rules.compile()
         self._is_english = self._tokenizer.get_vocab_size() < _ENGLISH_TOKENS
-        key = [str(weights.resolve()), weights.stat().st_size, weights.stat().st_mtime_ns]
+        status = weights.stat()
+        key = [__version__, str(weights.resolve()), status.st_size, status.st_mtime_ns]
         self._cached = Memo(CacheFile(cache and cache / "vectors", key), _MOST_CACHED)
         self._note = note
         self._lock = threading.Lock()
