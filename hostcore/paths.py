@@ -11,7 +11,7 @@ from hostcore_hookspecs.records import Paths, absolute, typed
 
 __all__ = [
     "PACKAGE_FOLDER", "PROJECT_FOLDER", "SETTINGS_NAMES", "Paths", "absolute", "find_project",
-    "local_folder", "system_folder", "typed", "user_folders", "variables_for_python", "which",
+    "local_folder", "python_path", "system_folder", "typed", "user_folders", "which",
 ]  # fmt: skip
 
 PROJECT_FOLDER = ".hostcore"
@@ -44,14 +44,6 @@ def system_folder() -> Path:
         ctypes.windll.shell32.SHGetFolderPathW(None, 35, None, 0, program_data)
         return Path(program_data.value or "C:/ProgramData", "hostcore")
     return Path("/Library/Application Support" if sys.platform == "darwin" else "/etc", "hostcore")
-
-
-def variables_for_python(project: Path) -> dict[str, str]:
-    """Ours, for a `python -P` that starts in another folder, and must find no project's code."""
-    variables = {**os.environ, "PYTHONPATH": python_path(str(project))}
-    if home := variables.get("HOSTCORE_HOME"):
-        variables["HOSTCORE_HOME"] = str(absolute(home))
-    return variables
 
 
 def which(name: str, path: str | None = None) -> str | None:

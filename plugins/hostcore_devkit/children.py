@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
@@ -11,7 +12,7 @@ from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any, NamedTuple
 
 from hostcore import HostcoreError
-from hostcore.paths import variables_for_python
+from hostcore.paths import absolute, python_path
 
 SECONDS = 60
 
@@ -27,6 +28,14 @@ class Answer(NamedTuple):
     stderr: str
 
 
+def _variables(project: Path) -> dict[str, str]:
+    """Ours, for a `python -P` that starts in another folder, and must find no project's code."""
+    variables = {**os.environ, "PYTHONPATH": python_path(str(project))}
+    if home := variables.get("HOSTCORE_HOME"):
+        variables["HOSTCORE_HOME"] = str(absolute(home))
+    return variables
+
+
 class Children:
     """A runner of jobs in new Pythons. `folder` is their scratch folder until `with` ends."""
 
@@ -34,7 +43,7 @@ class Children:
         self.project = project
         self._scratch = TemporaryDirectory(prefix="hostcore-", ignore_cleanup_errors=True)
         self.folder = Path(self._scratch.name)
-        self.variables = variables_for_python(project)
+        self.variables = _variables(project)
 
     def __enter__(self) -> Children:
         return self
