@@ -99,5 +99,6 @@ class MissingExtraError(HostcoreError):
     def __str__(self) -> str:
         return (
             f"{self.feature} needs hostcore's {self.extra!r} extra. "
-            f"Install it from a checkout of hostcore: pip install '.[{self.extra}]'"
+            f"Install it from a checkout of hostcore: pip install '.[{self.extra}]'. "
+            "If you used `uv tool install`, repeat that command with the extra added."
         )
