@@ -11,6 +11,7 @@ from support.chat import calls
 from support.manual import PAGES, blocks
 
 TUTORIALS = {"bundles", "devkit", "fleet", "frameworks", "overlays", "providers", "testing"}
+TUTORIALS |= {"guide-plugins", "guide-user"}
 
 # Runs a page's examples in order. Those that are plugins are then loaded, strictly.
 RUNNER = """
@@ -63,12 +64,18 @@ def test_a_pages_examples_run(sandbox, furnished, page):
     if page == "agents":
         dog = calls(final_result={"name": "Rex", "age": 3})
         furnished.chat.turns += [lambda seen: dog if "final_result" in seen.tools else "Yes."] * 9
+    examples = blocks(page, "python")
+    if page == "guide-embedding":
+        # Its later examples share one Env.
+        examples[2:] = ["".join(examples[2:])]
     package = sandbox.write("package/skills/.keep", "").parents[1]
     given = {
-        "examples": blocks(page, "python"),
+        "examples": examples,
         "setup": SETUP.get(page, ""),
         "file": str(package / "__init__.py"),
         "names": {"url": listing.url, "key": listing.key, "triple": blocks("forge", "yaml")[0]},
     }
     result = sandbox.python("-c", RUNNER, input=json.dumps(given))
     assert result.returncode == 0, result.stderr
+    if page == "guide-embedding":
+        assert [shown for shown in blocks(page, "text") if shown not in result.stdout] == []

@@ -16,7 +16,7 @@ import tomllib
 import pytest
 
 from support import missing, need
-from support.chat import calls
+from support.chat import OpenAIChat, calls
 from support.manual import CHECKOUT, PAGES, Command, File, blocks, steps
 
 # Their `hostcore` commands are parsed all the same, in test_commands.py.
@@ -25,16 +25,24 @@ NOT_RUN = {
     "needs the reader's own model": r"ENDPOINT/MODEL",
     "runs until it is stopped": r"hostcore serve .*--http|^uvicorn |serve-token",
     "is another maker's program": r"^(claude|codex) |fish_source",
-    "sets up a Python environment": r"^python3 -m venv|^\. \.venv|^source \.ci",
+    "sets up a Python environment": r"^python3 -m venv|^\. \S+/activate|^source \.ci",
+    "installs hostcore itself": r"^uv tool install|^pip install '?\./hostcore|^sudo .*/opt/",
     "runs the tests or the benchmark": r"^(python )?tests/",
 }
 TUTORIALS = {"README", "bundles", "devkit", "fleet", "overlays", "policy", "testing"}
+GUIDES = {page for page in PAGES if page.startswith("guide-")}
 WITH_COMMANDS = [p for p in PAGES if any(isinstance(s, Command) for s in steps(PAGES[p]))]
 
 
+def without_layout(text):
+    """What a terminal and a pipe have in common: no table header, alignment or line breaks."""
+    return " ".join(re.sub(r"\ANAME [A-Z ]+\n", "", text).split())
+
+
 class Reader:
-    def __init__(self, sandbox):
+    def __init__(self, sandbox, shows_a_terminal=False):
         self.sandbox = sandbox
+        self.shows_a_terminal = shows_a_terminal
         self.folder = sandbox.project
         self.stand_ins = {"/home/you/hostcore": str(sandbox.project)}
         self.launcher = []
@@ -68,6 +76,8 @@ class Reader:
         report = f"$ {line}\n{printed}"
         fails = shown.startswith(("error:", "deny:", "ask:"))
         assert any(result.returncode for result in results) == fails, report
+        if self.shows_a_terminal:
+            shown, printed = without_layout(shown), without_layout(printed)
         pattern = ".*".join(map(re.escape, (shown or "...").split("...")))
         assert not results or re.fullmatch(pattern, printed, re.DOTALL), report
 
@@ -147,6 +157,26 @@ def furnish_organisation(reader, request):
     reader.stand_ins |= {"/opt/acme": str(reader.sandbox.root), "/dev/log": address}
 
 
+def furnish_guide(reader, page, request):
+    """The app, servers and model that the guides' readers have."""
+    root = reader.sandbox.root
+    if page == "guide-user":
+        need("mcp-server-git"), need("mcp-server-time")
+        reader.program("uvx", 'exec "$@"')
+        codex = '[mcp_servers.git]\ncommand = "uvx"\nargs = ["mcp-server-git"]\n'
+        reader.save("~/.codex/config.toml", codex)
+        chat = OpenAIChat(calls(add={"a": 1234, "b": 4321}), "It is 5555.")
+        request.addfinalizer(chat.stop)
+        settings = {"providers": {"work": chat.endpoint()}}
+        reader.save("~/.config/hostcore/settings.yaml", json.dumps(settings))
+        reader.stand_ins["/home/you"] = str(reader.sandbox.home)
+    if page == "guide-admin":
+        reader.program("mcp-server-git", f"exec {need('mcp-server-git')}")
+        install = "install -m 644 policy.yaml "
+        reader.stand_ins["/opt/acme"] = str(root)
+        reader.stand_ins[f"sudo {install}/etc"] = f"{install}{root}/etc"
+
+
 @pytest.mark.parametrize("page", WITH_COMMANDS)
 def test_a_page_works_as_written(sandbox, monkeypatch, request, fake_server, page):
     folders = (str(sandbox.root / "bin"), os.path.dirname(sys.executable))
@@ -156,15 +186,17 @@ def test_a_page_works_as_written(sandbox, monkeypatch, request, fake_server, pag
     for name in ("HTTP_PROXY", "HTTPS_PROXY"):
         monkeypatch.setenv(name, dead_end)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    reader = Reader(sandbox)
+    reader = Reader(sandbox, shows_a_terminal=page in {"README", *GUIDES})
     if "examples/" in "".join(blocks(page, "(?:sh|console)")):
         shutil.copy(CHECKOUT / "pyproject.toml", sandbox.project)
         shutil.copytree(CHECKOUT / "examples", sandbox.project / "examples")
-    if "~/.config/hostcore/tools" in PAGES[page]:
+    if re.search("~/.config/hostcore/(tools|plugins)", PAGES[page]):
         monkeypatch.delenv("HOSTCORE_HOME")
     if page == "policy":
         furnish_organisation(reader, request)
-    if page not in TUTORIALS:
+    if page in GUIDES:
+        furnish_guide(reader, page, request)
+    elif page not in TUTORIALS:
         furnish(reader, page, request.getfixturevalue("furnished"), monkeypatch)
     for step in steps(PAGES[page]):
         if isinstance(step, File):
