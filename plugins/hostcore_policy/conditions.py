@@ -158,7 +158,8 @@ class _Evaluator:
             outcomes = {each: _outcome(each.program, context) for each in group.conditions}
         elif given and "within" not in group.functions:
             self._false_for = (given, *self._false_for[:3])
-        context.add_variable("args", None)
+        if not given:  # They may be large. Small ones cost less to keep than to replace.
+            context.add_variable("args", None)
         self._contexts.append(context)
         return outcomes
 
