@@ -1,4 +1,3 @@
-import os
 import signal
 
 import pytest
@@ -13,10 +12,6 @@ from support.policies import policy, system_folder  # noqa: F401
 signal.signal(signal.SIGINT, signal.default_int_handler)
 if hasattr(signal, "SIGHUP"):
     signal.signal(signal.SIGHUP, signal.SIG_DFL)
-
-# Wine takes the account's name from a variable, which the sandbox removes.
-if account := os.environ.get("WINEUSERNAME"):
-    os.getlogin = lambda: account
 
 # Hypothesis also draws on the constants of whichever modules a worker has imported so far, so a
 # seeded test would otherwise try other examples in each run.

@@ -226,7 +226,8 @@ def _has_credential(env: Env, data: dict[str, Any]) -> bool:
 
 
 def _exposure(path: Path, is_private: bool) -> Finding | None:
-    assert sys.platform != "win32"
+    if sys.platform == "win32":
+        return None
     status = path.stat()
     mode, quoted = stat.S_IMODE(status.st_mode), shlex.quote(str(path))
     if is_private and mode & 0o077:

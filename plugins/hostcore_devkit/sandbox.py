@@ -21,7 +21,7 @@ pytest.register_assert_rewrite("hostcore_devkit.provider_contract")
 
 _KEPT_VARIABLES = re.compile(
     r"PATH|PATHEXT|LANG|LC_\w+|TZ|TERM|TMPDIR|TEMP|TMP|USER(NAME)?|LOGNAME|SHELL|SYSTEMROOT|COMSPEC"
-    r"|CI|SSL_CERT_\w+|PYTEST_\w+|COVERAGE_\w+",
+    r"|CI|SSL_CERT_\w+|PYTEST_\w+|COVERAGE_\w+|WINE\w+",
     re.IGNORECASE,
 )
 
@@ -48,6 +48,7 @@ class Sandbox:
         return {
             "HOME": str(self.home),
             "USERPROFILE": str(self.home),
+            "APPDATA": str(self.home / "AppData" / "Roaming"),
             "HOSTCORE_HOME": str(self.user),
             "HOSTCORE_DETECT": "0",
             "HOSTCORE_HUGGINGFACE": "0",

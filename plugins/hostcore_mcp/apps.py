@@ -45,6 +45,7 @@ def table() -> dict[str, App]:
     from platformdirs import user_config_path
 
     home, desktop = Path.home(), user_config_path(roaming=True)
+    desktop = _moved("APPDATA", desktop) if os.name == "nt" else desktop
     xdg = _moved("XDG_CONFIG_HOME", home / ".config")
     cline = _moved("CLINE_DATA_DIR", _moved("CLINE_DIR", home / ".cline") / "data")
     cline_file = "settings/cline_mcp_settings.json"

@@ -183,12 +183,11 @@ class SupervisedTree(Tree):
     def _finish(self) -> None:
         self.loop.remove_reader(self._channel)
         self._channel.close()
-        assert sys.platform != "win32"
         self.pipes.wait()
         live_trees.discard(self)
         if not self._started.done():
             self._started.set_result(None)
-        if not self.status.done():
+        if sys.platform != "win32" and not self.status.done():
             if self.pid and self._survivors is None:
                 # Someone killed the supervisor. The program and its group are all that we know.
                 for target in (-self.pid, self.pid):

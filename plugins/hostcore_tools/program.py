@@ -69,7 +69,8 @@ class Unblocker:
             threading.Thread(target=self._look, name="hostcore-unblocker", daemon=True).start()
 
     def _look(self) -> None:
-        assert sys.platform != "win32"
+        if sys.platform == "win32":
+            return
         with suppress(RuntimeError):  # The loop has closed.
             while not self._loop.is_closed():
                 time.sleep(_LOOK_SECONDS)

@@ -14,6 +14,7 @@ sys.stdin.reconfigure(encoding="utf-8")
 OPTIONS = json.loads(sys.argv[1])
 OUTPUT = threading.Lock()
 ANSWERS = {}
+SLEEP = [sys.executable, "-IS", "-c", "import time; time.sleep(600)"]
 NAMES = ["echo", "environment", "die", "sleep", "freeze", "junk", "chatty"]
 NAMES += ["fail", "rich", "count", "ask", "grow", "child"]
 
@@ -104,7 +105,7 @@ def call(name, arguments, meta):
             NAMES.append("grown")
             send(method="notifications/tools/list_changed")
         case "child":
-            child = subprocess.Popen(["sleep", "600"], start_new_session=True)
+            child = subprocess.Popen(SLEEP, start_new_session=True)
             return text(f"{os.getpid()} {child.pid}")
     return text(arguments.get("text", name))
 

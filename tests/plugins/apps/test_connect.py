@@ -80,7 +80,7 @@ async def test_move_disables_what_answers_and_disconnect_restores_the_file(sandb
     assert file.read_text().count("mine") >= 2
     with open(done.data["backup"], "rb") as backup:
         assert backup.read() == before[str(file.relative_to(sandbox.home))][1]
-        assert os.stat(backup.name).st_mode & 0o077 == 0
+        assert os.name == "nt" or os.stat(backup.name).st_mode & 0o077 == 0
     (record,) = (sandbox.user / "data/connections").glob("*.json")
     undone = record.read_text(), disconnect(env, app).text()
     assert SECRET not in "".join([done.text(), done.note, json.dumps(done.data), *undone])
