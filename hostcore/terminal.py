@@ -41,7 +41,12 @@ class Terminal:
 
     def discard_typed(self) -> None:
         """What was typed before a question was shown is no answer to it."""
-        if sys.platform != "win32":
+        if sys.platform == "win32":
+            import msvcrt
+
+            while msvcrt.kbhit():
+                msvcrt.getwch()
+        else:
             import termios
 
             with suppress(termios.error):
@@ -54,7 +59,8 @@ class Terminal:
         if self._reading is None or self._reading.done():
             self._reading = asyncio.create_task(threads.in_thread(self._read))
         if line := await asyncio.shield(self._reading):
-            return os.fsdecode(line).strip()
+            encoding = os.device_encoding(self._descriptor) or "utf-8"  # A console's code page.
+            return line.decode(encoding, "surrogateescape").strip()
         click.echo(err=True)
         return None
 
