@@ -20,7 +20,7 @@ from hostcore_hookspecs.api.policy import Target
 
 _VARIABLES = ("args", "tool", "server", "principal", "project")
 _TYPES = {"bool", "bytes", "double", "int", "list", "map", "null_type", "string", "type", "uint"}
-_STANDARD = """size contains startsWith endsWith matches string bytes double int uint type dyn
+_STANDARD = """contains startsWith endsWith string bytes double int uint type dyn
     duration timestamp getFullYear getMonth getDayOfYear getDayOfMonth getDate getDayOfWeek getHours
     getMinutes getSeconds getMilliseconds"""
 _FIELDS = {"tool": ("name", "safe"), "server": ("name", "url", "command")}
@@ -29,6 +29,8 @@ _TEXT_OR_COMMENT = (
     r"""|(?P<quote>"{3}|'{3}|["'])(?:\\.|[^\\])*?(?P=quote)|//[^\n]*"""
 )
 _FIELD = r"(?<![\w.])(?P<owner>tool|server|principal)\.(?P<field>\w++)(?!\s*\()"
+# The library's `size` counts bytes, and its patterns are not RE2's. Neither can be overridden.
+_REPLACED = r"\b(?P<function>size|matches)(?=(?:\s|//[^\n]*+)*+\()"
 _BOUND = r"\.\s*(?:all|exists|exists_one|existsOne|map|filter)\(\s*(\w+)"
 _LONGEST_REMEMBERED = 4000
 
@@ -51,12 +53,12 @@ def _cel(part: str) -> Any:
         return sys.modules[name]
 
 
-def _with_records(found: re.Match[str]) -> str:
-    """`tool` and `server` are names, so their fields are read from variables of their own."""
+def _renamed(found: re.Match[str]) -> str:
+    """A function that is replaced, or a field of `tool` or `server`, which are themselves text."""
     owner, field = found["owner"], found["field"]
     if owner and field not in (known := _FIELDS.get(owner, Principal._fields)):
         raise ValueError(f"{owner} has no field {field!r}, only {', '.join(known)}")
-    return f"_{found[0]}" if owner in _FIELDS else found[0]
+    return f"_{found[0]}" if owner in _FIELDS or found["function"] else found[0]
 
 
 def _fields_read(name: str, text: str) -> _Fields:
@@ -93,7 +95,7 @@ class Condition:
         bound = {*re.findall(_BOUND, re.sub(f"(?s){_TEXT_OR_COMMENT}", "", source))}
         for name in bound.intersection(_VARIABLES):
             raise ValueError(f"{name!r} is taken, so the loop's variable needs another name")
-        self.text = text = re.sub(f"(?s){_TEXT_OR_COMMENT}|{_FIELD}", _with_records, source)
+        self.text = text = re.sub(f"(?s){_TEXT_OR_COMMENT}|{_FIELD}|{_REPLACED}", _renamed, source)
         self.program = program = program if text == source else cel.compile(text)
         self.variables = {*program.variables()} & {*_VARIABLES, "_tool", "_server"}
         for name in {*program.variables()} - self.variables - _TYPES - bound:
@@ -101,7 +103,7 @@ class Condition:
                 hint = did_you_mean(name, _VARIABLES).rstrip("?").lower().replace(" did", "; did")
                 raise ValueError(f"there is no variable {name!r}{hint}")
         self.functions = {*filter(str.isidentifier, program.functions())} - {*_STANDARD.split()}
-        for name in self.functions - {"within"}:
+        for name in self.functions - {"within", "_size", "_matches"}:
             if name not in _cel("stdlib").STDLIB_FUNCTIONS:
                 raise ValueError(f"there is no function {name!r}")
         # The answer of `within` depends on the disk.
@@ -120,8 +122,9 @@ class _Group:
         self.any = _cel("cel").compile(text)  # False only if each is.
         self.reads = _reads(conditions)
         self.args = self.reads.pop("args", None)
+        own = {"within": partial(within, project), "_size": len, "_matches": _matches}
         self.functions = {
-            name: _cel("stdlib").STDLIB_FUNCTIONS.get(name) or partial(within, project)
+            name: own.get(name) or _cel("stdlib").STDLIB_FUNCTIONS[name]
             for each in conditions
             for name in each.functions
         }
@@ -259,6 +262,21 @@ def _variable(name: str, target: Target, principal: Principal, project: str) -> 
             called, url, command = target.server[:3] if target.server else ("", "", ())
             return {"name": called, "url": url or "", "command": list(command or ())}
     return project
+
+
+@lru_cache(256)
+def _regex(pattern: str) -> Any:
+    import re2  # type: ignore[import-untyped]
+
+    options = re2.Options()
+    options.log_errors, options.never_capture = False, True
+    return re2.compile(pattern.encode(), options)
+
+
+def _matches(text: str, pattern: str) -> bool:
+    if not (isinstance(text, str) and isinstance(pattern, str)):
+        raise TypeError("it takes a text and a pattern")
+    return _regex(pattern).search(text.encode()) is not None
 
 
 def within(project: str, path: str, folder: str) -> bool:

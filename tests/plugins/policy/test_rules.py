@@ -158,6 +158,9 @@ async def test_rules_together_and_remembered_say_what_each_says_alone(sandbox, p
         ("has(args.colour) && args.colour // server.none", False),
         ("args.force || type(args.branch) != string", False),
         ("within(args.branch, project)", True),
+        ('size("é€") == 2 && "é".size // of it\n() == 1 && size(b"é") == 2', True),
+        (r'"é".matches(r"\w") || "٣".matches(r"\d") || "a\nb".matches("^b")', False),
+        (r'matches(args.branch, r"^\QTool.\E") && "size(".matches(r"^s.{3}\($")', True),
     ],
 )
 async def test_what_a_condition_sees(sandbox, policy, when, holds):
@@ -190,7 +193,11 @@ async def test_within_resolves_links_and_dots(sandbox, policy):
 
 
 @pytest.mark.parametrize(
-    "when", ["args.colour == 1", "args.branch", "args.branch > 1", "1 / 0 > 1"]
+    "when",
+    [
+        *("args.colour == 1", "args.branch", "args.branch > 1", "1 / 0 > 1"),
+        *("size(1) > 1", '["a"].matches("a")', 'args.branch.matches("(")'),
+    ],
 )
 async def test_a_condition_that_fails_refuses_and_asks_nobody(sandbox, policy, when):
     async with ruled(sandbox, policy, ask(when=when)) as (env, pushed, records):
