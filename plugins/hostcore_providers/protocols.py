@@ -95,6 +95,8 @@ def _per_million(per_token: Any) -> float | None:
 
 def _can_chat(entry: dict[str, Any]) -> Any:
     """What Mistral, Azure, LM Studio, Together, Fireworks or OpenRouter says of it."""
+    if entry.get("kind") == "EMBEDDING_MODEL":  # Fireworks says `supports_chat` of these too.
+        return False
     said = _first(entry, "capabilities.completion_chat", "capabilities.chat_completion")
     # Azure has models that converse through the Responses API alone, so it is believed in part.
     if said is False and "chat_completion" in entry["capabilities"]:

@@ -236,6 +236,16 @@ def test_a_stored_ollama_url_reads_as_itself(scheme, host, port, path):
     assert port is None or f":{port}" in url
 
 
+async def test_an_embedding_model_of_fireworks_cannot_chat(sandbox, fake_server):
+    kinds = {"talks": "HF_BASE_MODEL", "embeds": "EMBEDDING_MODEL"}
+    data = [{"id": id, "kind": kind, "supports_chat": True} for id, kind in kinds.items()]
+    url = fake_server(lambda request: (200, {"data": data})).url
+    providers = {"fireworks": {"url": f"{url}/v1", "auth": "a-key"}}
+    async with sandbox.open(settings={"providers": providers}) as env:
+        await env.models_ready()
+        assert [name for name, m in env.models().items() if m.chat] == ["fireworks/talks"]
+
+
 async def test_together_fireworks_and_hugging_face_describe_their_models(sandbox, fake_server):
     offers = [
         {"status": "live", "context_length": 131072, "supports_tools": True},
