@@ -155,7 +155,9 @@ class Connection:
             path, has = (*self._key, field), old.get(field)
             if isinstance(has, dict):
                 for variable in value:
-                    editor.set((*path, variable), value[variable])
+                    # One that is only passed on must not replace a value of the user's.
+                    if variable not in has or value[variable] != f"${{{variable}}}":
+                        editor.set((*path, variable), value[variable])
             elif field == "env_vars" and isinstance(has, list):
                 editor.set(path, [*has, *(name for name in value if name not in has)])
             elif field == "startup_timeout_sec" and isinstance(has, int):

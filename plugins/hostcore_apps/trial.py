@@ -23,6 +23,7 @@ _BASIC = re.compile(
     r"HOME|LOGNAME|USER(NAME|PROFILE)?|SHELL|LANG|LC_ALL|TERM|TZ|TMPDIR|TE?MP|(LOCAL)?APPDATA"
     r"|SYSTEM(ROOT|DRIVE)|COMSPEC|PATHEXT|PROGRAM(FILES|DATA)|HOSTCORE_DETECT"
 )
+_WITHHELD_BY_GEMINI = re.compile("(?i)TOKEN|SECRET|PASSW|KEY|AUTH|CRED|PRIVATE|CERT")
 _SESSION = ("DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR", "DISPLAY", "WAYLAND_DISPLAY")
 
 
@@ -32,6 +33,8 @@ def words_of(entry: Mapping[str, Any]) -> list[str]:
 
 
 def _inherited(name: str, app: App, entry: Mapping[str, Any]) -> dict[str, str]:
+    if name == "gemini":
+        return {k: v for k, v in os.environ.items() if not _WITHHELD_BY_GEMINI.search(k)}
     if not (app.is_desktop or name == "codex"):
         return dict(os.environ)
     kept = ["PATH", *entry.get("env_vars", ())] if name == "codex" else [*_SESSION]
@@ -40,11 +43,17 @@ def _inherited(name: str, app: App, entry: Mapping[str, Any]) -> dict[str, str]:
     return {"PATH": os.defpath, **given}
 
 
+def _filled(variable: re.Match[str]) -> str:
+    return os.environ.get(variable[1] or variable[2], "")
+
+
 async def tools_of(
     name: str, app: App, entry: Mapping[str, Any], words: list[str], project: Path
 ) -> list[dict[str, Any]]:
     """The tools that `words` list, with the variables and folder that the app gives `entry`."""
     own = {k: str(v) for k, v in (entry.get("env") or entry.get("environment") or {}).items()}
+    if name == "gemini":
+        own = {k: re.sub(r"\$(?:(\w+)|\{(\w+)\})", _filled, v) for k, v in own.items()}
     folder = {"claude-desktop": Path(project.anchor), "cursor": Path.home()}.get(name, project)
     with TemporaryFile() as log:
         try:

@@ -32,7 +32,14 @@ _PROJECT_FILES = {
 }
 # What runs it on this machine, as `ssh` and `docker` do not.
 _LOCAL_LAUNCHER = re.compile(r"hostcore|python\w*|py|uvx?|pipx|poetry|env|cmd")
-_TIMEOUT_FIELDS = {"codex": "tool_timeout_sec", "cline": "timeout"}
+# The field for a call's time, its units in a second, and the seconds that the app waits without it.
+_TIMEOUTS = {
+    "cline": ("timeout", 1, 60),
+    "codex": ("tool_timeout_sec", 1, 60),
+    "gemini": ("timeout", 1000, 600),
+    "opencode": ("timeout", 1000, 60),
+    "zed": ("timeout", 1, 60),
+}
 _PLATFORM_FOLDERS = ["XDG_CONFIG_HOME", "XDG_CACHE_HOME", "XDG_DATA_HOME"]
 
 
@@ -186,6 +193,9 @@ def serve_entry(app: str, settings: Mapping[str, Any], project: Path) -> dict[st
         variables["HOSTCORE_POLICY"] = os.pathsep.join(str(absolute(file)) for file in files)
     if table()[app].is_desktop and _needs_path(settings):
         variables["PATH"] = path_outside(os.environ.get("PATH", ""), project)
+    named = {*re.findall(r"(?<!\$)\$\{(\w+)(?:\}|:-)", json.dumps(settings))} - {"project"}
+    if app == "gemini":  # It withholds whatever looks like a credential, unless the entry names it.
+        variables = {name: f"${{{name}}}" for name in sorted(named)} | variables
     if app == "cursor":  # It does not promise to start a server in the project.
         args[-1:-1] = ["-C", "${workspaceFolder}"]
     entry: dict[str, Any] = {"command": command, "args": args, "env": variables}
@@ -195,14 +205,14 @@ def serve_entry(app: str, settings: Mapping[str, Any], project: Path) -> dict[st
         entry = {"type": "stdio", **entry}
     elif app == "codex":
         entry["required"] = True  # Otherwise it waits one second, and begins without our tools.
-        named = set(re.findall(r"(?<!\$)\$\{(\w+)", json.dumps(settings)))
-        entry["env_vars"] = sorted(named - {"project"})  # It passes on no others.
+        entry["env_vars"] = sorted(named)  # It passes on no others.
         # The list waits for a stuck server, and Codex does not start if it gives up on the list.
         if (wait := _longest(settings, "start_timeout")) > 10:
             entry["startup_timeout_sec"] = wait + 20
-    longest = _longest(settings, "timeout")
-    if app in _TIMEOUT_FIELDS and longest > 60:  # Otherwise it gives up after a minute.
-        entry[_TIMEOUT_FIELDS[app]] = longest
+    if app in _TIMEOUTS:
+        field, units, usual = _TIMEOUTS[app]
+        if (longest := _longest(settings, "timeout")) > usual:
+            entry[field] = longest * units
     return {key: value for key, value in entry.items() if value}
 
 

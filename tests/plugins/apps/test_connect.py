@@ -354,6 +354,34 @@ async def test_a_moved_server_keeps_its_time_for_a_call(sandbox, env, unstarted)
     assert read(file)["mcp_servers"]["hostcore"]["tool_timeout_sec"] == 600
 
 
+@pytest.mark.parametrize(
+    ("app", "written"), [("cline", 900), ("zed", 900), ("gemini", 900_000), ("opencode", 900_000)]
+)
+async def test_an_app_waits_as_long_as_the_slowest_server_may_take(env, app, written):
+    env.settings_store.set("mcp.a", {"command": "absent-x", "timeout": 60})
+    assert "timeout" not in env.service(Apps).entry(app)
+    env.settings_store.set("mcp.a.timeout", 900)
+    assert env.service(Apps).entry(app)["timeout"] == written
+
+
+async def test_gemini_is_told_to_pass_on_the_credentials_of_servers(sandbox, monkeypatch):
+    monkeypatch.setenv("A_TOKEN", SECRET)
+    fake = Fake(sandbox, tools=["echo"]).entry()
+    check = f'test "$T" = "$(printf %s {SECRET[:7]} {SECRET[7:]})" && exec "$@"'
+    args = [str(sandbox.write("check.sh", check)), fake["command"], *fake["args"]]
+    servers = {
+        "hostcore": {"command": "hostcore", "args": ["serve"], "env": {"B_KEY": "mine"}},
+        "a": {"command": "sh", "args": args, "env": {"T": "$A_TOKEN", "B": "$B_KEY"}},
+    }
+    configure(sandbox, b={"command": "absent-x", "env": {"C": "${secret:c}"}})
+    file = sandbox.write("home/.gemini/settings.json", json.dumps({"mcpServers": servers}))
+    async with sandbox.open(lazy=True) as env:
+        await connect(env, "gemini", move=True)
+    given = read(file)["mcpServers"]["hostcore"]["env"]
+    assert (given["A_TOKEN"], given["B_KEY"], "secret" in given) == ("${A_TOKEN}", "mine", False)
+    assert read(file)["mcp"]["excluded"] == ["a"]
+
+
 async def test_codex_outwaits_a_stuck_server(sandbox, env, unstarted):
     text = '[mcp_servers.a]\ncommand = "absent-x"\nstartup_timeout_sec = 40\n'
     file = sandbox.write("home/.codex/config.toml", text)
