@@ -64,6 +64,7 @@ _PLAIN_ID = 150
 _RESERVED = ("io.modelcontextprotocol/", "progressToken", "traceparent", "tracestate", "baggage")
 _ROOTS_SECONDS = 30
 _OVER = "The client's call is over, so it cannot be asked."
+_GONE = "The call's connection is closed, so the client cannot be asked."
 _CLOSING = "The call was stopped, as the server is closing."
 _ELICIT = "elicitation/create"
 _LEVELS = get_args(types.LoggingLevel)
@@ -224,8 +225,11 @@ class Caller:
             params = {k: v if k == "url" else self._redacted(v) for k, v in params.items()}
         typed = request_type.model_validate({"params": params and encodable(params)})
         about = ServerMessageMetadata(related_request_id=self._first.request_id)
+        exchange = exchange_of(self._first)
+        if self.is_remote and not (exchange or is_modern(self._first)):
+            raise HostcoreError(_GONE)  # It would wait for as long as the session lasts.
         self.unanswered += 1
-        before = asking.set(exchange_of(self._first))
+        before = asking.set(exchange)
         try:
             if is_modern(self._first):
                 return await self._in_next_round(as_dict(typed), result_type, key)

@@ -130,9 +130,10 @@ INITIALIZE = older_message(
 )
 
 
-async def handshake(http, url):
+async def handshake(http, url, **capabilities):
     """Open a session of 2025-11-25 that holds no stream. Gives the headers of its requests."""
-    opening = await http.post(url, json=INITIALIZE)
+    params = {**INITIALIZE["params"], "capabilities": capabilities}
+    opening = await http.post(url, json={**INITIALIZE, "params": params})
     headers = {
         "Mcp-Session-Id": opening.headers["Mcp-Session-Id"],
         "MCP-Protocol-Version": "2025-11-25",

@@ -3,9 +3,21 @@ import asyncio
 import pytest
 from mcp.types import ElicitationCapability, ElicitResult
 
-from hostcore import ToolContext
+from hostcore import HostcoreError, ToolContext
+from hostcore_serve.exchange import EXCHANGE
 from support import eventually
-from support.serving import both_revisions, connected, error_of, message, post, text_of, tool_names
+from support.serving import (
+    bare_client,
+    both_revisions,
+    connected,
+    error_of,
+    handshake,
+    message,
+    older_message,
+    post,
+    text_of,
+    tool_names,
+)
 
 
 @pytest.fixture
@@ -137,3 +149,28 @@ async def test_closing_stops_a_call_that_waits_for_its_answer(env):
     async with await env.mcp_serve() as listener:
         assert (await round_on(listener, "patient"))["resultType"] == "input_required"
     await eventually(lambda: stopped)
+
+
+async def test_a_question_fails_at_once_if_an_older_clients_connection_has_closed(env):
+    scopes, release, errors = [], asyncio.Event(), []
+
+    async def late(context: ToolContext):
+        scopes.append(context.extra["mcp_caller"].current.request.scope)
+        await release.wait()
+        try:
+            await context.ask("Name?")
+        except HostcoreError as error:
+            errors.append(str(error))
+
+    env.tool_add("late", late, interactive=True)
+    listener = await env.mcp_serve()
+    async with bare_client(listener) as http:
+        headers = await handshake(http, listener.url, elicitation={})
+        call = older_message("tools/call", name="late")
+        calling = asyncio.create_task(http.post(listener.url, json=call, headers=headers))
+        await eventually(lambda: scopes)
+        calling.cancel()
+        await eventually(lambda: EXCHANGE not in scopes[0])
+        release.set()
+        await eventually(lambda: errors)
+    assert "connection is closed" in errors[0]
