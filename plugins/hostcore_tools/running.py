@@ -404,9 +404,8 @@ class Runner:
             clock.left = watch.expiry - time.monotonic()
             if token:
                 in_force.reset(token)
-        stopped = _stopped(
-            tool.name, watch.reason, min(clock.timeout, allowed or math.inf), tool.sandbox
-        )
+        is_own = allowed is None or clock.timeout <= allowed
+        stopped = _stopped(tool.name, watch.reason, _when(clock, is_own), tool.sandbox)
         if watch.reason == "timeout" and tool.on_timeout:
             result = await _instead(stopped, limits.run(tool.on_timeout, args, context))
             clock.left, clock.is_extended = _ON_TIMEOUT_SECONDS, True
@@ -474,9 +473,14 @@ def _drained_here(work: Callable[[], Any], watch: Watch) -> Any:
     return result if is_small(result) else drained(result, watch.is_stopped)
 
 
+def _when(clock: Clock, is_own: bool) -> str:
+    """What was left of a caller's time is no figure that anyone has set, so it is not given."""
+    return f"after {clock.timeout:g} s" if is_own else "at its deadline"
+
+
 def step_timeout(name: str, clock: Clock, is_own: bool) -> ToolTimeoutError:
     """The error of a call whose time ran out while the tool itself was not running."""
-    when = f"after {clock.timeout:g} s" if is_own and not clock.is_extended else "at its deadline"
+    when = _when(clock, is_own and not clock.is_extended)
     if clock.has_run:
         return ToolTimeoutError(
             f"The tool {name!r} ran, but the call timed out {when}, while its result was being "
@@ -489,18 +493,18 @@ def step_timeout(name: str, clock: Clock, is_own: bool) -> ToolTimeoutError:
 
 
 def _stopped(
-    name: str, reason: Reason | None, seconds: float | None = None, is_confined: bool = False
+    name: str, reason: Reason | None, when: str | None = None, is_confined: bool = False
 ) -> ToolError:
-    """Without `seconds`, the tool never started."""
+    """Without `when`, the tool never started."""
     if reason != "timeout":
         why = "its Env closed" if reason == "closed" else "it was cancelled"
         return ToolCancelledError(f"The call of the tool {name!r} was stopped: {why}.")
-    if seconds is None:
+    if when is None:
         return ToolTimeoutError(f"The tool {name!r} did not run: its deadline is past.")
     done = (
         "It changed nothing in the project" if is_confined else "It may have done part of its work"
     )
-    return ToolTimeoutError(f"The tool {name!r} timed out after {round(seconds, 2):g} s. {done}.")
+    return ToolTimeoutError(f"The tool {name!r} timed out {when}. {done}.")
 
 
 async def _instead(timeout: ToolError, on_timeout: Awaitable[Any]) -> Any:

@@ -119,7 +119,7 @@ async def test_the_earliest_of_timeout_setting_and_deadline_that_applies_stops_a
     env.tool_add("patient", lambda: time.sleep(0.1), timeout=math.inf)
     with pytest.raises(ToolTimeoutError, match=r"'own' timed out after 0\.02 s"):
         await env.tool_call("own")
-    with pytest.raises(ToolTimeoutError, match="timed out"):
+    with pytest.raises(ToolTimeoutError, match="timed out at its deadline"):
         await env.tool_call("usual", {}, ToolContext(deadline=time.monotonic() + 0.2))
     with pytest.raises(ToolTimeoutError, match="did not run"):
         await env.tool_call("usual", {}, ToolContext(deadline=time.monotonic()))
