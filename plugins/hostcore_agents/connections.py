@@ -88,8 +88,9 @@ def _recording_failure(env: Env, selector: str | None, context: ToolContext) -> 
     try:
         yield
     except HostcoreError:
+        if not (name := selector or env.settings.get("model")):
+            raise  # No model was tried.
         # No request will follow, so this is the only record of the attempt.
-        name = selector or env.settings.get("model") or ""
         with env.service(Uses).begin("model", name, None, context, filtered=False):
             raise
 

@@ -98,11 +98,12 @@ def described(entry: Mapping[str, Any]) -> str:
 
 
 def approval_note(name: str | None = None) -> str:
-    """What a new server's tools need, and how to spare them that."""
+    """How a new server's tools are treated, and how to change that."""
     key = shlex.quote(format_key(("mcp", name or "NAME", "trust_hints")))
     return (
-        "Every tool needs approval, even one that only reads, until you trust what its server "
-        f"says of it: hostcore config set {key} true"
+        "A new server's tools all count as unsafe: `hostcore ask` asks before it runs one, and "
+        f"--safe leaves them out. To trust its word on which only read: hostcore config set {key} "
+        "true"
     )
 
 

@@ -33,6 +33,8 @@ def select(
     selector = env.settings.get("model") if selector is None else selector
     if selector is None:
         advice = f"No model is chosen. Run `hostcore config set model ENDPOINT/MODEL`; {_LIST_THEM}"
+        if not any(state.is_visible for state in states.values()):
+            advice = "No model is chosen, and none is known. Run `hostcore login`."
         raise NotFoundError("\n".join([advice, *misspelt(env, "model")]))
     if not isinstance(selector, str):
         raise TypeError(f"A model is named by text, as endpoint/model, not by {selector!r}.")

@@ -166,7 +166,6 @@ def test_too_much_piped_input_is_refused(sandbox, serve):
     ("arguments", "status", "message"),
     [
         ([], 2, "Give a PROMPT"),
-        (["Hi"], 1, "No model is chosen"),
         (["--prompt", "absent"], 1, "absent"),
     ],
 )
@@ -174,6 +173,12 @@ def test_wrong_calls_say_what_to_do(sandbox, arguments, status, message):
     result = sandbox.run("ask", *arguments)
     assert (result.returncode, result.stdout) == (status, "")
     assert message in result.stderr
+
+
+def test_with_no_models_it_suggests_a_login_and_logs_no_use(sandbox):
+    result = sandbox.run("ask", "Hi")
+    assert (result.returncode, result.stdout) == (1, "") and "hostcore login" in result.stderr
+    assert sandbox.json("logs") == []
 
 
 @pytest.mark.parametrize(
