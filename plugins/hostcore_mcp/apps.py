@@ -58,10 +58,16 @@ def table() -> dict[str, App]:
     cline_file = "settings/cline_mcp_settings.json"
     opencode = [_moved("OPENCODE_CONFIG_DIR", xdg / "opencode"), xdg / "opencode"]
     zed = {"win32": desktop / "Zed", "darwin": home / ".config/zed"}.get(sys.platform, xdg / "zed")
+    claude = "Claude/claude_desktop_config.json"
+    # Windows gives a packaged app its own copy, which hides the one in the usual place.
+    local = _moved("LOCALAPPDATA", home / "AppData/Local")
+    packaged = sorted(local.glob(f"Packages/Claude_*/LocalCache/Roaming/{claude}"))
+    devin = (desktop if sys.platform == "win32" else xdg) / "devin"  # Windsurf's later name.
+    windsurf = [*filter(os.path.isdir, [devin]), home / ".codeium/windsurf", home / ".codeium"]
     not_enabled, disabled = ("enabled", False), ("disabled", True)
     return {
         "claude-code": App([_moved("CLAUDE_CONFIG_DIR", home) / ".claude.json"], has_search=True),
-        "claude-desktop": App([desktop / "Claude/claude_desktop_config.json"], is_desktop=True),
+        "claude-desktop": App(packaged or [desktop / claude], is_desktop=True),
         "cline": App(
             [
                 _moved("CLINE_MCP_SETTINGS_PATH", cline / cline_file),
@@ -92,9 +98,7 @@ def table() -> dict[str, App]:
             is_desktop=True,
         ),
         "windsurf": App(
-            [home / ".codeium/windsurf/mcp_config.json", home / ".codeium/mcp_config.json"],
-            switch=disabled,
-            is_desktop=True,
+            [folder / "mcp_config.json" for folder in windsurf], switch=disabled, is_desktop=True
         ),
         "zed": App([zed / "settings.json"], "context_servers", not_enabled, is_desktop=True),
     }

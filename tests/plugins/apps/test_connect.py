@@ -347,6 +347,23 @@ async def test_the_file_with_the_servers_is_the_one_that_is_edited(sandbox, env,
     assert done.data["file"] == str(file) and done.data["servers"][0]["moved"]
 
 
+@pytest.mark.parametrize(
+    ("app", "old", "new"),
+    [
+        ("windsurf", ".codeium/windsurf/mcp_config.json", ".config/devin/mcp_config.json"),
+        (
+            "claude-desktop",
+            ".config/Claude/claude_desktop_config.json",
+            "AppData/Local/Packages/Claude_a1/LocalCache/Roaming/Claude/claude_desktop_config.json",
+        ),
+    ],
+)
+async def test_a_file_that_its_app_has_left_is_not_edited(sandbox, env, unstarted, app, old, new):
+    for name in (old, new):
+        file = sandbox.write(f"home/{name}", '{"mcpServers": {"a": {"command": "x"}}}')
+        assert (await connect(env, app, dry_run=True)).data["file"] == str(file)
+
+
 async def test_a_moved_server_keeps_its_time_for_a_call(sandbox, env, unstarted):
     text = '[mcp_servers.a]\ncommand = "absent-x"\ntool_timeout_sec = 600\n'
     file = sandbox.write("home/.codex/config.toml", text)
