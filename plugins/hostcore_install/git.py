@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -58,7 +59,12 @@ class Repository:
             "GIT_NO_LAZY_FETCH": "1",
             **({} if sys.stderr.isatty() else {"GIT_TERMINAL_PROMPT": "0"}),
         }
-        folder.mkdir()
+        self._create("sha1")
+
+    def _create(self, hash: str) -> None:
+        """git fetches only into a repository with the source's hash, whatever its own default."""
+        self._variables["GIT_DEFAULT_HASH"] = hash
+        self._folder.mkdir()
         self._git("init", "--bare", "--template=")
 
     def _git(self, *words: str, given: bytes = b"") -> bytes:
@@ -112,6 +118,16 @@ class Repository:
 
     def fetch(self, ref: str) -> str:
         """The commit that `ref` names; by default, the newest of the default branch."""
+        try:
+            return self._fetch(ref)
+        except GitError as error:
+            if not re.search(r"\bsha1\b.+\bsha256\b", str(error)):  # In any of git's languages.
+                raise
+        shutil.rmtree(self._folder)
+        self._create("sha256")
+        return self._fetch(ref)
+
+    def _fetch(self, ref: str) -> str:
         fetch, found = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules"), "FETCH_HEAD"
         try:
             self._git(*fetch, "--depth=1", "--", self._url, ref or "HEAD")

@@ -189,3 +189,13 @@ def test_policy_holds_in_a_running_process(sandbox, hosted, policy):
     assert "allow_plugins" in refused.stderr and len(sandbox.json("install")) == 2
     policy("allow_plugins: [acme-*]")
     assert install(sandbox, str(local), "--name", "acme-two")["state"] == "installed"
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [("sha256", "sha1"), ("sha1", "sha256")])
+def test_a_repository_may_have_another_hash_than_gits_default(sandbox, monkeypatch, theirs, ours):
+    kit = Folder(sandbox, "kit", {"a/SKILL.md": skill("a")})
+    kit.git("init", f"--object-format={theirs}")
+    commit = kit.commit()
+    monkeypatch.setenv("GIT_DEFAULT_HASH", ours)
+    install(sandbox, kit.url, "--ref", commit[:12])
+    assert list(bodies(sandbox)) == ["a"]
