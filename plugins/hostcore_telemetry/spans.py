@@ -35,8 +35,12 @@ _INVALID_PARAMS = "-32602"
 _LISTEN = "subscriptions/listen"
 _PROVIDERS = {
     "azure": "azure.ai.openai",
+    "azure-entra": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "bedrock-mantle": "aws.bedrock",
     "gemini": "gcp.gemini",
     "mistral": "mistral_ai",
+    "vertex": "gcp.vertex_ai",
     "xai": "x_ai",
 }
 _TOKENS = ("input_tokens", "output_tokens", "cache_read.input_tokens")

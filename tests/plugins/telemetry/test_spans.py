@@ -198,6 +198,21 @@ async def test_content_is_kept_only_on_request_and_masked(sandbox, kit, spans, m
     assert "hello" in spans.one("tools/call echo").attributes["gen_ai.tool.call.result"]
 
 
+async def test_the_clouds_have_the_conventions_names(sandbox, spans):
+    names = {
+        "azure-entra": "azure.ai.openai",
+        "bedrock": "aws.bedrock",
+        "bedrock-mantle": "aws.bedrock",
+        "vertex": "gcp.vertex_ai",
+    }
+    providers = {name: {"url": "http://127.0.0.1:9/v1/projects/a/locations/b"} for name in names}
+    async with sandbox.open(settings={"providers": providers}, lazy=True) as env:
+        for name, expected in names.items():
+            async with env.service(Uses).begin("model", f"{name}/{name}"):
+                pass
+            assert spans.one(f"chat {name}").attributes["gen_ai.provider.name"] == expected
+
+
 @asynccontextmanager
 async def with_model(sandbox, kit, server):
     settings = {"providers": {"ai": server.endpoint()}, "model": "ai/m", **server.settings}
