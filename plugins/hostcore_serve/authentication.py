@@ -57,7 +57,8 @@ class Authentication:
             gateways.add(env)
         if not issuer:
             return
-        where = http.origin_of(url) + _METADATA + urlsplit(url).path.rstrip("/")
+        own = urlsplit(url).path  # RFC 9728 drops a final slash only after the host.
+        where = http.origin_of(url) + _METADATA + (own if own != "/" else "")
         self._challenge = {"resource_metadata": where}
         self._metadata = {
             "resource": url,
@@ -82,7 +83,7 @@ class Authentication:
     def metadata(self, path: str, method: str) -> Response | None:
         """The reply to a request for the protected-resource metadata (RFC 9728), if it is one."""
         _, found, rest = path.partition(_METADATA)
-        if not (self._metadata and found and rest in ("", *self.paths)):
+        if not (self._metadata and found and rest.rstrip("/") in ("", *self.paths)):
             return None
         if method in ("GET", "HEAD"):
             return JSONResponse(self._metadata, headers=_PUBLIC)

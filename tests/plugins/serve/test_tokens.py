@@ -77,6 +77,14 @@ async def test_a_client_is_told_where_to_sign_in(serving, issuer):
             assert await seen_as(server.of("alice", **claims)) == ["alice", []]
 
 
+async def test_a_paths_final_slash_stays_in_the_metadatas_url(serving):
+    async with serving(url=f"{URL}/") as server, httpx2.AsyncClient(verify=False) as http:
+        challenge = (await http.post(server.url, json=WHO)).headers["WWW-Authenticate"]
+        assert challenge == f'Bearer resource_metadata="{METADATA}/"'
+        where = server.url.replace("/mcp", "/.well-known/oauth-protected-resource/mcp/")
+        assert (await http.get(where)).json()["resource"] == f"{URL}/"
+
+
 async def test_bad_tokens_get_401_and_the_reason(serving, issuer):
     issuer.keys.append(public_jwk("rsa", "RS256"))
     issuer.keys.append({"kty": "oct", "kid": "shared", "k": base64url_encode(b"k" * 32).decode()})
