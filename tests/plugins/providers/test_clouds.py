@@ -201,3 +201,43 @@ async def test_a_plugin_keeps_a_name_that_a_preset_took_later(sandbox):
     own = plugin("own", providers=[Provider(name, "openai", "Mine") for name in names])
     async with sandbox.open(plugins=[own], strict=True) as env:
         assert {env.service(Endpoints).providers()[name].label for name in names} == {"Mine"}
+
+
+@on(Bedrock)
+@pytest.mark.parametrize("is_streamed", [False, True])
+@pytest.mark.parametrize(
+    "sent", [b"", b"HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n", b"HTTP/1.1 429 Busy\r\n"]
+)
+async def test_cancelling_converse_ends_its_request_and_retries(sandbox, cloud, is_streamed, sent):
+    asked, hung_up, is_busy = asyncio.Queue(), asyncio.Event(), b"429" in sent
+
+    async def stall(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(sent + b"Retry-After-Ms: 400\r\nContent-Length: 0\r\n\r\n" * is_busy)
+        asked.put_nowait(None)
+        await reader.read()
+        hung_up.set()
+        writer.close()
+
+    async def run():
+        if not is_streamed:
+            return await model_request(model, [ModelRequest.user_text_prompt("Hi")])
+        async with model_request_stream(model, [ModelRequest.user_text_prompt("Hi")]) as stream:
+            return [event async for event in stream]
+
+    from pydantic_ai.direct import model_request, model_request_stream
+    from pydantic_ai.messages import ModelRequest
+
+    async with await asyncio.start_server(stall, "127.0.0.1") as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        endpoint = cloud.endpoint(url=url, list=False, models=["eu.amazon.nova-pro-v1:0"])
+        async with sandbox.open(settings={"providers": {"c": endpoint}}) as env:
+            model = env.pydantic_model("c/eu.amazon.nova-pro-v1:0")
+            running = asyncio.create_task(run())
+            await asyncio.wait_for(asked.get(), 60)
+            await asyncio.sleep(0.05)
+            running.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await running
+            await (asyncio.sleep(0.6) if is_busy else asyncio.wait_for(hung_up.wait(), 5))
+            assert asked.empty()
