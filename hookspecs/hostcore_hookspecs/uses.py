@@ -196,6 +196,10 @@ class Uses(Protocol):
     def acting_for(self, context: ToolContext) -> AbstractContextManager[None]:
         """A block in which members that take no context list what this one's principal may see."""
 
+    @property
+    def redact(self) -> Callable[[Any], Any] | None:
+        """Policy's redaction, if it has any."""
+
     def redacted(self, value: Any) -> Any:
         """Data for a client that is no use's result, less credentials and policy's patterns."""
 

@@ -235,7 +235,7 @@ class Calls:
                     value = await drained_off_loop(value, watch.is_stopped)
         elif is_measured:
             await use.result(value)
-        convert: Callable[[Any, IsStopped], ToolResult] = as_result
+        convert: Callable[..., ToolResult] = as_result
         if entry.output_check:
             convert = fitting_result
         elif entry.tool.output_derived and value is returned:  # A filter's value is not its fault.

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
-from base64 import b64encode
 from collections import UserString
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from functools import lru_cache
@@ -93,8 +92,6 @@ def _media(data: bytes, mime_type: str) -> ToolResult:
 def simpler(value: Any) -> Any:
     """One step towards JSON data. An iterator stands for a list."""
     kind = type(value)
-    if isinstance(value, bytes | bytearray | memoryview):
-        return b64encode(value).decode()  # pydantic's has the alphabet of URLs.
     if isinstance(value, BytesIO | StringIO):
         return value.getvalue()
     if isinstance(value, os.PathLike):

@@ -5,13 +5,13 @@ from __future__ import annotations
 import asyncio
 import json
 import re
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import Enum
 from io import BytesIO
 from itertools import islice
-from typing import Any
+from typing import Any, TypeAlias
 
 from hostcore import HostcoreError, ToolFailedError, ToolResult
 from hostcore.masking import masked_data
@@ -38,6 +38,13 @@ class Base64(str):
 
 BYTES = (bytes, bytearray, memoryview, BytesIO, Base64)
 
+Spell: TypeAlias = Callable[[bytes], str]
+"""What gives the text that stands for bytes. It is the last to see them as they are."""
+
+
+def base64_of(data: bytes) -> str:
+    return b64encode(data).decode()  # pydantic's has the alphabet of URLs.
+
 
 def failure(name: str, error: BaseException) -> ToolFailedError:
     return ToolFailedError(f"The tool {name!r} failed: {_described(error)}")
@@ -55,8 +62,11 @@ class _Conversion:
     With `attached`, images and other content go there, and leave a note in their place.
     """
 
-    def __init__(self, is_stopped: IsStopped, attached: list[Any] | None = None) -> None:
+    def __init__(
+        self, is_stopped: IsStopped, spell: Spell, attached: list[Any] | None = None
+    ) -> None:
         self._is_stopped = is_stopped
+        self._spell = spell
         self._attached = attached
         self._count = 0
         # The large lists and dicts by id, each kept alive, with the number of values below it.
@@ -103,6 +113,8 @@ class _Conversion:
             return str.__str__(value)
         if isinstance(value, int | float):
             return self.data(int(value) if isinstance(value, int) else float(value))
+        if isinstance(value, bytes | bytearray | memoryview):
+            return self._spell(bytes(value))
         if (content := foreign.content_of(value)) is not None:
             if self._attached is not None:
                 return self._attach(content)
@@ -132,7 +144,7 @@ class _Conversion:
     def _attach(self, content: ToolResult) -> Any:
         assert self._attached is not None
         parts = []
-        for block in (whole := _checked(content, self._is_stopped)).content:
+        for block in (whole := _checked(content, self._is_stopped, self._spell)).content:
             if block.get("type") == "text":
                 parts.append(block.get("text"))
             else:
@@ -180,12 +192,12 @@ def _converting() -> Iterator[None]:
         raise ToolFailedError(f"The tool's result has no JSON form: {why}") from error
 
 
-def jsonable(value: Any, is_stopped: IsStopped = never) -> Any:
+def jsonable(value: Any, is_stopped: IsStopped = never, spell: Spell = base64_of) -> Any:
     """Bytes become base64, images their content block, and numbers that JSON lacks become text."""
     if type(value) in _AS_THEY_ARE:
         return value
     with _converting():
-        return _Conversion(is_stopped).data(value)
+        return _Conversion(is_stopped, spell).data(value)
 
 
 def encodable(text: str) -> str:
@@ -208,9 +220,11 @@ def _text_block(text: str) -> dict[str, Any]:
     return {"type": "text", "text": encodable(text)}
 
 
-def _checked(result: ToolResult, is_stopped: IsStopped) -> ToolResult:
+def _checked(result: ToolResult, is_stopped: IsStopped, spell: Spell) -> ToolResult:
     """A result of plain data alone, whatever objects its author put in it."""
-    return ToolResult(*(_encodable_data(jsonable(part, is_stopped)) for part in result))
+    content = jsonable(result.content, is_stopped)  # Redaction knows where blocks have files.
+    rest = (jsonable(part, is_stopped, spell) for part in result[1:])
+    return ToolResult(*map(_encodable_data, (content, *rest)))
 
 
 def _content(value: Any, is_stopped: IsStopped) -> ToolResult | None:
@@ -237,7 +251,7 @@ def _content(value: Any, is_stopped: IsStopped) -> ToolResult | None:
     return ToolResult(blocks)
 
 
-def as_result(value: Any, is_stopped: IsStopped = never) -> ToolResult:
+def as_result(value: Any, is_stopped: IsStopped = never, spell: Spell = base64_of) -> ToolResult:
     """`value` as content blocks and JSON data."""
     if type(value) is str:
         return DataResult([_text_block(value)])
@@ -245,9 +259,9 @@ def as_result(value: Any, is_stopped: IsStopped = never) -> ToolResult:
         if is_iterator(value):
             value = listed(value, is_stopped)
         if (content := _content(value, is_stopped)) is not None:
-            return _checked(content, is_stopped)
+            return _checked(content, is_stopped, spell)
         attached: list[Any] = []
-        conversion = _Conversion(is_stopped, attached)
+        conversion = _Conversion(is_stopped, spell, attached)
         if (data := conversion.data(value)) is None:
             return DataResult()
         written = data if type(data) is str else conversion.text(data)
@@ -259,17 +273,17 @@ def as_result(value: Any, is_stopped: IsStopped = never) -> ToolResult:
     return DataResult([block], data if block["text"] == written else _encodable_data(data))
 
 
-def structured(value: Any, is_stopped: IsStopped) -> Any:
+def structured(value: Any, is_stopped: IsStopped, spell: Spell = base64_of) -> Any:
     """The data in a result that an `output_schema` describes."""
     if not isinstance(value, ToolResult) and type(value).__name__.endswith("ToolResult"):
-        value = as_result(value, is_stopped)
-    return jsonable(value.structured if isinstance(value, ToolResult) else value, is_stopped)
+        value = as_result(value, is_stopped, spell)
+    return jsonable(value.structured if isinstance(value, ToolResult) else value, is_stopped, spell)
 
 
-def fitting_result(value: Any, is_stopped: IsStopped) -> ToolResult:
+def fitting_result(value: Any, is_stopped: IsStopped, spell: Spell = base64_of) -> ToolResult:
     """`as_result` for a tool with an `output_schema`, which promises data, even if only text."""
-    result = as_result(value, is_stopped)
-    if result.structured is None and (data := structured(value, is_stopped)) is not None:
+    result = as_result(value, is_stopped, spell)
+    if result.structured is None and (data := structured(value, is_stopped, spell)) is not None:
         return result._replace(structured=_encodable_data(data))
     return result
 
@@ -285,26 +299,33 @@ def masked_result(result: ToolResult) -> ToolResult:
 
 def redacted_result(
     redact: Callable[[Any], Any],
-    convert: Callable[[Any, IsStopped], ToolResult],
+    convert: Callable[[Any, IsStopped, Spell], ToolResult],
     value: Any,
     is_stopped: IsStopped,
 ) -> ToolResult:
     """`value` as `convert` makes it, less what policy takes out."""
-    result: ToolResult = redact(convert(_with_clean_parts(redact, value), is_stopped))
+    value = _with_clean_parts(redact, value)
+    result: ToolResult = redact(convert(value, is_stopped, lambda data: base64_of(redact(data))))
     return result
 
 
 def redacted_value(redact: Callable[[Any], Any], value: Any, is_stopped: IsStopped) -> Any:
     """`value` itself if it is clean. An object that is not gives way to its redacted JSON data."""
-    value = _with_clean_parts(redact, value)
-    result = as_result(value, is_stopped)
-    if (clean := redact(result)) is result:
+    value, has_clean_bytes = _with_clean_parts(redact, value), True
+
+    def spell(data: bytes) -> str:
+        nonlocal has_clean_bytes
+        has_clean_bytes &= (rest := redact(data)) == data
+        return base64_of(rest)
+
+    result = as_result(value, is_stopped, spell)
+    if (clean := redact(result)) is result and has_clean_bytes:
         return value
     return value_of(clean) if isinstance(clean, DataResult) else clean
 
 
 def _with_clean_parts(redact: Callable[[Any], Any], value: Any) -> Any:
-    """Before conversion, which would hide bytes in base64."""
+    """Before conversion, so that lists and dicts with bytes in them stay what they are."""
     if isinstance(value, str | ToolResult) and type(value) is not Base64:
         return value
     with _converting():
@@ -333,7 +354,7 @@ def value_of(result: DataResult) -> Any:
     return result.text if result.structured is None and result.content else result.structured
 
 
-def sendable(value: Any) -> Any:
+def sendable(value: Any, spell: Spell) -> Any:
     """`value` for another process: JSON data, or a `ToolResult` if it is more than that."""
-    result = as_result(drained(value))
+    result = as_result(drained(value), never, spell)
     return value_of(result) if isinstance(result, DataResult) else result

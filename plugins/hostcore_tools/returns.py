@@ -18,7 +18,7 @@ from hostcore import HostcoreError, ToolResult
 
 from .foreign import content_reader
 from .iterators import IsStopped, is_small, never
-from .results import as_result, jsonable
+from .results import Spell, as_result, base64_of, jsonable
 from .signatures import JSON_TYPES, is_record, unaliased
 from .validation import compiled, cut
 
@@ -170,9 +170,11 @@ class ReturnCheck:
             with suppress(HostcoreError):  # It has no JSON form, and needs none.
                 self.converted(report, value, never)
 
-    def converted(self, report: Report, value: Any, is_stopped: IsStopped) -> ToolResult:
+    def converted(
+        self, report: Report, value: Any, is_stopped: IsStopped, spell: Spell = base64_of
+    ) -> ToolResult:
         """`as_result`, with the check of what that gives."""
-        result = as_result(value, is_stopped)
+        result = as_result(value, is_stopped, spell)
         try:
             if self._compiled.is_valid(result.structured):
                 return result

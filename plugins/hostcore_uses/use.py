@@ -23,6 +23,7 @@ from hostcore import (
     Server,
     ToolContext,
     ToolMembers,
+    ToolResult,
     Usage,
     threads,
 )
@@ -272,6 +273,8 @@ class Use:
     def _redacted_error(self, error: Exception, redact: Callable[[Any], Any]) -> Exception:
         carried = getattr(error, "result", None) if isinstance(error, HostcoreError) else None
         if carried is not None and self._kind == "tool":
+            if isinstance(carried, ToolResult):  # Before its bytes are hidden in base64.
+                carried = type(carried)(*redact([*carried]))
             try:  # A filter may have put any value there.
                 carried = self._path.env.service(ToolMembers).tool_result(carried)
             except HostcoreError:
@@ -362,7 +365,9 @@ class Use:
             self._args,
             self.usage,
         )
-        for end in self._endings:
+        # They refer to this use, so its arguments would otherwise wait for the garbage collector.
+        endings, self._endings = self._endings, ()
+        for end in endings:
             end(record)
         for listener in self._listeners:
             listener.tell(record)

@@ -11,6 +11,7 @@ import signal
 import stat
 import sys
 import threading
+from base64 import b64decode
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, closing, suppress
 from functools import partial
@@ -30,13 +31,14 @@ from hostcore import (
     ToolFailedError,
     ToolRefusedError,
     ToolResult,
+    Uses,
     resolve,
 )
 from hostcore.files import inside
 from hostcore.text import inert, one_line
 from hostcore.threads import in_thread
 
-from ..results import Base64, jsonable
+from ..results import Base64, base64_of, jsonable
 from . import bubblewrap, code, hiding, places, trial
 from .applying import Outcome, apply, stage
 from .bubblewrap import ExtraMounts
@@ -219,6 +221,7 @@ class ConfinedCall:
     async def run(self, layer: Layer, args: dict[str, Any], context: ToolContext) -> list[Any]:
         """The worker's last message. All its processes have ended by then."""
         tool, address, monitor = self._tool, self._address, None
+        redact = self._env.service(Uses).redact
         job = {
             "name": tool.name,
             "raw": tool.raw,
@@ -228,13 +231,15 @@ class ConfinedCall:
             "principal": context.principal,
             "can_ask": context.on_ask is not None,
             "rlimits": self._limits.rlimits(),
+            # What the worker puts around the base64 of bytes, which would hide them from redaction.
+            "mark": f"<{os.urandom(8).hex()}>" if redact else "",
         }
         child = await self._start(layer)
         try:
             layer.receive()
             monitor = Monitor(self._limits, layer, partial(child.send_signal, signal.SIGKILL))
             monitor.start()
-            message = await _converse(child, tool, job, context)
+            message = await _converse(child, tool, job, context, redact)
         except (HostcoreError, ValueError):
             # A worker that the monitor has killed may break off anywhere.
             if monitor and monitor.error:
@@ -330,13 +335,19 @@ async def _uninterrupted(work: Awaitable[_T], hurry: Callable[[], None] = lambda
 
 
 async def _converse(
-    child: ChildProcess, tool: Tool, job: dict[str, Any], context: ToolContext
+    child: ChildProcess,
+    tool: Tool,
+    job: dict[str, Any],
+    context: ToolContext,
+    redact: Callable[[Any], Any] | None,
 ) -> list[Any]:
     async def send(message: object) -> None:
         await child.write(json.dumps(jsonable(message)).encode() + b"\n")
 
     await send(job)
     while line := await child.readline():
+        if redact and (mark := job["mark"].encode()) in line:
+            line = await in_thread(partial(_with_clean_bytes, line, mark, redact))
         kind, *values = json.loads(line)
         match kind:
             case "status":
@@ -353,6 +364,12 @@ async def _converse(
                 return [kind, *values]
     ended = ProcessExitedError("Its worker", await child.wait())
     raise ToolFailedError(f"The tool {tool.name!r} gave no result. {ended}")
+
+
+def _with_clean_bytes(line: bytes, mark: bytes, redact: Callable[[Any], Any]) -> bytes:
+    parts = line.split(mark)
+    parts[1::2] = (base64_of(redact(b64decode(part))).encode() for part in parts[1::2])
+    return b"".join(parts)
 
 
 async def findings(env: Env) -> list[Finding]:

@@ -29,7 +29,7 @@ from hostcore import (
     ToolResult,
 )
 from hostcore.files import read_code
-from hostcore_tools.results import BYTES, failure, jsonable, sendable
+from hostcore_tools.results import BYTES, as_result, base64_of, failure, jsonable, sendable
 from hostcore_tools.sandbox.code import LOOSE_FOLDER
 from hostcore_tools.signatures import Binder
 
@@ -95,6 +95,9 @@ def _function(module: str, attribute: str, file: str, loose: bool) -> Any:
 
 
 def _outcome(job: dict[str, Any], host: Host, context: ToolContext) -> list[Any]:
+    def spell(data: bytes) -> str:
+        return f"{job['mark']}{base64_of(data)}{job['mark']}"
+
     try:
         binder = Binder(job["name"], _function(*job["address"]), job["raw"])
         result = binder.bound(binder.converted(job["args"]), context)()
@@ -104,12 +107,13 @@ def _outcome(job: dict[str, Any], host: Host, context: ToolContext) -> list[Any]
             return ["declined"]
         if isinstance(result, BYTES):
             return ["bytes", result]
-        result = sendable(result)
+        result = sendable(result, spell)
         return ["content", *result] if isinstance(result, ToolResult) else ["value", result]
     except ToolArgumentsError as error:
         return ["arguments", str(error)]
     except HostcoreError as error:
-        return ["failed", str(error), getattr(error, "result", None)]
+        carried = getattr(error, "result", None)
+        return ["failed", str(error), carried and as_result(carried, spell=spell)]
     except BaseException as error:
         return ["failed", str(failure(job["name"], error)), None]
 

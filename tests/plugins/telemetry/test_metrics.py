@@ -1,6 +1,7 @@
 """Prometheus metrics: what they count, and that no caller can choose or multiply their labels."""
 
 import asyncio
+import gc
 import subprocess
 import sys
 from contextlib import suppress
@@ -211,3 +212,17 @@ async def test_prometheus_scrapes_a_server(sandbox, kit):
         async with httpx2.AsyncClient(verify=False) as http:
             anonymous = await http.get(listener.url.replace("/mcp", "/metrics"))
         assert total(anonymous.text, USES) == 1 and '"add"' not in anonymous.text
+
+
+async def test_a_counted_use_frees_its_arguments_without_the_garbage_collector(sandbox, kit):
+    text = "large" * 1000
+    before = sys.getrefcount(text)
+    async with sandbox.open(plugins=kit) as env:
+        scrape(env)
+        await env.tool_call("echo", {"text": "first"})
+        gc.disable()
+        try:
+            await env.tool_call("echo", {"text": "hi", "password": text})
+            await eventually(lambda: sys.getrefcount(text) == before)
+        finally:
+            gc.enable()

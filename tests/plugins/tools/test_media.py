@@ -9,7 +9,7 @@ import sys
 import pytest
 from pydantic import BaseModel
 
-from hostcore import Audio, File, Image
+from hostcore import Audio, File, Image, ToolFailedError
 from hostcore_hookspecs.api.media import media_of
 from support import need
 from support.chat import OpenAIChat, calls
@@ -191,3 +191,45 @@ def test_a_place_that_cannot_be_written_costs_no_call(sandbox):
     run = sandbox.run("tools", "call", "give", '{"kind": "data"}', "-o", "no/out", check=False)
     assert "a folder that you can write to" in run.stderr
     assert not (sandbox.project / "ran").exists()
+
+
+HIDING = '''
+import dataclasses, io
+from hostcore import Image, ToolFailedError, ToolResult, tool
+
+@dataclasses.dataclass
+class Box:
+    body: bytes
+
+@tool(safe=True, sandbox=SANDBOX)
+def hide(how: str):
+    """Give bytes that are inside something."""
+    raw = b"key AKIA1234"
+    if how == "error":
+        raise ToolFailedError("No.", ToolResult([], {"a": raw}))
+    return {
+        "plain": {"a": [raw]},
+        "objects": [Box(raw), {raw}, memoryview(raw), io.BytesIO(raw), {raw: 1}],
+        "beside an image": {"a": Box(raw), "b": Image(b"\\\\x89PNG", "image/png")},
+        "result": ToolResult([], {"a": raw}, {"b": raw}),
+    }[how]
+'''
+
+
+@pytest.mark.parametrize("is_confined", [False, True])
+async def test_bytes_are_redacted_wherever_they_are_in_a_result(sandbox, policy, is_confined):
+    if is_confined:
+        need("bwrap")
+    policy("redact: ['AKIA[0-9]+']")
+    sandbox.write("user/tools/hiding.py", HIDING.replace("SANDBOX", str(is_confined)))
+    raw, clean = (base64.b64encode(b"key " + end).decode() for end in (b"AKIA1234", b"********"))
+    async with sandbox.open() as env:
+        for how in ("plain", "objects", "beside an image", "result"):
+            shown = repr(await env.tool_call("hide", {"how": how}, as_result=True))
+            assert clean in shown and raw not in shown, how
+            if not is_confined:
+                shown = repr(await env.tool_call("hide", {"how": how}))
+                assert "AKIA" not in shown and raw not in shown, how
+        with pytest.raises(ToolFailedError) as caught:
+            await env.tool_call("hide", {"how": "error"})
+    assert caught.value.result.structured["a"] == clean
