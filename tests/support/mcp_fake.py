@@ -20,7 +20,7 @@ NAMES += ["fail", "rich", "count", "ask", "grow", "child"]
 
 
 def note(*words):
-    with open(OPTIONS["log"], "a") as log:
+    with open(OPTIONS["log"], "a", encoding="utf-8") as log:
         print(*words, file=log)
 
 
