@@ -37,6 +37,10 @@ class Stdout(asyncio.StreamReaderProtocol):
         if self._released:
             self._pipe.resume_reading()
 
+    def eof_received(self) -> bool:
+        super().eof_received()
+        return False  # Else Windows keeps the pipe open, and complains of it at exit.
+
     def release(self) -> None:
         self._released = True
         self._pipe.resume_reading()
