@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import threading
 import time
 from collections.abc import Iterator
@@ -25,6 +26,17 @@ if TYPE_CHECKING:
 
 _TOKEN_SECONDS = 30
 _RENEW_EARLY_SECONDS = 300
+
+
+def _refuse_local_programs(*names: str) -> None:
+    """The libraries run what they find first: on Windows, or with `.` on PATH, a project's file."""
+    for found in filter(None, map(shutil.which, names)):
+        if not os.path.isabs(found):
+            raise EndpointError(
+                f"Signing in would run {found}, which is in the working folder. Work in another "
+                "folder, or remove that file.",
+                "auth",
+            )
 
 
 class _Cloud(ModelProtocol):
@@ -102,6 +114,12 @@ class Bedrock(_Cloud):
             )
             if not self._region:
                 raise EndpointError("Its url names no AWS region. Give it a `region`.", "settings")
+            profiles = session.full_config["profiles"]
+            profile, used = session.profile or "default", set()
+            while profile in profiles.keys() - used:
+                used.add(profile)
+                _refuse_local_programs(*profiles[profile].get("credential_process", "").split()[:1])
+                profile = profiles[profile].get("source_profile")
             self._credentials = session.get_credentials()
         if self._credentials is None:
             raise NoCredentialsError
@@ -157,6 +175,7 @@ class Vertex(_Cloud):
         from google.auth.transport.requests import Request as Transport
 
         if self._credentials is None:
+            _refuse_local_programs("gcloud")
             scopes = ["https://www.googleapis.com/auth/cloud-platform"]
             self._credentials, _ = google.auth.default(scopes)
         if not self._credentials.valid:
@@ -181,6 +200,7 @@ class AzureEntra(_Cloud, OpenAI):
         self._credentials = self._credentials or DefaultAzureCredential()
         # Kept here, since the library would run `az` again for each request.
         if self._token is None or self._token.expires_on - time.time() < _RENEW_EARLY_SECONDS:
+            _refuse_local_programs("az", "azd", "pwsh", "powershell")
             cloud = _AZURE_CLOUDS.get(request.url.host.rpartition(".")[2], "azure.com")
             self._token = self._credentials.get_token(f"https://cognitiveservices.{cloud}/.default")
             remember(self._token.token, sure=True)
