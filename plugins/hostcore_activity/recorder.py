@@ -62,10 +62,10 @@ def _name(record: Activity) -> str:
 
 
 def is_whole(record: object) -> bool:
-    """Whether a line that was read has every field that is shown, in its type."""
+    """Whether a line that was read has every field that is shown, in its type and range."""
     match record:
         case {
-            "time": str(),
+            "time": str(began),
             "kind": str(),
             "name": str(),
             "server": str() | None,
@@ -74,7 +74,7 @@ def is_whole(record: object) -> bool:
             "outcome": str(),
             "rule": str() | None,
             "error": None | {"type": str(), "cause": str() | None, "message": str() | None},
-            "seconds": int() | float(),
+            "seconds": int() | float() as seconds,
             "args": _,
             "usage": None
             | {
@@ -82,9 +82,10 @@ def is_whole(record: object) -> bool:
                 "output_tokens": int() | None,
                 "cached_tokens": int() | None,
                 "cost": int() | float() | None,
-            },
+            } as usage,
         }:
-            return True
+            amounts = [seconds, *(n for n in (usage or {}).values() if isinstance(n, int | float))]
+            return "1970" <= began < "3000" and all(abs(amount) < 1e18 for amount in amounts)
     return False
 
 

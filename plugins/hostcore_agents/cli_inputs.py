@@ -111,6 +111,7 @@ def schema(given: str) -> dict[str, Any]:
     try:
         text = (clean(decode(_read(given))) if is_path else given).strip()
         found = json.loads(text) if text.startswith(("{", "[")) else _fields(text)
+        json.dumps(found, allow_nan=False)  # Python reads NaN, which no vendor does.
     except (ValueError, RecursionError) as error:
         raise click.UsageError(f"--schema is not valid JSON: {error}.") from error
     if not isinstance(found, dict) or found.setdefault("type", "object") != "object":

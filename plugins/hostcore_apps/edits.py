@@ -16,6 +16,30 @@ from .syntax import Place, TomlText, text_of
 Note = dict[str, Any]
 
 
+def _is_path(keys: list[Any]) -> bool:
+    return bool(keys) and all(isinstance(key, str) for key in keys)
+
+
+def is_note(note: object) -> bool:
+    """Whether data that was read has all that `Editor.undo` needs of a note."""
+    match note:
+        case {"edit": "start", "seed": str(), "new_file": bool()}:
+            return True
+        case {"edit": "add", "path": [*path], "value": _, "tight": bool()}:
+            return _is_path(path)
+        case {"edit": "set", "path": [*path], "value": _, "was": str()}:
+            return _is_path(path)
+        case {
+            "edit": "move",
+            "path": [*path],
+            "to": [*to],
+            "tight": bool(),
+            "place": {"after": str() | None, "offset": int(), "lead": str(), "comma": int() | None},
+        }:
+            return _is_path(path) and _is_path(to)
+    return False
+
+
 class Editor:
     """A file's text and `data`, changed in step. `notes` undo that, and `lines` tell a person.
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from hostcore import FileError, formats
 from hostcore.files import locked, read_verbatim, update_file, write_atomic
 
-from .edits import Editor, Note
+from .edits import Editor, Note, is_note
 
 VERSION = 1
 # `~/.claude.json` also holds the app's history.
@@ -41,6 +41,9 @@ class Record:
             raise FileError(self.path, reason)
         self.notes: list[Note] | None = stored.get("edits")
         self.new_folders: int = stored.get("new_folders", 0)
+        notes = [] if self.notes is None else self.notes
+        if not (type(self.new_folders) is int and type(notes) is list and all(map(is_note, notes))):
+            raise FileError(self.path, f"is damaged. Delete it, and edit {self.file} by hand.")
 
     def _write(self, notes: list[Note] | None) -> None:
         if notes is None:

@@ -57,9 +57,12 @@ class JsonText:
 
     def data(self) -> dict[str, Any]:
         try:
-            return formats.parse_mapping(self.text, ".json", numerals=True, repeated=[])
+            data = formats.parse_mapping(self.text, ".json", numerals=True, repeated=[])
         except FileError as error:
             raise FileError(self.file, error.reason, error.line) from None
+        if self.text.startswith("null", self._next(0)):
+            raise FileError(self.file, "holds null, where a mapping belongs. Write {} there.")
+        return data
 
     def parsed(self, literal: str) -> Any:
         return type(self)(self.file, "{" + self._member("k", literal) + "}").data()["k"]
@@ -243,7 +246,7 @@ class TomlText(JsonText):
         try:
             # As text, since NaN would differ from itself.
             return tomllib.loads(self.text, parse_float=str.encode)
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
+        except (ValueError, RecursionError) as error:
             raise FileError(self.file, f"is not valid TOML ({error}). Correct it.") from None
 
     def parsed(self, literal: str) -> Any:

@@ -86,7 +86,7 @@ def _remote(text: str) -> Source | None:
     if scheme not in (*PROTOCOLS[:-1], ""):
         raise HostcoreError(f"{scheme}: is not supported. Use {', '.join(PROTOCOLS)}.")
     # Policy must see the very path that the server will.
-    is_plain = not re.search(r"(^|/)\.\.?(/|$)|[%\\?#]|^-", path) and path.isprintable()
+    is_plain = not re.search(r"(^|/)\.\.?(/|$)|[%\\?#]|^-", path) and (user + path).isprintable()
     if not (is_plain and path and re.fullmatch(_HOST, host) and not re.search(r"^-|[\\?]", user)):
         raise HostcoreError("That is not the URL of a git repository. Copy it from its web page.")
     # Over SSH the user is an account, such as `git`. Elsewhere it may be a token.

@@ -8,24 +8,31 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import click
 import httpx2
 
-from hostcore import EndpointError, ForgeError, SettingsError
+from hostcore import EndpointError, FileError, ForgeError, HostcoreError, SettingsError
 from hostcore.http import origin_of
 from hostcore.masking import masked, scrubbed, secrets_in
 from hostcore.text import expand
 from hostcore.tree import format_key, parse_key
+from hostcore_agents.cli_inputs import schema
+from hostcore_apps.edits import Editor
+from hostcore_apps.records import Record
 from hostcore_forge.definitions import checked
+from hostcore_install import sources
 from hostcore_mcp.variables import VariableTranslator
 from hostcore_models.http import _status_error
 from hostcore_models.providers import base_url
 from hostcore_process.executables import read_shim
 from hostcore_tools.signatures import documented
+from support.activity import line, log_file
 from support.forge import doubler
 from support.serving import message, write_skill
 
 ODD = ["", " ", "\n", "\t", "\0", "\\", '"', "'", "é", "\u2028", "\udcff", "٣", "9" * 30]
 VALUES = [None, True, 0, -1, 1.5, 1e400, "", "x", "$prev", "${input.n", [], [[]], {}, {"": {}}]
+SAMPLES = Path(__file__).parent.parent / "stored/samples/1"
 MARKER = "s3cr3t-Marker-0123456789"
 
 
@@ -36,13 +43,13 @@ def texts(*pieces, count=1500, longest=8):
         yield "".join(chance.choices([*pieces, *ODD], weights, k=chance.randint(0, longest)))
 
 
-def mutants(data, count):
+def mutants(data, count, values=VALUES):
     """`data` with one part, at any depth, replaced by a value of another kind."""
     chance = random.Random(1)
 
     def mutated(value):
         if not (isinstance(value, dict | list) and value) or chance.random() < 0.15:
-            return chance.choice(VALUES)
+            return chance.choice(values)
         key = chance.choice(list(value) if isinstance(value, dict) else range(len(value)))
         copy = value.copy()
         copy[key] = mutated(value[key])
@@ -108,7 +115,7 @@ def test_any_refusal_from_a_vendor_becomes_one_line():
     for number, wait in enumerate(texts(*dates)):
         response = httpx2.Response(429, headers={"Retry-After": wait.encode(errors="replace")})
         body = bytearray(json.dumps(bodies[number % 100]).encode())
-        error = _status_error("http://127.0.0.1/v1", response, body, Keyless, None)
+        error = _status_error("http://127.0.0.1/v1", response, body, Keyless, None, None)
         assert str(error).isprintable() and (error.retry_after or 0) >= 0
 
 
@@ -194,3 +201,53 @@ def test_no_line_from_a_client_stops_the_server(sandbox):
     answers = {str(a.get("id")): a for a in map(json.loads, result.stdout.splitlines())}
     assert result.returncode == 0 and "tools" in answers["last"]["result"]
     assert '"code":-32603' not in result.stdout
+
+
+def test_any_file_of_an_app_is_refused_or_edited_and_put_back():
+    for name, pieces in {
+        "a.json": ("{}", "null", "{", "}", '"s":', ",", "//", "/**/"),
+        "a.toml": ("[s]\n", "s", "k", "=", "{}", "#", "k = " + "9" * 5000),
+    }.items():
+        for text in texts(*pieces, count=600, longest=4):
+            with suppress(FileError):
+                (editor := Editor(Path(name), text)).set(("s", "a"), {"k": 1})
+                (undoing := Editor(Path(name), editor.text())).undo(editor.notes, None)
+                assert undoing.text() == text
+
+
+def test_any_record_of_connect_is_used_or_called_damaged(tmp_path):
+    stored = json.loads((SAMPLES / "connection/cursor.json").read_text())
+    text = (SAMPLES / "connection/after.json").read_text()
+    (file := Record(tmp_path, "app", tmp_path).path).parent.mkdir()
+    damaged = 0
+    for mutant in mutants(stored, 300):
+        file.write_text(json.dumps(mutant))
+        try:
+            Editor(Path("a.json"), text).undo(Record(tmp_path, "app", tmp_path).notes or [], None)
+        except FileError as error:
+            damaged += "is damaged" in str(error)
+    assert damaged
+
+
+def test_any_line_of_the_log_is_shown_or_left_out(sandbox):
+    usage = {"input_tokens": 1, "output_tokens": 1, "cached_tokens": 1, "cost": 0.1}
+    extremes = [10**400, "0001-01-01T00:00:00+23:00", "9999-12-31T23:59:59-23:00"]
+    records = mutants(json.loads(line(kind="model", usage=usage)), 1500, VALUES + extremes)
+    sandbox.write(log_file(sandbox), "".join(f"{json.dumps(each)}\n" for each in records))
+    for words in ([], ["--summary"]):
+        result = sandbox.run("logs", *words)
+        assert result.returncode == 0 and "add" in result.stdout, result.stderr
+        assert "damaged lines" in result.stderr
+
+
+def test_any_schema_is_refused_or_is_json():
+    for text in texts("a", " int", ",", ":", '{"a":', "NaN}", "1e999}", "1}", longest=3):
+        with suppress(click.UsageError):
+            assert json.dumps(schema(text.replace("\0", "")), allow_nan=False)
+
+
+def test_no_source_gives_git_a_control_character():
+    for text in texts("git", ":", "%0a", count=300, longest=3):
+        for source in (f"ssh://{text}@host/a", f"https://{text}@host/a", f"https://host/a{text}"):
+            with suppress(HostcoreError):
+                assert sources.parse(source).given_url.isprintable()
