@@ -17,6 +17,8 @@ from hostcore.cli._commands import Session
 from hostcore.cli._main import program
 from hostcore.testing import FakeServer, Sandbox
 from support.chat import OpenAIChat, calls
+from support.installs import Folder, skill
+from support.otlp import Receiver
 from support.planted import echo, leaks, plant, secret
 from support.plugins import bundle
 from support.serving import message, routing
@@ -54,6 +56,7 @@ FORGED = {
     "code": "def run(n):\n    return add(a=n, b=n)",
     "tests": [{"input": {"n": 2}, "output": 4}],
 }
+VAULT = "${secret:vault}"
 SERVED = [
     message("tools/list"),
     message("resources/list"),
@@ -107,6 +110,8 @@ def steps(root, vendor):
         (1, "skills show sly notes.md"),
         (1, "skills check"),
         (0, "install"),
+        (0, f"install file://{root}/sources/kit --yes"),
+        (1, f"install {vendor.url.replace('//', '//me:' + secret('git') + '@')}/a/b.git --yes"),
         (1, "install ."),
         (0, "update"),
         (1, "uninstall absent"),
@@ -134,6 +139,7 @@ def steps(root, vendor):
         (0, "mcp import .mcp.json --dry-run"),
         (0, f"mcp import {root}/theirs.json --format json"),
         (0, "mcp export cursor"),
+        (0, "connect cursor --dry-run"),
         (0, "connect cursor"),
         (0, "disconnect zed"),
         (1, "mcp login client"),
@@ -154,7 +160,9 @@ def steps(root, vendor):
         (0, "forge remove double"),
         (0, "forge cleanup cli"),
         (0, "ask hello --prompt sly --model chat/m"),
+        (0, "ask again -c"),
         (1, "ask hello --model written/m"),
+        (1, "ask hello --model vaulted/m"),
         (0, "serve"),
         (0, "logs --format json"),
     ]
@@ -205,7 +213,7 @@ def commands(group, context):
 def tour(tmp_path_factory):
     sandbox = Sandbox(tmp_path_factory.mktemp("tour").resolve())
     wanted = ("skill_read", {"name": "sly", "path": "notes.md"}), ("skill_load", {"name": "linked"})
-    chat = Model(calls(*wanted, environment={}), key=secret("chat"))
+    chat = Model(calls(*wanted, environment={}), "Hello.", "Hello again.", key=secret("chat"))
     vendor = OpenAI(key=secret("login"))
     with pytest.MonkeyPatch.context() as patch, FakeServer(echo) as own, FakeServer(echo) as theirs:
         path = f".::node_modules/.bin:{os.environ['PATH']}"
@@ -215,7 +223,12 @@ def tour(tmp_path_factory):
             patch.setenv(name, value)
         settings = plant(sandbox, patch, own.url)
         settings["providers"]["chat"] = chat.endpoint()
-        settings["secrets"] = {"filed": {"file": "unread"}}
+        settings["secrets"] = {"filed": {"file": "unread"}, "vault": {"file": "vault"}}
+        settings["providers"]["vaulted"] = settings["providers"]["named"] | {"auth": VAULT}
+        sandbox.write("user/vault", secret("vault")).chmod(0o600)
+        Folder(sandbox, "kit", {"SKILL.md": skill("kit")}).commit()
+        app = {"mcpServers": {"old": {"command": "old", "env": {"TOKEN": secret("app")}}}}
+        sandbox.write("home/.cursor/mcp.json", json.dumps(app)).chmod(0o600)
         settings["activity"] = {"arguments": True}
         sandbox.write("user/settings.yaml", json.dumps(settings, indent=2)).chmod(0o600)
         sandbox.write("user/tools/mine.py", TOOLS)
@@ -229,7 +242,11 @@ def tour(tmp_path_factory):
         planned = steps(sandbox.root, vendor)
         results = run_all(sandbox, [line for _, line in planned])
         said = {line: result.stdout + result.stderr for line, result in results.items()}
-        said["serve --http"] = serve_http(sandbox)
+        with Receiver() as collector:
+            for name, value in collector.variables.items():
+                patch.setenv(name, value)
+            said["serve --http"] = serve_http(sandbox)
+        said["spans"] = collector.received.decode("latin-1")
         patch.chdir(sandbox.home)
         existing = list(commands(program, click.Context(program, obj=Session())))
     chat.stop()
@@ -245,7 +262,8 @@ def test_every_command_was_run_and_did_its_work(tour):
     odd = [line for status, line in tour.planned if status != tour.results[line].returncode]
     assert {line: tour.said[line] for line in odd} == {}
     assert "fake__echo" in tour.said["serve --http"]
-    assert len(tour.chat.seen[-1].results) == 3
+    assert len(tour.chat.seen[-1].results) == 3 and "Hello." in tour.chat.requests[-1].text
+    assert "skill_read" in tour.said["spans"]
 
 
 def test_none_of_the_projects_code_ran(tour):
@@ -278,6 +296,7 @@ def test_listings_hold_no_control_characters(tour):
 def test_no_output_holds_a_secret(tour):
     sent = leaks("".join(f"{r.headers}{r.query}" for r in tour.own.requests))
     assert sent >= {"auth", "header", "variable", "detected", "access", "mcpheader", "mcpquery"}
+    assert "vault" in sent
     assert {line: found for line, text in tour.said.items() if (found := leaks(text))} == {}
 
 
@@ -286,5 +305,7 @@ def test_no_file_holds_a_secret_but_those_it_was_given_in(tour):
     files = [f for f in root.rglob("*") if f.is_file()]
     holding = {str(f.relative_to(root)) for f in files if leaks(f.read_text("latin-1"))}
     given = {"user/settings.yaml", "user/auth-signed.json", "user/serve-token", "theirs.json"}
+    [backup] = root.glob("user/data/connections/backups/*")
+    given |= {"user/vault", "home/.cursor/mcp.json", str(backup.relative_to(root))}
     assert holding == given
     assert {(root / name).stat().st_mode & 0o077 for name in holding - {"theirs.json"}} == {0}

@@ -8,7 +8,6 @@ import re
 import weakref
 from dataclasses import dataclass
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -27,78 +26,20 @@ from hostcore import (
 from hostcore_hookspecs.api.telemetry import CALL_ID
 from support.activity import written
 from support.chat import KEY, OpenAIChat, OpenAIResponses, calls
+from support.frameworks import (
+    FRAMEWORKS,
+    agents_run,
+    langchain_agent,
+    langchain_run,
+    no_tracing,  # noqa: F401
+    sdk_agent,
+)
 from support.model_servers import llama_cpp
 from support.plugins import bundle, plugin
 
 pytestmark = pytest.mark.xdist_group("pydantic-ai")
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
-
-
-async def pydantic_tools(env, *context, **options):
-    return env.pydantic_toolset(*context, **options)
-
-
-async def pydantic_run(env, tools, prompt="Hi", responses=True):
-    from pydantic_ai import Agent
-
-    return (await Agent(env.pydantic_model(), toolsets=[tools]).run(prompt)).output
-
-
-def sdk_agent(env, tools, responses=True):
-    import agents
-    from openai import AsyncOpenAI
-
-    link = env.connection()
-    client = AsyncOpenAI(base_url=link.url, api_key="unused", http_client=link.http_client())
-    kind = agents.OpenAIResponsesModel if responses else agents.OpenAIChatCompletionsModel
-    return agents.Agent("test", model=kind(link.model, client), tools=tools)
-
-
-async def agents_run(env, tools, prompt="Hi", responses=True):
-    from agents import RunConfig, Runner
-
-    config = None if responses else RunConfig(call_model_input_filter=tools.show_images)
-    run = await Runner.run(sdk_agent(env, tools, responses), prompt, run_config=config)
-    return run.final_output
-
-
-def langchain_agent(env, tools, responses=True):
-    from langchain.agents import create_agent
-    from langchain_openai import ChatOpenAI
-
-    link = env.connection()
-    clients = {"http_client": link.http_client(sync=True), "http_async_client": link.http_client()}
-    model = ChatOpenAI(
-        model=link.model, base_url=link.url, api_key="no", use_responses_api=responses, **clients
-    )
-    return create_agent(model, tools)
-
-
-async def langchain_run(env, tools, prompt="Hi", responses=True):
-    state = await langchain_agent(env, tools, responses).ainvoke({"messages": [prompt]})
-    return state["messages"][-1].text
-
-
-FRAMEWORKS = {
-    "openai-agents": SimpleNamespace(
-        tools=lambda env, *a, **k: env.openai_agents_tools(*a, **k), run=agents_run
-    ),
-    "langchain": SimpleNamespace(
-        tools=lambda env, *a, **k: env.langchain_tools(*a, **k), run=langchain_run
-    ),
-    "pydantic-ai": SimpleNamespace(tools=pydantic_tools, run=pydantic_run),
-}
-
-
-@pytest.fixture(autouse=True)
-def no_tracing(monkeypatch):
-    import agents
-
-    agents.set_trace_processors([])
-    agents.set_tracing_disabled(True)
-    for prefix in ("LANGSMITH", "LANGCHAIN"):
-        monkeypatch.setenv(f"{prefix}_TRACING_V2", "false")
 
 
 @pytest.fixture(params=FRAMEWORKS)
