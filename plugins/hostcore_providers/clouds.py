@@ -115,7 +115,7 @@ class Bedrock(_Cloud):
             if not self._region:
                 raise EndpointError("Its url names no AWS region. Give it a `region`.", "settings")
             profiles = session.full_config["profiles"]
-            profile, used = session.profile or "default", set()
+            profile, used = session.profile or "default", set[str]()
             while profile in profiles.keys() - used:
                 used.add(profile)
                 _refuse_local_programs(*profiles[profile].get("credential_process", "").split()[:1])
