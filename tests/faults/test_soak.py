@@ -12,6 +12,7 @@ RUN = Path(__file__).parent.parent / "soak" / "run.py"
     ("scenario", "size"),
     [
         ("kills", 10),
+        ("gateway", 40),
         ("cycles", 10),
         ("calls", 4000),
         ("crowd", 20),

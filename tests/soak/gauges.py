@@ -24,7 +24,11 @@ class Held(NamedTuple):
     megabytes: float
 
 
-def held():
+async def held():
+    # asyncio keeps cancelled timers, and their contexts, until it has over a hundred.
+    for _ in range(1000):
+        asyncio.get_running_loop().call_later(60, print).cancel()
+    await asyncio.sleep(0)
     gc.collect()
     sys._clear_type_cache()
     me = psutil.Process()
@@ -52,10 +56,10 @@ async def without_growth(perform, size, warm_up):
     await asyncio.gather(asyncio.to_thread(both.wait), asyncio.to_thread(both.wait))
     await perform(warm_up)
     await asyncio.sleep(0.2)
-    before = held()
+    before = await held()
     await perform(size)
     deadline = time.monotonic() + 10
-    while grown(before, after := held()) and time.monotonic() < deadline:
+    while grown(before, after := await held()) and time.monotonic() < deadline:
         await asyncio.sleep(0.2)
     assert not grown(before, after), f"{grown(before, after)} grew: {before} to {after}"
     return {"before": before._asdict(), "after": after._asdict()}

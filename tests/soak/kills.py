@@ -16,7 +16,7 @@ FORK = multiprocessing.get_context("fork")
 WAIT_SECONDS = 60
 MOST_WRITES = 1_000
 # Functions that touch the disk, with about the number of lines that one write runs in them.
-WRITING = {"write_atomic", "update_file", "do_execute", "do_commit"}
+WRITING = {"write_atomic", "update_file", "do_execute", "do_commit", "append"}
 LINES = 50
 ARMED = threading.Event()
 

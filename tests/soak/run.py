@@ -17,6 +17,8 @@ FULL_SIZES = {
     "cycles": 1_000,
     "calls": 100_000,
     "crowd": 200,
+    "gateway": 5_000,
+    "runs": 500,
     "large": 300,
     "blocked": 1_000_000,
 }

@@ -1,5 +1,6 @@
 """What hostcore stores. Each kind can write its n-th value, and say which one it holds."""
 
+import asyncio
 import os
 import sqlite3
 import time
@@ -7,6 +8,11 @@ import zlib
 from contextlib import closing
 
 from hostcore.files import CacheFile
+from hostcore_agents.conversations import Conversations, Saved
+from hostcore_apps.records import Record
+from hostcore_mcp.pins_files import Pin, PinFile
+from hostcore_trust.approvals import Approval, Approvals
+from support.activity import MODEL, written
 from support.forge import Arithmetic, doubler
 
 PLUGIN = """
@@ -129,4 +135,75 @@ class Forge(Store):
                 assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
 
 
-STORES = (Settings, Logins, Index, ModelLists, Forge)
+class Pins(Store):
+    async def write(self, env, n):
+        pin = Pin("server", None, ["run"], {f"tool{each}": str(n) for each in range(200)})
+        PinFile(self.sandbox.user).update(lambda _: [pin])
+
+    async def holds(self, env):
+        pins = PinFile(self.sandbox.user).read()
+        [n] = {*pins[0].hashes.values()} if pins else [0]
+        return int(n)
+
+
+class Trust(Store):
+    async def write(self, env, n):
+        Approvals(env.paths).replace(Approval("mcp", str(each), str(n)) for each in range(200))
+
+    async def holds(self, env):
+        approvals = Approvals(env.paths)
+        [n] = {each.sha256 for each in approvals.all()} or [0]
+        assert not approvals.error
+        return int(n)
+
+
+class Conversation(Store):
+    async def write(self, env, n):
+        saved = Conversations(env)
+        saved.save(Saved(str(n), "x" * 9000, [], saved.last().file if n > 1 else None))
+
+    async def holds(self, env):
+        is_kept = any(env.paths.local.glob("conversations/[!.]*"))
+        return int(Conversations(env).last().model) if is_kept else 0
+
+
+class Connections(Store):
+    """An app's file is whole, and what `connect` noted can always put it back."""
+
+    TEXT = '{\n  // A comment to keep.\n  "n": 0\n}\n'
+
+    def __init__(self, sandbox, url):
+        super().__init__(sandbox, url)
+        self.file = sandbox.write("home/app.json", self.TEXT)
+
+    def record(self):
+        return Record(self.sandbox.user / "data", "app", self.file)
+
+    async def write(self, env, n):
+        self.record().save(lambda editor: editor.set(("n",), n))
+
+    async def holds(self, env):
+        n = (editor := (record := self.record()).editor()).data["n"]
+        editor.undo(record.notes or [], None)
+        assert editor.text() == self.TEXT
+        return n
+
+
+class Activity(Store):
+    """A record is written soon after its use, so a kill may lose it, but tears no line."""
+
+    def open(self):
+        return self.sandbox.open(lazy=True, plugins=[Arithmetic()])
+
+    async def write(self, env, n):
+        await env.tool_call("add", {"a": n, "b": 1}, MODEL)
+        await asyncio.sleep(0)
+
+    async def holds(self, env):
+        assert all(record["version"] == 1 for record in written(self.sandbox))
+
+
+STORES = (
+    *(Settings, Logins, Index, ModelLists, Forge),
+    *(Pins, Trust, Conversation, Connections, Activity),
+)
