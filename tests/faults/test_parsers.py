@@ -2,6 +2,7 @@
 
 import json
 import os
+import posixpath
 import random
 import re
 from contextlib import suppress
@@ -20,6 +21,7 @@ from hostcore_agents.cli_inputs import schema
 from hostcore_apps.edits import Editor
 from hostcore_apps.records import Record
 from hostcore_forge.definitions import checked
+from hostcore_hookspecs.api.addresses import parse_url, url_pattern
 from hostcore_install import sources
 from hostcore_mcp.variables import VariableTranslator
 from hostcore_models.http import _status_error
@@ -251,3 +253,12 @@ def test_no_source_gives_git_a_control_character():
         for source in (f"ssh://{text}@host/a", f"https://{text}@host/a", f"https://host/a{text}"):
             with suppress(HostcoreError):
                 assert sources.parse(source).given_url.isprintable()
+
+
+def test_a_url_that_an_allowlist_takes_is_requested_below_its_path():
+    pattern, allowed = url_pattern("https://a.example/mcp/*"), 0
+    for text in texts("/", "/", "/mcp", "/mcp/", "/..", "/.", "%2e", "%2F", ";", "a", count=4000):
+        if (address := parse_url(url := f"https://a.example/{text}")) and pattern.allows(address):
+            allowed += 1
+            assert re.match(r"/+mcp(/|$)", posixpath.normpath(httpx2.URL(url).path)), url
+    assert allowed

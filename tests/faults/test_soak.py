@@ -12,10 +12,11 @@ RUN = Path(__file__).parent.parent / "soak" / "run.py"
     ("scenario", "size"),
     [
         ("kills", 10),
-        ("gateway", 40),
         ("cycles", 10),
         ("calls", 4000),
         ("crowd", 20),
+        ("gateway", 40),
+        ("runs", 6),
         ("large", 40),
         ("blocked", 20_000),
     ],

@@ -41,8 +41,7 @@ async def upstream(scope, receive, send):
 
 async def main(sandbox, size):
     def write(version):
-        limit = {"per_principal": "1000000/second"}
-        rules = {"rules": RULES, "redact": [f"word{version % 2}"], "rate_limits": [limit]}
+        rules = {"rules": RULES, "redact": [f"word{version % 2}"]}
         return write_policy(sandbox.root / "policy.json", json.dumps(rules))
 
     async def call(person, n):
