@@ -26,7 +26,9 @@ def test_exec_passes_only_what_it_should(sandbox, monkeypatch, options, expected
         monkeypatch.setenv(name, "1")
     result = sandbox.run("exec", *options, "--", "env")
     lines = set(result.stdout.splitlines())
-    assert {line for line in lines if line.startswith(("M", "A", "PYTHON"))} == expected
+    assert {
+        line for line in lines if line.startswith(("M", "A=", "ANTHROPIC", "PYTHON"))
+    } == expected
     assert f"HOME={sandbox.home}" in lines
     assert ("MY_TOKEN" in result.stderr) == ("--inherit" in options)
 
