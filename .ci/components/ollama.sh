@@ -31,6 +31,6 @@ fi
 # For llama.cpp, which writes several times faster with 8-bit weights.
 if [ ! -f "$COMPONENTS/smol/q8.gguf" ]; then
   "$COMPONENTS/llama-cpp/bin/llama-quantize" "$COMPONENTS/smol/model.gguf" \
-    "$COMPONENTS/smol/q8.part" Q8_0 >/dev/null
+    "$COMPONENTS/smol/q8.part" Q8_0 >"$COMPONENTS/smol/q8.log" 2>&1 || { cat "$COMPONENTS/smol/q8.log"; exit 1; }
   mv "$COMPONENTS/smol/q8.part" "$COMPONENTS/smol/q8.gguf"
 fi
