@@ -165,6 +165,7 @@ def _challenge(verifier):
 
 class OpenRouter(OpenList):
     base = "/api/v1"
+    challenge = None
 
     def answer(self, request):
         if request.path == "/auth":
