@@ -5,17 +5,18 @@ import contextvars
 import inspect
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, TypeVar
 
 from hostcore_hookspecs.hooks import Deferred, resolve
 
-__all__ = ["in_thread", "is_async", "resolved", "run"]
+__all__ = ["in_thread", "is_async", "on_loop", "resolved", "run", "wait_on_loop"]
 
 _IDLE_SECONDS = 30
 
+_T = TypeVar("_T")
 _Job = tuple[Callable[[], Any], "asyncio.Future[tuple[Any, BaseException | None]]"]
 _idle: list[SimpleQueue[_Job]] = []
 if hasattr(os, "register_at_fork"):
@@ -57,6 +58,22 @@ async def run(function: Callable[..., Any], /, *arguments: Any, **named: Any) ->
     if is_async(function):
         return await function(*arguments, **named)
     return await in_thread(lambda: function(*arguments, **named))
+
+
+async def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _T]) -> _T:
+    """Await `work` on `loop`, from that loop or from another."""
+    if asyncio.get_running_loop() is loop:
+        return await work
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+
+
+def wait_on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _T]) -> _T:
+    """`on_loop` for sync code in another thread. An interrupt cancels the work."""
+    future = asyncio.run_coroutine_threadsafe(work, loop)
+    try:
+        return future.result()
+    finally:
+        future.cancel()
 
 
 def _serve(inbox: SimpleQueue[_Job]) -> None:

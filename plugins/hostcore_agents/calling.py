@@ -24,12 +24,12 @@ from hostcore import (
     Uses,
 )
 from hostcore.text import did_you_mean
+from hostcore.threads import on_loop
 from hostcore_hookspecs.api.search import InnerCall
 from hostcore_hookspecs.api.subsets import sendable
 from hostcore_hookspecs.api.telemetry import CALL_ID
 from hostcore_hookspecs.api.vendor_results import shown
 
-from .connections import on_loop
 from .declarations import Declaration
 
 if TYPE_CHECKING:

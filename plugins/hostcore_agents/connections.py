@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Coroutine, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
 from hostcore import (
     AgentError,
@@ -23,15 +22,7 @@ if TYPE_CHECKING:
     from hostcore import Connection, Env
 
 
-_T = TypeVar("_T")
 _EXTRA_PACKAGES = ("pydantic_ai", "openai", "anthropic", "google", "groq", "mistralai")
-
-
-async def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _T]) -> _T:
-    """Await `work` on the Env's loop, from that loop or from a user's own."""
-    if asyncio.get_running_loop() is loop:
-        return await work
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
 
 
 @contextmanager

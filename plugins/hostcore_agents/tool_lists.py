@@ -25,7 +25,6 @@ from hostcore_hookspecs.api.subsets import InexpressibleError
 from hostcore_hookspecs.api.vendor_results import images_moved
 
 from .calling import MalformedArguments, Reply, ToolCaller, runs_alone
-from .connections import on_loop
 from .declarations import MOST_TOOLS, Declaration, declared
 from .tokens import ASSUMED_WINDOW
 
@@ -123,7 +122,7 @@ class ListCaller(ToolCaller):
     ) -> Reply:
         self._check_env()
         self.check_open()
-        return await on_loop(self.env.loop, self._answer(tool, args, call_id))
+        return await threads.on_loop(self.env.loop, self._answer(tool, args, call_id))
 
     async def _answer(
         self, tool: ToolInfo, args: dict[str, Any] | MalformedArguments, call_id: str | None
@@ -171,8 +170,4 @@ class ListCaller(ToolCaller):
         except BaseException:
             work.close()
             raise
-        future = asyncio.run_coroutine_threadsafe(work, loop)
-        try:
-            return future.result()
-        finally:
-            future.cancel()
+        return threads.wait_on_loop(loop, work)

@@ -34,7 +34,6 @@ from .calling import (
     checked_arguments,
     runs_alone,
 )
-from .connections import on_loop
 from .declarations import MOST_TOOLS, Declaration, declared, shape_for
 from .scope import Scope
 from .window import Window
@@ -234,4 +233,4 @@ class EnvToolset(AbstractToolset[Any]):
         for call in response.tool_calls:
             if call.tool_name not in offered:
                 refusal = self._caller.refuse_unoffered(call.tool_name, parsed_arguments(call))
-                await on_loop(self._env.loop, refusal)
+                await threads.on_loop(self._env.loop, refusal)

@@ -19,8 +19,8 @@ from pydantic_ai.messages import (
 from pydantic_ai.models.wrapper import WrapperModel
 
 from hostcore import ResultCutter, ToolContext
+from hostcore.threads import on_loop
 
-from .connections import on_loop
 from .results import DESCRIPTION, ResultPager
 from .tokens import ASSUMED_WINDOW, tokens_in
 

@@ -23,11 +23,12 @@ from hostcore import (
     Uses,
 )
 from hostcore.text import one_line
+from hostcore.threads import on_loop, wait_on_loop
 from hostcore_hookspecs.api.vendor_results import images_moved
 
 from .catalog import catalog_of
 from .http import error_message
-from .transport import SignedTransport, on_loop
+from .transport import SignedTransport
 from .usage import UsageReader
 
 if TYPE_CHECKING:
@@ -110,11 +111,7 @@ def _blocking(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _T]) ->
             "A sync client cannot wait on the Env's own loop. Leave out `sync` and use the SDK's "
             "async class, or call this one in a thread."
         )
-    future = asyncio.run_coroutine_threadsafe(work, loop)
-    try:
-        return future.result()
-    finally:
-        future.cancel()
+    return wait_on_loop(loop, work)
 
 
 class _RecordedTransport(httpx2.AsyncBaseTransport, httpx2.BaseTransport):

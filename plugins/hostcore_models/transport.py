@@ -10,14 +10,14 @@ import os
 import random
 import re
 from collections import deque
-from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING
 
 import httpx2
 
 from hostcore import Connection, EndpointAccess, EndpointError, Endpoints, EnvClosedError
 from hostcore.http import client, origin_of
 from hostcore.masking import known, masked, masked_data
+from hostcore.threads import on_loop
 
 from .catalog import catalog_of
 from .http import retry_after
@@ -26,8 +26,6 @@ if TYPE_CHECKING:
     from hostcore import Env
 
     from .signing import Signer
-
-_T = TypeVar("_T")
 
 log = logging.getLogger("hostcore")
 
@@ -45,13 +43,6 @@ _REMOVED = (
     "no placeholder, the provider must set it in `sign_request`."
 )
 _HEADER_VARIABLES = ("OPENAI_CUSTOM_HEADERS", "ANTHROPIC_CUSTOM_HEADERS", "GROQ_CUSTOM_HEADERS")
-
-
-async def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, _T]) -> _T:
-    """Await `work` on the Env's loop, from that loop or from a user's own."""
-    if asyncio.get_running_loop() is loop:
-        return await work
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
 
 
 class SignedTransport(httpx2.AsyncBaseTransport):
